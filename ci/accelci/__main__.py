@@ -1,0 +1,3 @@
+from accelci.cli import main
+
+main()

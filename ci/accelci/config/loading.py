@@ -1,0 +1,170 @@
+"""Finding the project's file and layering the environment over it."""
+
+import contextlib
+import dataclasses
+import os
+import shlex
+import sys
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from accelci import files, log
+from accelci.config import values
+from accelci.config.schema import BUILT_IN_FLAVORS, Accelerator, Flavor, Settings
+from accelci.errors import UsageError, suggestion
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_CONFIG_BYTES = 2**20
+
+# The variables of the scripts that accelci replaces. Later ones win, and ACCELCI_* wins over all.
+LEGACY_VARIABLES = {
+    "JAXCI_HERMETIC_PYTHON_VERSION": "python",
+    "JAXCI_PYTHON": "python",
+    "JAXCI_TPU_CORES": "tpu_workers",
+    "JAXCI_ENABLE_X64": "enable_x64",
+    "LIBTPU_OLDEST_VERSION_DATE": "oldest_libtpu_date",
+}
+_BOOLEANS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings
+    origins: Mapping[str, str]
+
+    def origin(self, name: str) -> str:
+        return self.origins.get(name, "default")
+
+    def place(self, name: str) -> str:
+        """A setting and where its value came from, for messages."""
+        return f"{values.key_name(name)} (from {self.origin(name)})"
+
+    def flavor(self, name: str, accelerator: Accelerator) -> Flavor:
+        flavors = self.settings.flavors
+        if name not in flavors:
+            raise UsageError(f"Unknown flavor {name!r}. {suggestion(name, flavors)}")
+        if not flavors[name].suits(accelerator):
+            others = ", ".join(other for other in flavors if flavors[other].suits(accelerator))
+            raise UsageError(f"The flavor {name} is not for {accelerator}. These are: {others}.")
+        return flavors[name]
+
+    @property
+    def cache_dir(self) -> Path:
+        import platformdirs
+
+        if self.settings.cache_dir:
+            return self.root / Path(self.settings.cache_dir).expanduser()
+        return platformdirs.user_cache_path("accelci")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        text = files.read_text(path, MAX_CONFIG_BYTES)
+        return tomllib.loads(text, parse_float=values.WrittenFloat)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{files.shown(path)} is not valid TOML: {error}.") from None
+
+
+def load(start: Path | None = None, env: Mapping[str, str] = os.environ) -> Project:
+    root = _find_root((start or Path.cwd()).resolve())
+    file, place, table = _find_table(root)
+    settings = values.build(Settings, table, place)
+    origins = {values.field_name(key): file for key in table}
+    changes: dict[str, Any] = {"flavors": _with_built_in_flavors(settings, table, place)}
+    for variable, name in _variables(env).items():
+        changes[name] = _from_text(name, env[variable].strip(), variable)
+        origins[name] = variable
+    return Project(root, dataclasses.replace(settings, **changes), origins)
+
+
+def _find_root(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        marks = ("accelci.toml", "pyproject.toml", "noxfile.py", ".git")
+        if any((folder / mark).exists() for mark in marks):
+            return folder
+    return start
+
+
+def _find_table(root: Path) -> tuple[str, str, Any]:
+    pyproject, own = root / "pyproject.toml", root / "accelci.toml"
+    tools = read_toml(pyproject).get("tool") if pyproject.exists() else None
+    named = {key.lower(): table for key, table in tools.items()} if isinstance(tools, dict) else {}
+    if not own.exists():
+        return pyproject.name, "pyproject.toml: tool.accelci", named.get("accelci", {})
+    if "accelci" in named:
+        raise UsageError("Both accelci.toml and [tool.accelci] in pyproject.toml exist. Keep one.")
+    table = read_toml(own)
+    if "tool" in table:
+        raise UsageError("accelci.toml: its keys go at the top. Remove `tool.accelci` from it.")
+    return own.name, "accelci.toml:", table
+
+
+def _with_built_in_flavors(settings: Settings, table: Any, place: str) -> dict[str, Flavor]:
+    written: Any = next((value for key, value in table.items() if key.lower() == "flavors"), {})
+    flavors = {}
+    for name, meaning in BUILT_IN_FLAVORS.items():
+        flavor = settings.flavors.get(name, Flavor())
+        keys = {values.field_name(key) for key in written.get(name, {})}
+        if keys & {"jax", "jaxlib", "wheels"} or ("nightly_date" in keys and "jax" not in meaning):
+            raise UsageError(
+                f"{place}, flavor {name}: a built-in flavor's JAX cannot be changed. "
+                "Give the table a name of your own."
+            )
+        unset: dict[str, Any] = {key: value for key, value in meaning.items() if key not in keys}
+        flavors[name] = dataclasses.replace(flavor, **unset)
+    for name, flavor in settings.flavors.items():
+        if name in flavors:
+            continue
+        # A table that picks no versions and nearly has a built-in's name is a misspelling.
+        hint = suggestion(values.field_name(name), BUILT_IN_FLAVORS)
+        keys = {values.field_name(key) for key in written[name]}
+        if keys <= {"pytest_args", "allow_failure"} and hint.startswith("Did you mean"):
+            raise UsageError(
+                f"{place}: unknown flavor {name!r}. {hint} "
+                'For a flavor of your own, say which JAX it has, such as jax = "latest".'
+            )
+        flavors[name] = flavor
+    return flavors
+
+
+def _variables(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that are set, each with its setting, weakest first."""
+    own = {
+        f"ACCELCI_{name.upper()}": name
+        for name, kind in values.field_types(Settings).items()
+        if _has_text_form(values.bare(kind))
+    }
+    for variable in env:
+        if variable.startswith("ACCELCI_") and variable not in own:
+            log.warning(f"{variable} is not a setting and is ignored. {suggestion(variable, own)}")
+    known = LEGACY_VARIABLES | own
+    return {variable: name for variable, name in known.items() if env.get(variable, "").strip()}
+
+
+def _has_text_form(kind: Any) -> bool:
+    if typing.get_origin(kind) is tuple:
+        item = values.bare(typing.get_args(kind)[0])
+        return item is str or typing.get_origin(item) is typing.Literal
+    return typing.get_origin(kind) is not dict and not dataclasses.is_dataclass(kind)
+
+
+def _from_text(name: str, text: str, variable: str) -> Any:
+    kind = values.field_types(Settings)[name]
+    bare = values.bare(kind)
+    value: object = text
+    with contextlib.suppress(ValueError):  # `convert` then says what was expected.
+        if bare is bool:
+            value = _BOOLEANS.get(text.lower(), text)
+        elif bare in (int, float):
+            value = bare(text)
+        elif typing.get_origin(bare) is tuple:
+            value = shlex.split(text)
+    return values.convert(kind, value, variable)

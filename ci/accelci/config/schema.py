@@ -1,0 +1,127 @@
+"""Every config key, with its type and default. docs/reference.md describes them."""
+
+import datetime
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from accelci.config.values import Check, at_least, matching
+
+Accelerator = Literal["tpu", "cuda", "cpu"]
+
+NIGHTLY_INDEX = (
+    "https://us-python.pkg.dev/ml-oss-artifacts-published/"
+    "jax-public-nightly-artifacts-registry/simple/"
+)
+LIBTPU_LINKS = "https://storage.googleapis.com/jax-releases/libtpu_releases.html"
+
+
+def _is_requirement(text: str) -> bool:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        return False
+    return True
+
+
+def _version_or(*words: str) -> Check:
+    version = r"\d+(\.\d+)+((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z0-9.]+)?"
+    choices = [*(f'"{word}"' for word in words), 'a version such as "0.10.2"']
+    return matching("|".join([version, *words]), " or ".join(choices))
+
+
+Name = Annotated[str, matching(r"\w[\w.+-]*", "a name of letters, digits and _ . + -")]
+Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
+Env = dict[Variable, str]
+Command = Annotated[tuple[str, ...], Check(bool, 'a command such as ["make", "check"]')]
+Dependency = Annotated[str, Check(_is_requirement, 'a requirement such as "flax>=0.10"')]
+Marker = Annotated[str, Check(str.isidentifier, "the name of one pytest marker")]
+Count = Annotated[int, at_least(1)]
+Seconds = Annotated[float, at_least(0)]
+PciId = Annotated[str, matching("0x[0-9a-f]{4}", 'a PCI device id such as "0x006f"')]
+
+
+@dataclass(frozen=True)
+class Flavor:
+    jax: Annotated[str, _version_or("latest", "nightly", "lowest")] = "latest"
+    jaxlib: Annotated[str, _version_or("matching")] = "matching"
+    libtpu: Annotated[str, _version_or("matching", "oldest")] = "matching"
+    nightly_date: datetime.date | None = None
+    wheels: str | None = None
+    dependencies: tuple[Dependency, ...] = ()
+    requirements: tuple[str, ...] = ()
+    accelerators: tuple[Accelerator, ...] | None = None
+    env: Env = field(default_factory=dict)
+    pytest_args: tuple[str, ...] = ()
+    allow_failure: bool = False
+
+    def __post_init__(self) -> None:
+        if self.nightly_date and self.jax not in ("latest", "nightly"):
+            raise ValueError(f'nightly-date contradicts jax = "{self.jax}". Remove one of them.')
+
+    @property
+    def is_nightly(self) -> bool:
+        return self.jax == "nightly" or self.nightly_date is not None
+
+    def suits(self, accelerator: Accelerator) -> bool:
+        if self.accelerators is not None:
+            return accelerator in self.accelerators
+        return accelerator == "tpu" or self.libtpu == "matching"
+
+
+BUILT_IN_FLAVORS = {
+    "pypi_latest": {},
+    "nightly": {"jax": "nightly"},
+    "nightly+oldest_supported_libtpu": {"jax": "nightly", "libtpu": "oldest"},
+    "pypi_latest+oldest_supported_libtpu": {"libtpu": "oldest"},
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    accelerators: tuple[Accelerator, ...] = ("tpu", "cpu")
+    python: str | None = None
+    artifacts: str = "test-artifacts"
+    cache_dir: str | None = None
+
+    # What a venv holds.
+    install: Literal["auto", "editable", "wheel", "dependencies", "none"] = "auto"
+    package_dir: str = "."
+    extras: tuple[Name, ...] = ()
+    dependency_groups: tuple[Name, ...] = ()
+    dependencies: tuple[Dependency, ...] = ()
+    requirements: tuple[str, ...] = ()
+    cuda_version: Literal[12, 13] = 13
+    flavors: dict[Name, Flavor] = field(default_factory=dict)
+
+    # Where it comes from.
+    index: str | None = None
+    extra_indexes: tuple[str, ...] = ()
+    nightly_index: str = NIGHTLY_INDEX
+    libtpu_links: str = LIBTPU_LINKS
+    index_timeout: Annotated[float, at_least(1)] = 30
+    nightly_max_age_days: Annotated[int, at_least(0)] = 7
+    oldest_libtpu_weeks: Annotated[int, at_least(0)] = 12
+    oldest_libtpu_date: datetime.date | None = None
+    oldest_libtpu_version: Annotated[str, _version_or()] | None = None
+
+    # How tests run.
+    test_paths: tuple[str, ...] = ()
+    working_directory: str = "."
+    before_test: tuple[Command, ...] = ()
+    pytest_args: tuple[str, ...] = ()
+    env: Env = field(default_factory=dict)
+    multi_device_marker: Marker = "multiaccelerator"
+    test_timeout: Seconds = 900
+    enable_x64: bool | None = None
+
+    # Hardware.
+    default_simulation: str = "v5e-8"
+    tpu_workers: Count | None = None
+    cpu_devices: Count = 8
+    gpu_gib_per_worker: Annotated[float, at_least(0.1)] = 3
+    host_gib_per_worker: Annotated[float, at_least(0.1)] = 6
+    chip_wait: Seconds = 60
+    tpu_pci_ids: dict[PciId, str] = field(default_factory=dict)
+    sysroot: str = "/"

@@ -1,0 +1,55 @@
+"""The error family. Each class carries the exit code that users' scripts rely on."""
+
+import difflib
+import signal
+from collections.abc import Iterable
+
+
+class AccelciError(Exception):
+    """Shown without a traceback, so the message names the cause and the fix."""
+
+    exit_code = 1
+
+
+class CheckFailed(AccelciError):
+    """Tests, a step or a check ran and failed."""
+
+
+class AllowedFailure(CheckFailed):
+    """Tests failed under a flavor that has `allow-failure`."""
+
+
+class UsageError(AccelciError):
+    """Bad usage, configuration or input."""
+
+    exit_code = 2
+
+
+class Unavailable(AccelciError):
+    """The environment cannot do or judge what was asked."""
+
+    exit_code = 3
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the run. Not an Exception, so that nox starts no further session."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(signal_number).name}")
+        self.exit_code = 128 + signal_number
+
+
+def exit_code_of(error: BaseException) -> int:
+    if isinstance(error, AccelciError | Interrupted):
+        return error.exit_code
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + signal.SIGINT
+    return Unavailable.exit_code if isinstance(error, OSError) else 1
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The sentence that follows "unknown X": the nearest choice, or all of them."""
+    names = list(choices)
+    if nearest := difflib.get_close_matches(word, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "None is configured."

@@ -1,0 +1,1 @@
+"""From a flavor to a hashed lock, and from a lock to a venv."""

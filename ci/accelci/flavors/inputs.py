@@ -1,0 +1,121 @@
+"""Everything that a venv is resolved from, gathered and checked before the resolver runs."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from accelci import config, files, redact
+from accelci.errors import UsageError, suggestion
+from accelci.flavors import lockfile, package
+from accelci.flavors.interpreter import Interpreter
+from accelci.flavors.uv import Uv
+
+_INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[=\s]*(\S.*)")
+_SOURCE = re.compile(r"(-i|-f|--index-url|--extra-index-url|--find-links)[=\s]*(\S.*)")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    uv: Uv
+    flavor_name: str
+    flavor: config.Flavor
+    accelerator: config.Accelerator
+    package: package.Package | None
+    requirement_files: tuple[Path, ...]
+    file_lines: tuple[str, ...]  # Of those files and the ones that they include.
+    groups: dict[str, object]
+
+    @property
+    def project(self) -> config.Project:
+        return self.uv.project
+
+    @property
+    def interpreter(self) -> Interpreter:
+        return self.uv.interpreter
+
+    @property
+    def is_jax_itself(self) -> bool:
+        return bool(
+            self.package and self.package.is_installed and self.package.metadata.name == "jax"
+        )
+
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        return self.project.settings.dependencies + self.flavor.dependencies
+
+    @property
+    def source_options(self) -> list[str]:
+        """The requirements files' own indexes. A lock names none, so each install needs them."""
+        return [line for line in self.file_lines if _SOURCE.fullmatch(line)]
+
+    def package_requirements(self) -> list[Requirement]:
+        if self.package is None:
+            return []
+        return self.package.metadata.requirements(self.interpreter, self.project.settings.extras)
+
+    def declared(self, name: str) -> list[Requirement]:
+        """What the project itself asks of one package."""
+        found = self.package_requirements()
+        for line in (*self.dependencies, *self.file_lines):
+            with contextlib.suppress(InvalidRequirement):
+                requirement = Requirement(line)
+                if not requirement.marker or requirement.marker.evaluate(self.interpreter.markers):
+                    found.append(requirement)
+        return [r for r in found if canonicalize_name(r.name) == name]
+
+    @property
+    def digest(self) -> str:
+        """Changes when a stored lock no longer says what the project asks for."""
+        flavor = self.flavor
+        parts = [
+            *sorted(map(str, self.package_requirements())),
+            *self.dependencies,
+            *(line for line in self.file_lines if not _SOURCE.fullmatch(line)),
+            repr(self.groups),
+            f"{flavor.jax} {flavor.jaxlib} {flavor.libtpu} {flavor.nightly_date} {flavor.wheels}",
+        ]
+        return hashlib.sha256(redact.urls("\n".join(parts)).encode()).hexdigest()[:16]
+
+
+def gather(uv: Uv, flavor_name: str, accelerator: config.Accelerator) -> Inputs:
+    project = uv.project
+    flavor = project.flavor(flavor_name, accelerator)
+    paths = tuple(project.root / p for p in project.settings.requirements + flavor.requirements)
+    seen: set[Path] = set()
+    lines = tuple(line for path in paths for line in _lines(path, seen))
+    return Inputs(
+        uv, flavor_name, flavor, accelerator, package.find(uv), paths, lines, _groups(project)
+    )
+
+
+def _lines(path: Path, seen: set[Path]) -> Iterator[str]:
+    if path.resolve() in seen:
+        return
+    seen.add(path.resolve())
+    for _, line in lockfile.logical_lines(files.read_text(path)):
+        include, source = _INCLUDE.fullmatch(line), _SOURCE.fullmatch(line)
+        if include and "://" not in include[1]:
+            yield from _lines(path.parent / os.path.expandvars(include[1]), seen)
+        elif source and (path.parent / source[2]).exists():
+            yield f"{source[1]} {(path.parent / source[2]).resolve().as_uri()}"
+        elif not line.startswith("#"):
+            yield line
+
+
+def _groups(project: config.Project) -> dict[str, object]:
+    if not project.settings.dependency_groups:
+        return {}
+    table = package.read_pyproject(package.folder_of(project)).get("dependency-groups", {})
+    groups: dict[str, object] = {canonicalize_name(name): group for name, group in table.items()}
+    for name in project.settings.dependency_groups:
+        if canonicalize_name(name) not in groups:
+            place = project.place("dependency_groups")
+            raise UsageError(f"{place}: there is no group {name!r}. {suggestion(name, groups)}")
+    return groups

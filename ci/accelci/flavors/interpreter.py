@@ -1,0 +1,68 @@
+"""What a Python can install: its version, wheel tags and marker values."""
+
+import json
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import packaging
+from packaging.tags import Tag
+
+from accelci import process
+from accelci.errors import Unavailable
+
+# The target may be an empty venv, so it borrows our copy of `packaging`.
+_QUERY = """
+import json, sys
+sys.path.append(sys.argv[1])
+from packaging import markers, tags
+print(json.dumps([markers.default_environment(), [str(tag) for tag in tags.sys_tags()]]))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: Path
+    markers: Mapping[str, str]
+    tags: tuple[Tag, ...]  # Best first.
+
+    @property
+    def version(self) -> str:
+        free_threaded = self.tags[0].abi.endswith("t")
+        return self.markers["python_version"] + ("t" if free_threaded else "")
+
+    @property
+    def platform(self) -> str:
+        return f"{self.markers['sys_platform']}-{self.markers['platform_machine']}"
+
+    @property
+    def has_libtpu_wheels(self) -> bool:
+        return self.platform == "linux-x86_64"
+
+    def __str__(self) -> str:
+        return f"Python {self.version} on {self.platform}"
+
+
+def inspect(python: Path) -> Interpreter:
+    site = Path(packaging.__file__).parents[1]
+    output = process.capture([python, "-I", "-S", "-c", _QUERY, site])
+    if output.code:
+        raise Unavailable(f"{python} is not a working Python 3.10 or newer:\n{output.stderr}")
+    markers, tags = json.loads(output.stdout)
+    return Interpreter(python, markers, tuple(Tag(*tag.split("-")) for tag in tags))
+
+
+def find(request: str | None) -> Path:
+    """The Python that a path, a command or a version names; ours if there is no request."""
+    if request is None:
+        return Path(sys.executable)
+    if found := shutil.which(request):
+        return Path(found).absolute()  # Resolving the link would lose its venv.
+    from uv import find_uv_bin
+
+    output = process.capture([find_uv_bin(), "python", "find", "--no-project", "--", request])
+    if output.code:
+        raise Unavailable(f"There is no Python {request!r} here. Install it, or name another.")
+    return Path(output.stdout.strip()).absolute()

@@ -1,0 +1,118 @@
+"""Locks: hashed requirements files, with what accelci knows kept in comments."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from accelci import files, redact
+from accelci.errors import UsageError
+
+FORMAT_VERSION = "1"
+HEADER_KEYS = ("accelci-lock", "flavor", "accelerator", "python", "platform", "inputs")
+# Each is named after its setting, so that a lock holds no address.
+SOURCES = ("nightly-index", "libtpu-links", "wheels")
+
+_NOTE = re.compile(r"#\s*([\w-]+):\s*(\S+)")
+_HASH = re.compile(r"\s+--hash[=\s]\s*(\w+:[0-9a-fA-F]+)(?!\S)")
+
+
+@dataclass(frozen=True)
+class Entry:
+    requirement: str
+    name: str | None = None  # A bare path has none.
+    version: Version | None = None  # A URL or a path has none.
+    hashes: tuple[str, ...] = ()
+    source: str | None = None  # None is the ordinary index.
+
+    def __str__(self) -> str:
+        return " \\\n    --hash=".join([self.requirement, *self.hashes])
+
+
+@dataclass(frozen=True)
+class Lock:
+    header: Mapping[str, str]
+    entries: tuple[Entry, ...]
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        return {e.name: e.version for e in self.entries if e.name and e.version}
+
+    def __str__(self) -> str:
+        header = {"accelci-lock": FORMAT_VERSION, **self.header}
+        lines = [f"# {key}: {value}" for key, value in header.items()]
+        for entry in self.entries:
+            lines.append(redact.urls(str(entry)))
+            if entry.source:
+                lines.append(f"    # source: {entry.source}")
+        return "\n".join(lines) + "\n"
+
+
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines of a requirements file with continuations joined, and where each starts."""
+    parts: list[str] = []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        line = line.strip()
+        if not line.startswith("#"):
+            line = re.split(r"\s#", line, maxsplit=1)[0].rstrip()
+        elif not parts:
+            yield number, line
+            continue
+        else:
+            line = ""
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if joined := " ".join(parts).strip():
+                yield number - len(parts) + 1, joined
+            parts = []
+
+
+def parse(text: str, name: str) -> Lock:
+    header: dict[str, str] = {}
+    entries: list[Entry] = []
+    for number, line in logical_lines(text):
+        place = f"{name}, line {number}"
+        if not line.startswith("#"):
+            entries.append(_entry(line, place))
+        elif note := _NOTE.fullmatch(line):
+            key, value = note[1].lower(), note[2]
+            if key == "source" and entries and value in SOURCES:
+                entries[-1] = replace(entries[-1], source=value)
+            elif key in HEADER_KEYS and not entries:
+                header[key] = value
+    if (version := header.pop("accelci-lock", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise UsageError(f"{name} has lock format {version}. Upgrade accelci to read it.")
+    return Lock(header, tuple(entries))
+
+
+def read(path: Path) -> Lock:
+    lock = parse(files.read_text(path), files.shown(path))
+    if not lock.entries:
+        raise UsageError(f"{files.shown(path)} lists no package. Make a lock with `accelci lock`.")
+    return lock
+
+
+def _entry(line: str, place: str) -> Entry:
+    hashes = tuple(digest.lower() for digest in _HASH.findall(line))
+    text = _HASH.sub("", line).strip()
+    if text.startswith(("-e ", ".", "/")):
+        return Entry(text, hashes=hashes)
+    try:
+        requirement = Requirement(text)
+        name = canonicalize_name(requirement.name)
+        if requirement.url:
+            return Entry(text, name, hashes=hashes)
+        (pin,) = requirement.specifier
+        if pin.operator in ("==", "==="):
+            # One that a marker may rule out says nothing about what gets installed.
+            return Entry(text, name, None if requirement.marker else Version(pin.version), hashes)
+    except (InvalidRequirement, InvalidVersion, ValueError):
+        pass
+    raise UsageError(
+        f"{place}: {text[:80]!r} is not a pinned requirement. A lock holds `name==version` lines "
+        "and no options; make one with `accelci lock`."
+    )

@@ -1,0 +1,109 @@
+"""The user's mirror and credentials: the only part of uv's and pip's settings that counts."""
+
+import configparser
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from accelci import config, files
+from accelci.errors import UsageError
+
+# These say how to reach an index or where to cache. None changes what gets resolved.
+_HARMLESS = re.compile(
+    r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS"
+    r"|INSECURE_HOST|KEYRING_PROVIDER|CREDENTIALS_DIR|INDEX_\w+_(USERNAME|PASSWORD))"
+)
+_FROM_UV_FILES = {
+    "allow-insecure-host": "UV_INSECURE_HOST",
+    "cache-dir": "UV_CACHE_DIR",
+    "index-url": "UV_DEFAULT_INDEX",
+    "keyring-provider": "UV_KEYRING_PROVIDER",
+    "link-mode": "UV_LINK_MODE",
+    "native-tls": "UV_SYSTEM_CERTS",
+    "system-certs": "UV_SYSTEM_CERTS",
+}
+_FROM_PIP = {
+    "cert": "SSL_CERT_FILE",
+    "index-url": "UV_DEFAULT_INDEX",
+    "trusted-host": "UV_INSECURE_HOST",
+}
+
+
+def uv_environment(project: config.Project, env: Mapping[str, str]) -> dict[str, str]:
+    """The environment for `uv --no-config`. Later sources win."""
+    result = dict(_pip_files(env)) | dict(_uv_files(project.root, env))
+    for key, variable in _FROM_PIP.items():
+        if value := env.get("PIP_" + key.upper().replace("-", "_")):
+            result[variable] = value
+    for name, value in env.items():
+        if _HARMLESS.fullmatch(name) or not name.startswith(("UV_", "PIP_")):
+            result[name] = value
+    if index := project.settings.index or env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL"):
+        result["UV_DEFAULT_INDEX"] = index
+    if project.settings.extra_indexes:
+        result["UV_INDEX"] = " ".join(project.settings.extra_indexes)
+    result.pop("PYTHONPATH", None)  # It would leak into builds.
+    return result
+
+
+def _config_folders(env: Mapping[str, str]) -> list[Path]:
+    system = (env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    home = Path(env.get("HOME", "/"))
+    return [Path("/etc"), *map(Path, system), Path(env.get("XDG_CONFIG_HOME") or home / ".config")]
+
+
+def _pip_files(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    home, (*system, user) = Path(env.get("HOME", "/")), _config_folders(env)
+    paths = [
+        Path("/etc/pip.conf"),
+        *(folder / "pip/pip.conf" for folder in system),
+        home / ".pip/pip.conf",
+        home / "Library/Application Support/pip/pip.conf",
+        user / "pip/pip.conf",
+    ]
+    if chosen := env.get("PIP_CONFIG_FILE"):
+        paths = [] if chosen == "/dev/null" else [*paths, Path(chosen)]
+    for path in filter(_is_readable, paths):
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read_string(files.read_text(path))
+        except configparser.Error:  # Its message quotes the line, which may hold a password.
+            raise UsageError(f"{path} is not a valid pip config file. Fix or remove it.") from None
+        for section in filter(parser.has_section, ("global", "install")):
+            for key, value in parser.items(section):
+                if variable := _FROM_PIP.get(key.replace("_", "-")):
+                    yield variable, " ".join(value.split())
+
+
+def _uv_files(root: Path, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    paths = [folder / "uv/uv.toml" for folder in _config_folders(env)]
+    paths += [root / "pyproject.toml", root / "uv.toml"]
+    if chosen := env.get("UV_CONFIG_FILE"):
+        paths = [Path(chosen)]
+    for path in filter(_is_readable, paths):
+        table = config.read_toml(path)
+        if path.name == "pyproject.toml":
+            table = table.get("tool", {}).get("uv", {})
+        for key, value in (table | table.get("pip", {})).items():
+            if key in _FROM_UV_FILES:
+                yield _FROM_UV_FILES[key], _as_text(value)
+        for index in table.get("index", []):
+            if isinstance(index, dict) and index.get("default") and "url" in index:
+                # The name is what ties UV_INDEX_<NAME>_PASSWORD to it.
+                name = f"{index['name']}=" if "name" in index else ""
+                yield "UV_DEFAULT_INDEX", name + index["url"]
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        with path.open("rb"):
+            return True
+    except OSError:
+        return False
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return " ".join(value) if isinstance(value, list) else str(value)

@@ -1,0 +1,134 @@
+"""The project under test: whether it is a package, its name and what it needs."""
+
+import email.parser
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from accelci import config, files
+from accelci.errors import UsageError, suggestion
+from accelci.flavors.interpreter import Interpreter
+from accelci.flavors.uv import Uv
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: str
+    requires: tuple[str, ...]
+    extras: tuple[str, ...]
+
+    def requirements(self, interpreter: Interpreter, extras: Iterable[str]) -> list[Requirement]:
+        """What it needs with these extras, following those that name the package itself."""
+        wanted = {"", *map(canonicalize_name, extras)}
+        found = [
+            requirement
+            for requirement in map(Requirement, self.requires)
+            if not requirement.marker
+            or any(requirement.marker.evaluate({**interpreter.markers, "extra": e}) for e in wanted)
+        ]
+        own = [r for r in found if canonicalize_name(r.name) == self.name]
+        if more := {canonicalize_name(extra) for r in own for extra in r.extras} - wanted:
+            return self.requirements(interpreter, wanted | more)
+        return [requirement for requirement in found if requirement not in own]
+
+
+@dataclass(frozen=True)
+class Package:
+    folder: Path
+    metadata: Metadata
+    install: str  # editable, wheel or dependencies
+
+    @property
+    def is_installed(self) -> bool:
+        return self.install != "dependencies"
+
+    def requirement(self, extras: Iterable[str] = ()) -> str:
+        editable = "-e " if self.install == "editable" else ""
+        brackets = f"[{names}]" if (names := ",".join(extras)) else ""
+        return f"{editable}{self.metadata.name}{brackets} @ {self.folder.as_uri()}"
+
+
+def parse_metadata(text: str) -> Metadata:
+    headers = email.parser.HeaderParser().parsestr(text)
+    return Metadata(
+        canonicalize_name(headers["Name"]),
+        tuple(headers.get_all("Requires-Dist", [])),
+        tuple(map(canonicalize_name, headers.get_all("Provides-Extra", []))),
+    )
+
+
+def folder_of(project: config.Project) -> Path:
+    folder = (project.root / project.settings.package_dir).resolve()
+    if not folder.is_dir():
+        raise UsageError(f"{project.place('package_dir')}: there is no folder {folder}.")
+    return folder
+
+
+def read_pyproject(folder: Path) -> dict[str, Any]:
+    path = folder / "pyproject.toml"
+    return config.read_toml(path) if path.exists() else {}
+
+
+def find(uv: Uv) -> Package | None:
+    project, folder = uv.project, folder_of(uv.project)
+    pyproject = read_pyproject(folder)
+    install: str = project.settings.install
+    guess = _guess_install(folder, pyproject)
+    if install == "auto":
+        install = guess
+    elif install != "none" and guess == "none":
+        raise UsageError(
+            f'{project.place("install")} is "{install}", but {folder} has no setup.py and no '
+            '[project] table. Set package-dir, or install = "none".'
+        )
+    metadata = Metadata("", (), ())
+    if install != "none":
+        metadata = _static_metadata(pyproject.get("project", {})) or _built_metadata(folder, uv)
+    for extra in project.settings.extras:
+        if canonicalize_name(extra) not in metadata.extras:
+            hint = suggestion(extra, metadata.extras)
+            raise UsageError(f"{project.place('extras')}: there is no extra {extra!r}. {hint}")
+    return None if install == "none" else Package(folder, metadata, install)
+
+
+def _guess_install(folder: Path, pyproject: dict[str, Any]) -> str:
+    if (folder / "setup.py").exists() or "build-system" in pyproject:
+        unpackaged = pyproject.get("tool", {}).get("uv", {}).get("package") is False
+        return "dependencies" if unpackaged else "editable"
+    if "project" not in pyproject:
+        return "none"
+    module = canonicalize_name(str(pyproject["project"].get("name"))).replace("-", "_")
+    has_code = any((folder / name).exists() for name in ("src", module, f"{module}.py"))
+    return "editable" if has_code else "dependencies"
+
+
+def _static_metadata(table: dict[str, Any]) -> Metadata | None:
+    if "name" not in table or {"dependencies", "optional-dependencies"} & {
+        *table.get("dynamic", ())
+    }:
+        return None
+    optional = table.get("optional-dependencies", {})
+    requires = []
+    try:
+        for extra, texts in {"": table.get("dependencies", []), **optional}.items():
+            for requirement in map(Requirement, texts):
+                markers = [f"({requirement.marker})"] if requirement.marker else []
+                markers += [f'extra == "{canonicalize_name(extra)}"'] if extra else []
+                requirement.marker = None
+                requires.append(f"{requirement} ; {' and '.join(markers)}".removesuffix(" ; "))
+    except InvalidRequirement as error:
+        raise UsageError(f"pyproject.toml has a bad dependency: {error}") from None
+    extras = tuple(map(canonicalize_name, optional))
+    return Metadata(canonicalize_name(table["name"]), tuple(requires), extras)
+
+
+def _built_metadata(folder: Path, uv: Uv) -> Metadata:
+    with tempfile.TemporaryDirectory(prefix="accelci-") as target:
+        goal = f"build the project in {folder}"
+        uv.pip("install", "--no-deps", "--target", target, "--editable", folder, goal=goal)
+        return parse_metadata(files.read_text(next(Path(target).glob("*.dist-info/METADATA"))))

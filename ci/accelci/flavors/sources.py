@@ -1,0 +1,157 @@
+"""The wheels that a nightly index, a find-links page or a folder offers."""
+
+import contextlib
+import datetime
+from collections.abc import Iterator
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+import requests
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+from urllib3.util import Retry
+
+from accelci import config
+from accelci.errors import Unavailable, UsageError
+from accelci.flavors.interpreter import Interpreter
+
+
+@dataclass(frozen=True)
+class Wheel:
+    name: str
+    version: Version
+    filename: str
+    location: str | Path  # A URL or a file.
+    sha256: str | None = None
+
+    @property
+    def date(self) -> datetime.date | None:
+        return nightly_date(self.version)
+
+
+def nightly_date(version: Version) -> datetime.date | None:
+    """The day in `X.devYYYYMMDD`. The nightly sources give no upload times."""
+    day = version.dev or 0
+    try:
+        return datetime.date(day // 10000, day // 100 % 100, day % 100) if day > 10**7 else None
+    except (ValueError, OverflowError):
+        return None
+
+
+class _Links(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.anchors: list[dict[str, str]] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        anchor = {key: value or "" for key, value in attrs}
+        if tag == "a" and "href" in anchor and "data-yanked" not in anchor:
+            self.anchors.append(anchor)
+
+
+class Source:
+    def __init__(
+        self, kind: str, location: str, project: config.Project, interpreter: Interpreter
+    ) -> None:
+        self.kind = kind
+        self.interpreter = interpreter
+        self._location = location
+        self._timeout = project.settings.index_timeout
+        self._folder = None
+        if not location.lower().startswith(("http://", "https://")):
+            is_url = location.startswith("file://")
+            self._folder = project.root / (unquote(urlsplit(location).path) if is_url else location)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self._location}"
+
+    @property
+    def remedy(self) -> str:
+        if self.kind == "wheels":
+            return "Build the wheels first, or change the flavor's `wheels` folder."
+        return f"ACCELCI_{self.kind.upper().replace('-', '_')} replaces this source."
+
+    def wheels(self, name: str | None = None) -> list[Wheel]:
+        """The wheels that this Python can install, in order of version and then of fit."""
+        rank = {tag: -position for position, tag in enumerate(self.interpreter.tags)}
+        found = []
+        for filename, location, sha256 in self._listing(name):
+            with contextlib.suppress(InvalidWheelFilename):
+                wheel_name, version, _, tags = parse_wheel_filename(filename)
+                if name in (None, wheel_name) and (fits := [rank[t] for t in tags if t in rank]):
+                    found.append(
+                        (max(fits), Wheel(wheel_name, version, filename, location, sha256))
+                    )
+        return [wheel for _, wheel in sorted(found, key=lambda pair: (pair[1].version, pair[0]))]
+
+    def names(self) -> set[str]:
+        """The packages in a folder, for any Python."""
+        return {canonicalize_name(file.partition("-")[0]) for file, _, _ in self._listing(None)}
+
+    def _listing(self, name: str | None) -> Iterator[tuple[str, str | Path, str | None]]:
+        if self._folder is not None:
+            if not self._folder.is_dir():
+                problem = UsageError if self.kind == "wheels" else Unavailable
+                raise problem(f"There is no folder at {self}. {self.remedy}")
+            for path in self._folder.glob("*.whl" if self.kind == "wheels" else "**/*.whl"):
+                yield path.name, path, None
+            return
+        is_index = self.kind == "nightly-index"
+        page = f"{self._location.rstrip('/')}/{name}/" if is_index else self._location
+        links = _Links()
+        with self.get(page) as response:
+            links.feed(response.content.decode(errors="replace"))
+        for anchor in links.anchors:
+            url, fragment = urldefrag(urljoin(response.url, anchor["href"]))
+            filename = unquote(urlsplit(url).path).rpartition("/")[2]
+            digest = fragment[7:].lower() if fragment.startswith("sha256=") else None
+            if self._allows(anchor.get("data-requires-python", "")):
+                yield filename, url, digest
+
+    def _allows(self, requires_python: str) -> bool:
+        try:
+            python = self.interpreter.markers["python_full_version"]
+            return SpecifierSet(requires_python).contains(python, prereleases=True)
+        except InvalidSpecifier:
+            return True
+
+    @contextlib.contextmanager
+    def get(self, url: str) -> Iterator[requests.Response]:
+        """A streamed answer. Credentials in the source's URL go to that host alone."""
+        own, target = urlsplit(self._location), urlsplit(url)
+        auth = None
+        if own.username and (own.scheme, own.netloc.rpartition("@")[2]) == target[:2]:
+            auth = (unquote(own.username), unquote(own.password or ""))
+        retry = Retry(
+            2,
+            backoff_factor=0.5,
+            status_forcelist=(429, 500, 502, 503, 504),
+            raise_on_status=False,
+            respect_retry_after_header=False,
+        )
+        try:
+            with requests.Session() as session:
+                session.mount(target.scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+                with session.get(url, auth=auth, timeout=self._timeout, stream=True) as response:
+                    response.raise_for_status()
+                    yield response
+        except requests.RequestException as error:
+            raise Unavailable(f"Cannot read {self}: {error}\n{self.remedy}") from None
+
+
+def for_flavor(
+    project: config.Project, flavor: config.Flavor, interpreter: Interpreter
+) -> dict[str, Source]:
+    locations = {
+        "nightly-index": project.settings.nightly_index,
+        "libtpu-links": project.settings.libtpu_links,
+        "wheels": flavor.wheels,
+    }
+    return {kind: Source(kind, at, project, interpreter) for kind, at in locations.items() if at}
+
+
+def nightly_source_kind(package: str) -> str:
+    return "libtpu-links" if package.startswith("libtpu") else "nightly-index"

@@ -1,0 +1,66 @@
+"""Running uv with nothing but the settings that we hand it."""
+
+import datetime
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.version import Version
+from uv import find_uv_bin
+
+from accelci import config, process
+from accelci.errors import AccelciError, Unavailable, UsageError
+from accelci.flavors import mirror
+from accelci.flavors.interpreter import Interpreter
+
+_INDEX_TROUBLE = re.compile(r"Failed to (fetch|download)|An index URL|status (client|server) error")
+_BAD_INPUT = re.compile(
+    r"No solution found|Couldn't parse|Failed to (parse|build)|Unexpected|dependency group"
+    r"|File not found|Hash mismatch|Distribution not found|conflicting URLs|Unsupported"
+)
+
+
+class Uv:
+    def __init__(self, project: config.Project, interpreter: Interpreter) -> None:
+        self.project = project
+        self.interpreter = interpreter
+        self._env = mirror.uv_environment(project, os.environ)
+
+    def pip(self, command: str, *args: str | Path, goal: str, text_in: str = "") -> process.Output:
+        argv: list[str | Path] = [find_uv_bin(), "--no-config", "--color=never", "pip", command]
+        argv += ["--python", self.interpreter.path, *args]
+        output = process.capture(argv, env=self._env, cwd=self.project.root, text_in=text_in)
+        if output.code:
+            raise _error(goal, output.stderr.strip())
+        return output
+
+    def compile(
+        self, lines: Sequence[str], *args: str | Path, as_of: datetime.date | None, goal: str
+    ) -> process.Output:
+        cutoff = [f"--exclude-newer={as_of}T23:59:59Z"] if as_of else []
+        options = ["-", "--no-header", "--no-annotate", *cutoff]
+        return self.pip("compile", *options, *args, goal=goal, text_in="\n".join(lines))
+
+    def pick(self, requirement: str, *args: str, as_of: datetime.date | None, goal: str) -> Version:
+        """The one version that the index offers for a requirement, dependencies aside."""
+        output = self.compile([requirement], "--no-deps", *args, as_of=as_of, goal=goal)
+        return Version(output.stdout.partition("==")[2].strip())
+
+    def release_date(self, name: str, version: Version) -> datetime.date | None:
+        goal = f"find the release date of {name} {version}"
+        options = ("--no-deps", "--format=pylock.toml")
+        output = self.compile([f"{name}=={version}"], *options, as_of=None, goal=goal)
+        days = re.findall(r"upload-time = (\d{4}-\d\d-\d\d)", output.stdout)
+        return datetime.date.fromisoformat(min(days)) if days else None
+
+
+def _error(goal: str, stderr: str) -> AccelciError:
+    message = f"Cannot {goal}. uv says:\n{stderr}"
+    if _INDEX_TROUBLE.search(stderr):
+        return Unavailable(f"{message}\nCheck the index and its credentials, or set ACCELCI_INDEX.")
+    if "missing an upload date" in stderr:
+        return Unavailable(f"{message}\nSet ACCELCI_INDEX to an index that gives upload times.")
+    if _BAD_INPUT.search(stderr) and "os error" not in stderr:
+        return UsageError(message)
+    return Unavailable(message)

@@ -1,0 +1,1 @@
+"""What TPUs exist, and what this machine has. Nothing here opens a device."""

@@ -1,0 +1,117 @@
+"""The one TPU catalog: generations, their slices and their names."""
+
+import functools
+import itertools
+import math
+import re
+from dataclasses import dataclass
+
+from accelci.errors import UsageError, suggestion
+
+Topology = tuple[int, ...]
+
+_PODS_2D = ((2, 2), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16))
+_LITE_PODS = ((1, 1), (2, 4), *_PODS_2D)
+_BELOW_A_CUBE = ((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4))
+
+
+@dataclass(frozen=True)
+class Generation:
+    name: str
+    cloud_name: str
+    cores_per_chip: int
+    devices_per_chip: int  # JAX shows the two cores of a v4 or v5p chip as one device.
+    pci_device: int
+    listed_topologies: tuple[Topology, ...]
+    max_cube_chips: int = 0  # Larger slices are any box of 4x4x4 cubes, up to this size.
+    pci_subsystem: int | None = None
+    uses_vfio: bool = True
+
+
+GENERATIONS = {
+    generation.name: generation
+    for generation in (
+        Generation("v2", "v2", 2, 2, 0x27, _PODS_2D, pci_subsystem=0x4E, uses_vfio=False),
+        Generation("v3", "v3", 2, 2, 0x27, (*_PODS_2D, (16, 32), (32, 32)), uses_vfio=False),
+        Generation("v4", "v4", 2, 1, 0x5E, _BELOW_A_CUBE, 4096, uses_vfio=False),
+        Generation("v5e", "v5litepod", 1, 1, 0x63, _LITE_PODS),
+        Generation("v5p", "v5p", 2, 1, 0x62, _BELOW_A_CUBE, 6144),
+        Generation("v6e", "v6e", 1, 1, 0x6F, _LITE_PODS),
+        Generation("v7x", "tpu7x", 2, 2, 0x76, ((1, 1, 1), *_BELOW_A_CUBE), 9216),
+    )
+}
+
+
+@dataclass(frozen=True)
+class TpuType:
+    generation: Generation
+    topology: Topology
+
+    @property
+    def chips(self) -> int:
+        return math.prod(self.topology)
+
+    @property
+    def devices(self) -> int:
+        return self.chips * self.generation.devices_per_chip
+
+    @property
+    def name(self) -> str:
+        """A name that `parse` reads back as this very slice."""
+        if _usual_topologies(self.generation)[self.chips] != self.topology:
+            return f"{self.generation.name}-{topology_name(self.topology)}"
+        return type_name(self.generation, self.chips)
+
+
+def type_name(generation: Generation, chips: int) -> str:
+    return f"{generation.name}-{chips * generation.cores_per_chip}"
+
+
+def topology_name(topology: Topology) -> str:
+    return "x".join(map(str, topology))
+
+
+@functools.cache
+def topologies(generation: Generation) -> tuple[Topology, ...]:
+    sides = range(4, generation.max_cube_chips // 16 + 1, 4)
+    boxes = (
+        (x, y, z)
+        for x, y in itertools.combinations_with_replacement(sides, 2)
+        for z in range(y, generation.max_cube_chips // (x * y) + 1, 4)
+    )
+    # Among slices of one size, the most compact comes first.
+    every = (*generation.listed_topologies, *boxes)
+    return tuple(sorted(every, key=lambda topology: (math.prod(topology), sum(topology))))
+
+
+@functools.cache
+def _usual_topologies(generation: Generation) -> dict[int, Topology]:
+    return {math.prod(topology): topology for topology in reversed(topologies(generation))}
+
+
+def parse_generation(text: str, place: str) -> Generation:
+    names = {name: g for g in GENERATIONS.values() for name in (g.name, g.cloud_name)}
+    if text not in names:
+        raise UsageError(f"{place}: unknown TPU generation {text!r}. {suggestion(text, names)}")
+    return names[text]
+
+
+def parse(text: str, place: str) -> TpuType:
+    """Read `v5p-16`, which counts TensorCores as Cloud does, or `v5p-2x2x2`."""
+    match = re.fullmatch(r"(\w+)[-_]([0-9]{1,6}(?:x[0-9]{1,6}){0,2})", text.strip().lower())
+    if not match:
+        usual = [type_name(g, 8 // g.cores_per_chip) for g in GENERATIONS.values()]
+        raise UsageError(f"{place}: unknown TPU type {text!r}. {suggestion(text.lower(), usual)}")
+    generation = parse_generation(match[1], f"{place} {text}")
+    numbers = tuple(map(int, match[2].split("x")))
+    usual_by_chips = _usual_topologies(generation)
+    chips = math.prod(numbers) / (generation.cores_per_chip if len(numbers) == 1 else 1)
+    if numbers in topologies(generation):
+        return TpuType(generation, numbers)
+    if len(numbers) == 1 and chips in usual_by_chips:
+        return TpuType(generation, usual_by_chips[int(chips)])
+    nearest = sorted(sorted(usual_by_chips, key=lambda size: abs(size - chips))[:2])
+    names = " or ".join(
+        f"{type_name(generation, size)} ({topology_name(usual_by_chips[size])})" for size in nearest
+    )
+    raise UsageError(f"{place}: there is no TPU type {text!r}. Did you mean {names}?")

@@ -1,0 +1,79 @@
+"""Finding NVIDIA GPUs through NVML, which creates no CUDA context."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from accelci.errors import Unavailable
+
+
+@dataclass(frozen=True)
+class Gpu:
+    selector: str  # What CUDA_VISIBLE_DEVICES calls it.
+    uuid: str
+    name: str
+    memory: int
+    index: int
+    mig_name: str | None = None  # The older spelling, MIG-GPU-<uuid>/<instance>/<compute>.
+
+
+def detect() -> list[Gpu]:
+    """Every GPU; one in MIG mode counts as its instances."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        try:
+            count = pynvml.nvmlDeviceGetCount()
+            return [gpu for index in range(count) for gpu in _devices(pynvml, index)]
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        raise Unavailable(
+            f"NVML finds no GPU: {error}. Check the NVIDIA driver, and in a container that it "
+            "was started with GPUs."
+        ) from None
+
+
+def _devices(nvml: Any, index: int) -> Iterator[Gpu]:
+    def describe(handle: Any, mig_name: str | None = None) -> Gpu:
+        uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
+        memory = 0  # A GPU that shares the host's memory reports none.
+        with contextlib.suppress(nvml.NVMLError_NotSupported):
+            memory = nvml.nvmlDeviceGetMemoryInfo(handle).total
+        return Gpu(uuid, uuid, name, memory, index, mig_name)
+
+    handle, is_mig = nvml.nvmlDeviceGetHandleByIndex(index), False
+    with contextlib.suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
+        is_mig = nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE
+    if not is_mig:
+        yield describe(handle)
+        return
+    for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+        with contextlib.suppress(nvml.NVMLError_NotFound):  # An empty slot.
+            mig = nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
+            ids = (
+                f"{nvml.nvmlDeviceGetGpuInstanceId(mig)}/{nvml.nvmlDeviceGetComputeInstanceId(mig)}"
+            )
+            yield describe(mig, f"MIG-{nvml.nvmlDeviceGetUUID(handle)}/{ids}")
+
+
+def visible(gpus: Sequence[Gpu], mask: str | None) -> list[Gpu]:
+    """What CUDA would see under this CUDA_VISIBLE_DEVICES: it stops at the first bad entry."""
+    if mask is None:
+        return list(gpus)
+    chosen: list[Gpu] = []
+    for entry in map(str.strip, mask.split(",")):
+        if entry.isdecimal():
+            matches = [gpu for gpu in gpus if gpu.index == int(entry)][:1]
+        else:
+            is_uuid = entry.startswith(("GPU-", "MIG-"))
+            matches = [
+                g for g in gpus if is_uuid and (g.uuid.startswith(entry) or g.mig_name == entry)
+            ]
+        if len(matches) != 1 or any(gpu.uuid == matches[0].uuid for gpu in chosen):
+            break
+        # The entry goes on unchanged, since CUDA and NVML may number the GPUs differently.
+        chosen.append(replace(matches[0], selector=entry))
+    return chosen

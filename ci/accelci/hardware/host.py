@@ -1,0 +1,45 @@
+"""The CPUs and memory that this process may use, container limits included."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Host:
+    cpus: int
+    memory: int
+
+
+def detect(sysroot: Path) -> Host:
+    affinity = getattr(os, "sched_getaffinity", None)  # macOS has none.
+    cpus = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    memory = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for group in _cgroups(sysroot):
+        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        for quota in (_numbers(group / "cpu.max"), version_1):
+            if len(quota) == 2:
+                cpus.append(math.ceil(quota[0] / quota[1]))
+        memory += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return Host(min(cpus), min(memory))
+
+
+def _cgroups(sysroot: Path) -> Iterator[Path]:
+    """Our cgroups and their ancestors, since a limit at any level binds."""
+    with contextlib.suppress(OSError):
+        for line in (sysroot / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            own = Path(name.lstrip("/"))
+            for level in (own, *own.parents):
+                yield sysroot / "sys/fs/cgroup" / controllers / level
+
+
+def _numbers(path: Path) -> list[int]:
+    """The positive numbers in a file; "max" and -1 mean no limit."""
+    try:
+        return [int(word) for word in path.read_text().split() if word.isdigit() and int(word)]
+    except OSError:
+        return []

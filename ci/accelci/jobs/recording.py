@@ -1,0 +1,62 @@
+"""A run's artifacts folder, and a record that is written however the run ends."""
+
+import contextlib
+import datetime
+import platform
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from accelci import config, files, redact
+from accelci.errors import AllowedFailure, Unavailable, exit_code_of
+from accelci.record import Record
+
+# Only what a run writes is cleared, since the folder is the user's to choose.
+_OUR_FILES = ("lock.txt", "junit-single.xml", "junit-multi.xml")
+
+
+def artifacts_folder(project: config.Project, name: str) -> Path:
+    # With --force-python, nox puts the interpreter's path in the session's name.
+    return project.root / project.settings.artifacts / name.replace("/", "_")
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Two runs of one session would share its venv and its artifacts."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".running")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise Unavailable(
+            f"Another run is using {files.shown(folder)}. Wait for it, or use a second checkout."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def recorded(record: Record, folder: Path) -> Iterator[None]:
+    start = time.monotonic()
+    record.started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+    record.platform = f"{sys.platform}-{platform.machine()}"
+    record.write(folder / "run.json")  # A killed run must not leave the last one's verdict.
+    for name in _OUR_FILES:
+        (folder / name).unlink(missing_ok=True)
+    try:
+        yield
+        record.status, record.exit_code = "passed", 0
+    except BaseException as error:
+        record.exit_code, record.error = exit_code_of(error), redact.urls(str(error))
+        stopped = isinstance(error, KeyboardInterrupt)
+        record.status = "interrupted" if stopped else "failed" if record.exit_code == 1 else "error"
+        record.allowed_failure = isinstance(error, AllowedFailure)
+        raise
+    finally:
+        record.seconds = round(time.monotonic() - start, 3)
+        record.write(folder / "run.json")

@@ -1,0 +1,143 @@
+"""The one supervisor. No process that it starts outlives accelci, however accelci ends."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import IO
+
+from accelci.errors import Interrupted, Unavailable
+
+# GitHub allows 7.5 s after SIGINT, and the record still has to be written.
+GRACE_SECONDS = 3.0
+
+# No handler sees SIGKILL, but the kernel closes our end of this shell's pipe.
+_GUARD = 'read group && { read released || kill -s KILL -- "-$group"; }'
+
+Argv = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Output:
+    code: int
+    stdout: str
+    stderr: str
+
+
+@contextlib.contextmanager
+def cancellable() -> Iterator[None]:
+    """Raise Interrupted at the first signal, and let later ones leave the clean-up alone."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    stopping = False
+
+    def interrupt(number: int, _frame: FrameType | None) -> None:
+        nonlocal stopping
+        if not stopping:
+            stopping = True
+            raise Interrupted(number)
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
+    previous = {number: signal.signal(number, interrupt) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
+    # macOS answers EPERM for a group that holds only zombies.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, number)
+
+
+@contextlib.contextmanager
+def started(
+    argv: Argv,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: IO[bytes] | int | None = subprocess.DEVNULL,
+    stdout: IO[bytes] | None = None,
+    stderr: IO[bytes] | None = None,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a command in its own process group, and end that group when the block ends."""
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _GUARD],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    ) as guard:
+        assert guard.stdin is not None
+        try:
+            child = subprocess.Popen(
+                argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr,
+                start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            raise Unavailable(f"Cannot start {error.filename}: {error.strerror}.") from None
+        try:
+            guard.stdin.write(b"%d\n" % child.pid)
+            yield child
+        finally:
+            if child.poll() is None:
+                # SIGINT is the signal on which pytest still writes its reports.
+                _signal_group(child, signal.SIGINT)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(GRACE_SECONDS)
+            _signal_group(child, signal.SIGKILL)
+            child.wait()
+            with contextlib.suppress(BrokenPipeError):
+                guard.stdin.write(b"\n")
+
+
+def run(
+    argv: Argv,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    interactive: bool = False,
+) -> int:
+    """Run a command on our output. An interactive one also gets our input and Ctrl-C."""
+    if not interactive:
+        with started(argv, env=env, cwd=cwd) as child:
+            return child.wait()
+    with started(argv, env=env, cwd=cwd, stdin=None) as child:
+        if not os.isatty(0):
+            return child.wait()
+        previous = signal.signal(signal.SIGINT, lambda number, _: _signal_group(child, number))
+        try:
+            return child.wait()
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+def capture(
+    argv: Argv,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    text_in: str = "",
+) -> Output:
+    # Files, not pipes: a grandchild that keeps a pipe open would hold us up.
+    with contextlib.ExitStack() as stack:
+        source, out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+        source.write(text_in.encode())
+        source.seek(0)
+        with started(argv, env=env, cwd=cwd, stdin=source, stdout=out, stderr=err) as child:
+            code = child.wait()
+        out.seek(0)
+        err.seek(0)
+        return Output(code, os.fsdecode(out.read()), err.read().decode(errors="replace"))

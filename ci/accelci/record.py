@@ -1,0 +1,113 @@
+"""run.json: what ran, where, and how it went. docs/reference.md describes the format."""
+
+import dataclasses
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from accelci import __version__, files
+
+FORMAT_VERSION = 1
+BAD_OUTCOMES = ("failed", "error")
+
+
+@dataclass
+class Test:
+    id: str
+    outcome: str = "unfinished"
+    start: float = 0  # Seconds into the phase.
+    seconds: float = 0
+    worker: str = "main"
+    lane: int = 0
+    message: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass
+class Backend:
+    platform: str
+    kind: str
+    devices: int
+    version: str
+
+
+@dataclass
+class Phase:
+    name: str
+    lanes: list[dict[str, str]] = field(default_factory=list)
+    pytest_exit_code: int | None = None
+    seconds: float = 0
+    collected: int = 0
+    backend: Backend | None = None
+    tests: list[Test] = field(default_factory=list)  # Each worker's are in its order.
+    collection_errors: list[Test] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def counts(self) -> Counter[str]:
+        counts = Counter(test.outcome for test in self.tests + self.collection_errors)
+        return counts + Counter({"not run": self.collected - len(self.tests)})
+
+
+@dataclass
+class Hardware:
+    kind: str  # tpu, cuda or cpu
+    type: str
+    simulated: bool
+    chips: int
+    devices: int
+
+    def __str__(self) -> str:
+        if self.simulated:
+            return f"SIMULATED TPU {self.type}: {self.devices} CPU devices, no TPU is used"
+        unit = {"tpu": "chips", "cuda": "GPUs", "cpu": "CPUs"}[self.kind]
+        return f"{self.kind.upper()} {self.type} ({unit}: {self.chips})"
+
+
+@dataclass
+class Record:
+    name: str
+    accelerator: str
+    flavor: str | None = None
+    accelci: str = __version__
+    status: str = "running"  # Then passed, failed, error or interrupted.
+    exit_code: int | None = None
+    error: str | None = None
+    allowed_failure: bool = False
+    started: str = ""
+    seconds: float = 0
+    simulated: bool = False
+    hardware: Hardware | None = None
+    python: str | None = None
+    platform: str = ""
+    packages: dict[str, str] = field(default_factory=dict)
+    libtpu_build: str | None = None
+    lock: str | None = None
+    phases: list[Phase] = field(default_factory=list)
+
+    @property
+    def counts(self) -> Counter[str]:
+        return sum((phase.counts for phase in self.phases), Counter())
+
+    @property
+    def jax_packages(self) -> dict[str, str]:
+        ours = re.compile(r"jax|jaxlib|libtpu(-nightly)?|jax-cuda\d+-\w+")
+        return {name: v for name, v in sorted(self.packages.items()) if ours.fullmatch(name)}
+
+    @property
+    def failures(self) -> list[Test]:
+        tests = (test for phase in self.phases for test in phase.collection_errors + phase.tests)
+        return list({test.id: test for test in tests if test.outcome in BAD_OUTCOMES}.values())
+
+    def write(self, path: Path) -> None:
+        data = {"version": FORMAT_VERSION, "counts": self.counts, **dataclasses.asdict(self)}
+        files.write_text(path, json.dumps(data, indent=1) + "\n")
+
+
+def describe_counts(counts: Counter[str]) -> str:
+    return (
+        ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items())) or "no tests"
+    )

@@ -1,0 +1,102 @@
+"""The Nox sessions. Jobs are imported on use, which keeps `nox -l` quick."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import nox
+
+from accelci import arguments, config, log, process
+from accelci.errors import AccelciError, AllowedFailure, Interrupted, UsageError, exit_code_of
+
+__all__ = ["register"]
+
+
+def register() -> None:
+    """Add the sessions that the project's config calls for. None of them runs by default."""
+    try:
+        project = config.load()
+    except AccelciError as error:
+        log.error(str(error))
+        raise SystemExit(error.exit_code) from None
+    # Otherwise nox skips a session whose Python is missing, and exits 0.
+    nox.options.error_on_missing_interpreters = True
+    for accelerator in dict.fromkeys(project.settings.accelerators):
+        for name, flavor in project.settings.flavors.items():
+            if flavor.suits(accelerator):
+                _add(
+                    f"{accelerator}_tests-{name}",
+                    f"Run the tests on {accelerator.upper()} with the flavor {name}.",
+                    project,
+                    functools.partial(_tests, project, accelerator, name),
+                )
+
+
+def _add(
+    name: str, summary: str, project: config.Project, body: Callable[[nox.Session], None]
+) -> None:
+    def run(session: nox.Session) -> None:
+        try:
+            with process.cancellable():
+                body(session)
+        except AllowedFailure as error:
+            session.skip(log.plain(str(error)))
+        except (AccelciError, OSError) as error:
+            log.error(str(error))
+            session.error(f"accelci exit code {exit_code_of(error)}")
+        except Interrupted as error:
+            log.error(f"{name} was {error}.")
+            raise SystemExit(error.exit_code) from None
+
+    run.__doc__ = summary
+    nox.session(
+        name=name,
+        python=project.settings.python,
+        venv_backend="uv",
+        reuse_venv=True,
+        default=False,
+        allow_parallel=False,
+    )(run)
+
+
+def _own_python(session: nox.Session) -> Path:
+    if session.venv_backend == "none":
+        raise UsageError(
+            "This session syncs a venv of its own and would empty yours. Leave out --no-venv, "
+            "or test an existing Python with `accelci test.tpu --python PATH`."
+        )
+    return Path(session.bin, "python").absolute()
+
+
+def _would(run: Callable[..., object]) -> bool:
+    """Whether nox carries out this kind of command; it has no public word on its flags."""
+    return run("/bin/sh", "-c", "", silent=True, log=False, external=True) is not None
+
+
+def _tests(
+    project: config.Project, accelerator: config.Accelerator, flavor: str, session: nox.Session
+) -> None:
+    from accelci.flavors import lockfile
+    from accelci.jobs import test, venv
+
+    values = (*arguments.TEST_VALUES, "--lock", "--as-of", "--python")
+    given, rest = arguments.split(session.posargs, values, (*arguments.TEST_SWITCHES, "--locked"))
+    if "python" in given:
+        raise UsageError("A session's Python is chosen by nox: put --force-python before `--`.")
+    if len(given.keys() & {"lock", "locked", "as_of"}) > 1:
+        raise UsageError("--lock, --locked and --as-of each decide the versions. Give one of them.")
+    request = venv.Request(
+        flavor,
+        # Read now: it may be the last run's lock.txt, which this run clears.
+        lock=lockfile.read(Path(session.invoked_from, given["lock"])) if "lock" in given else None,
+        lock_name=given.get("lock", ""),
+        locked="locked" in given,
+        as_of=config.parse_date(given["as_of"], "--as-of") if "as_of" in given else None,
+        keep_installed=not _would(session.run_install),
+    )
+    options = arguments.test_options(given, rest)
+    job = test.Job(project, session.name, accelerator, _own_python(session), options, request)
+    if _would(session.run) or options.dry_run:
+        test.test(job)
+    else:
+        test.install_only(job)

@@ -1,0 +1,47 @@
+"""Tasks about the project and the machine."""
+
+from pathlib import Path
+
+from invoke import Context
+
+from accelci import config
+from accelci.config.values import convert
+from accelci.tasks.adapter import task
+
+
+@task(
+    flavor="The flavor to resolve (default: pypi_latest).",
+    accelerator="tpu, cuda or cpu (default: the first in `accelerators`).",
+    python="The Python to resolve for: a version or a path.",
+    as_of="Resolve as on this day, such as 2026-10-01.",
+    output="Write here instead of requirements/, where --locked looks.",
+)
+def lock(
+    context: Context,
+    flavor: str = "pypi_latest",
+    accelerator: str | None = None,
+    python: str | None = None,
+    as_of: str | None = None,
+    output: str | None = None,
+) -> None:
+    """Write a flavor's hashed lock."""
+    from accelci.jobs.venv import write_lock
+
+    project = config.load()
+    chosen = accelerator or next(iter(project.settings.accelerators), "tpu")
+    write_lock(
+        project,
+        flavor,
+        convert(config.Accelerator, chosen, "--accelerator"),
+        python,
+        None if as_of is None else config.parse_date(as_of, "--as-of"),
+        None if output is None else Path(output),
+    )
+
+
+@task(json="Print JSON and nothing else.")
+def doctor(context: Context, json: bool = False) -> None:
+    """Show the hardware, who holds it, and the settings in effect."""
+    from accelci.jobs import doctor as job
+
+    job.doctor(config.load(), json)

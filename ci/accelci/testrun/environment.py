@@ -1,0 +1,55 @@
+"""The environment of the test processes."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from accelci import config, log
+from accelci.testrun.target import Target
+
+_ADDED_TO = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
+# `import libtpu` exports TPU_LIBRARY_PATH, and the venv would then load that parent's library.
+_NOT_INHERITED = re.compile(
+    r"TPU_LIBRARY_PATH|TPU_VISIBLE_DEVICE(S|_PATHS)|NOX_SCRIPT_MODE|PYTHONHOME|VIRTUAL_ENV"
+    r"|PYTEST_XDIST_(WORKER\w*|TESTRUNUID)|PYTEST_CURRENT_TEST"
+)
+
+
+def layered(*layers: Mapping[str, str]) -> dict[str, str]:
+    """Later layers win, but variables that hold lists of flags are added to."""
+    result: dict[str, str] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            result[name] = f"{result.get(name, '')} {value}".strip() if name in _ADDED_TO else value
+    return result
+
+
+def for_tests(
+    settings: config.Settings,
+    flavor: config.Flavor | None,
+    target: Target,
+    python: Path,
+    inherited: Mapping[str, str],
+) -> dict[str, str]:
+    defaults = {"JAX_SKIP_SLOW_TESTS": "true", **target.defaults}
+    if log.ci_provider(inherited) == "github":
+        defaults["PY_COLORS"] = "1"
+    own = {"PATH": os.pathsep.join([str(python.parent), inherited.get("PATH", os.defpath)])}
+    if (python.parents[1] / "pyvenv.cfg").exists():
+        own["VIRTUAL_ENV"] = str(python.parents[1])
+    if flavor and inherited.get("PYTHONDONTWRITEBYTECODE"):
+        # uv installs no bytecode, so every worker would compile JAX anew. The tree stays clean.
+        own["PYTHONDONTWRITEBYTECODE"] = ""
+        own["PYTHONPYCACHEPREFIX"] = str(python.parents[1] / "bytecode")
+    flavor = flavor or config.Flavor()
+    if settings.enable_x64 is not None:
+        own["JAX_ENABLE_X64"] = str(int(settings.enable_x64))
+    if flavor.libtpu != "matching":
+        own["ENABLE_PJRT_COMPATIBILITY"] = "true"
+    kept = {name: value for name, value in inherited.items() if not _NOT_INHERITED.fullmatch(name)}
+    env = layered(defaults, kept, own, settings.env, flavor.env, target.fixed)
+    # jaxlib takes any other value, even an empty one, as a demand for identical API versions.
+    if env.get("ENABLE_PJRT_COMPATIBILITY", "").lower() not in ("true", "1"):
+        env.pop("ENABLE_PJRT_COMPATIBILITY", None)
+    return env

@@ -1,0 +1,58 @@
+"""Turning the plugin's events into a phase's record."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from accelci import redact
+from accelci.record import Backend, Phase, Test
+
+# A test has a report for each stage and subtest. The worst one stands.
+_SEVERITY = ("unfinished", "passed", "xpassed", "skipped", "xfailed", "error", "failed")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def read(folder: Path) -> Iterator[dict[str, Any]]:
+    path = folder / "events.jsonl"
+    if path.exists():
+        with path.open(encoding="utf-8") as lines:
+            # A killed process may have left half a line.
+            yield from (json.loads(line) for line in lines if line.endswith("}\n"))
+
+
+def apply(folder: Path, phase: Phase, started: float, root: Path) -> list[str]:
+    """Fill in the phase, and return what made its test processes unusable."""
+    tests: dict[str, Test] = {}
+    unusable: dict[str, None] = {}
+    for event in read(folder):
+        kind = event.pop("event")
+        if kind == "report":
+            test = tests.get(event["id"])
+            if test is None:
+                start = round(event["start"] - started, 3)
+                test = Test(event["id"], start=start, worker=event["worker"], lane=event["lane"])
+                tests[test.id] = test
+                (phase.collection_errors if event.get("collecting") else phase.tests).append(test)
+            _add_report(test, event, root)
+        elif kind == "collected":
+            phase.collected = max(phase.collected, event["count"])
+        elif kind == "backend":
+            phase.backend = Backend(**event)
+        elif kind == "problem":
+            phase.problems.append(redact.urls(event["message"]))
+        elif kind == "unusable":
+            unusable[event["message"]] = None
+    return list(unusable)
+
+
+def _add_report(test: Test, report: dict[str, Any], root: Path) -> None:
+    test.seconds = round(test.seconds + report["seconds"], 4)
+    outcome = report["outcome"]
+    if outcome in _SEVERITY and _SEVERITY.index(outcome) > _SEVERITY.index(test.outcome):
+        test.outcome = outcome
+        if "message" in report:
+            test.message = redact.urls(_COLOUR.sub("", report["message"]))
+            test.file, test.line = os.path.relpath(report["file"], root), report["line"]

@@ -1,0 +1,155 @@
+"""The plan of a run: each phase's command and its workers' environments."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelci import config, log, redact
+from accelci.errors import UsageError
+from accelci.testrun import environment
+from accelci.testrun.options import Options
+from accelci.testrun.target import Env, Share, Target
+
+DEFAULT_ARGS = ("--tb=short", "--maxfail=20")
+# xdist's own limit, four for each worker, would end a run before --maxfail does.
+MAX_WORKER_RESTARTS = 1000
+_WITHOUT_CWD = (
+    "-c",
+    "import runpy, sys; sys.path = [*filter(None, sys.path)]; "
+    "runpy.run_module('pytest', run_name='__main__', alter_sys=True)",
+)
+_DEBUGGERS = {"--pdb", "--trace"}
+_LISTINGS = {"--co", "--collect-only", "--fixtures", "--markers", "--setup-plan", "--help", "-h"}
+
+
+@dataclass(frozen=True)
+class PhasePlan:
+    name: str
+    argv: tuple[str, ...]
+    env: Env  # What pytest's first process gets beyond the plan's.
+    lanes: tuple[Env, ...]
+    devices: int | None
+    junit: Path
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target
+    python: Path
+    cwd: Path
+    env: Env
+    before_test: tuple[tuple[str, ...], ...]
+    phases: tuple[PhasePlan, ...]
+    marker: str
+    test_timeout: float
+    interactive: bool
+    only_lists: bool
+
+
+def make(
+    project: config.Project,
+    flavor: config.Flavor | None,
+    target: Target,
+    options: Options,
+    python: Path,
+    artifacts: Path,
+    inherited: Env,
+) -> Plan:
+    settings = project.settings
+    cwd = project.root / settings.working_directory
+    if not cwd.is_dir():
+        raise UsageError(f"{project.place('working_directory')}: there is no folder {cwd}.")
+    env = environment.for_tests(settings, flavor, target, python, inherited)
+    args = [*settings.pytest_args, *(flavor.pytest_args if flavor else ()), *options.pytest_args]
+    # Whatever follows `--` is a path to pytest, so our own options go before it.
+    split = args.index("--") if "--" in args else len(args)
+    args, paths = args[:split], args[split:]
+    _refuse_what_accelci_owns(args)
+    only_lists = bool(_LISTINGS.intersection(args))
+    debugging = bool(_DEBUGGERS.intersection([*args, *env.get("PYTEST_ADDOPTS", "").split()]))
+    in_process = only_lists or debugging or "0" in _worker_counts(args)
+
+    # `python -m` would put the sources ahead of the wheel under test.
+    head = [str(python), *(_WITHOUT_CWD if settings.install == "wheel" else ("-m", "pytest"))]
+    head += ["-p", "accelci_pytest.plugin", *DEFAULT_ARGS, *_default_paths(project, cwd, args)]
+    head += [f"--max-worker-restart={MAX_WORKER_RESTARTS}", *args]
+
+    def phase(name: str, share: Share) -> PhasePlan:
+        flags = {"XLA_FLAGS": env["XLA_FLAGS"]} if "XLA_FLAGS" in env else {}
+        platforms = {"JAX_PLATFORMS": env["JAX_PLATFORMS"]}
+        lanes = tuple(environment.layered(flags, platforms, lane) for lane in share.lanes)
+        lanes = lanes[:1] if in_process else lanes
+        # The controller imports conftests too, and must never open a device.
+        controller = {"JAX_PLATFORMS": "cpu"}
+        if target.backend == "cuda":
+            controller["CUDA_VISIBLE_DEVICES"] = ""
+        junit = artifacts / f"junit-{name}.xml"
+        # Phase two has a worker as well, so that a crash or a hang costs one test, not the rest.
+        tail = [f"--numprocesses={0 if in_process else len(lanes)}", f"--junitxml={junit}", *paths]
+        own_env = lanes[0] if in_process else controller
+        return PhasePlan(name, (*head, *tail), own_env, lanes, share.devices, junit)
+
+    return Plan(
+        target=target,
+        python=python,
+        cwd=cwd,
+        env=env,
+        before_test=settings.before_test,
+        phases=(phase("single", target.single), phase("multi", target.multi)),
+        marker=settings.multi_device_marker,
+        test_timeout=settings.test_timeout,
+        interactive=in_process,
+        only_lists=only_lists,
+    )
+
+
+def _worker_counts(args: Sequence[str]) -> Iterator[str]:
+    for arg, following in zip(args, [*args[1:], ""], strict=False):
+        if match := re.fullmatch(r"(?:-n|--numprocesses)=?(\d*|auto|logical)", arg):
+            yield match[1] or following
+
+
+def _refuse_what_accelci_owns(args: Sequence[str]) -> None:
+    for count in _worker_counts(args):
+        if count not in ("0", "auto", "logical"):
+            raise UsageError(
+                f"accelci gives each worker its device: use --workers {count}, not -n."
+            )
+    if any(re.match(r"--junit-?xml(=|$)", arg) for arg in args):
+        raise UsageError(
+            "Leave out --junitxml: each phase writes its own JUnit file to the artifacts folder, "
+            "which the `artifacts` setting moves."
+        )
+
+
+def _default_paths(project: config.Project, cwd: Path, args: Sequence[str]) -> list[str]:
+    """As pytest's `testpaths`, which it drops when the user names paths."""
+    paths = project.settings.test_paths
+    for path in paths:
+        # pytest would only warn, and then collect everything below the working directory.
+        found = (cwd / path).exists() or (not path.startswith("/") and any(cwd.glob(path)))
+        if not found and "--pyargs" not in args:
+            raise UsageError(f"{project.place('test_paths')}: nothing matches {path!r} in {cwd}.")
+    return [f"--rootdir={cwd}", "-o", f"testpaths={shlex.join(paths)}"] if paths else []
+
+
+def show(plan: Plan, inherited: Env) -> None:
+    changed = {name: value for name, value in plan.env.items() if inherited.get(name) != value}
+    changed.pop("PATH", None)
+    log.info(f"Folder: {plan.cwd}\nEnvironment: {_assignments(changed)}")
+    for command in plan.before_test:
+        log.info(f"Before the tests: {shlex.join(command)}")
+    for phase in plan.phases:
+        selection = plan.marker if phase.name == "multi" else f"not {plan.marker}"
+        log.info(f"Phase {phase.name} ({selection}): {shlex.join(phase.argv)}")
+        for number, lane in enumerate(phase.lanes):
+            log.info(f"  worker {number}: {_assignments(lane)}")
+
+
+def _assignments(env: Mapping[str, str]) -> str:
+    return " ".join(
+        f"{name}={'****' if redact.is_secret(name) else shlex.quote(value)}"
+        for name, value in sorted(env.items())
+    )

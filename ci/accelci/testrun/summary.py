@@ -1,0 +1,28 @@
+"""What a run says at its start and at its end."""
+
+from pathlib import Path
+
+from accelci import files, log
+from accelci.record import Record, describe_counts
+
+MAX_LISTED_FAILURES = 20
+
+
+def versions(record: Record) -> None:
+    rows = [("python", record.python), *record.jax_packages.items()]
+    log.table(rows + ([("libtpu build", record.libtpu_build)] if record.libtpu_build else []))
+
+
+def closing(record: Record, artifacts: Path) -> None:
+    allowed = " (allowed)" if record.allowed_failure else ""
+    log.info(f"\n{record.name}: {record.status}{allowed} on {record.hardware}")
+    rows = [("phase", "workers", "each sees", "time", "tests")]
+    for phase in record.phases:
+        seen = f"{phase.backend.devices} x {phase.backend.kind}" if phase.backend else "-"
+        outcome = describe_counts(phase.counts) if phase.seconds else "not started"
+        rows.append((phase.name, str(len(phase.lanes)), seen, f"{phase.seconds:.1f} s", outcome))
+    log.table(rows)
+    for test in record.failures[:MAX_LISTED_FAILURES]:
+        first_line = (test.message or "").partition("\n")[0][:160]
+        log.info(f"  {test.outcome.upper()} {test.id}: {first_line}")
+    log.info(f"Artifacts: {files.shown(artifacts)}")

@@ -1,0 +1,85 @@
+"""Checking, inside each test process, that JAX and its devices are the ones asked for."""
+
+import contextlib
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+
+from accelci_pytest.plan import Plan
+
+
+class BackendCheck:
+    def __init__(self, plan: Plan, worker: str) -> None:
+        self._plan = plan
+        self._worker = worker
+        self._checked = False
+
+    @pytest.hookimpl(tryfirst=True)  # Before xdist reports this worker ready.
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # Starting JAX any earlier would break modules that configure it as they are imported.
+        problem = self._misplaced_module()
+        on_hardware = self._plan.backend != "cpu"
+        if not problem and session.items and not session.config.getoption("collectonly"):
+            if on_hardware or (self._plan.simulated and "jax" in sys.modules):
+                problem = self._wrong_backend()
+        if problem:
+            self._plan.emit("unusable", message=problem)
+            pytest.exit(problem, returncode=pytest.ExitCode.TESTS_FAILED)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # On CPUs there is nothing to fall back from, and tests may still choose a device count.
+        unchecked = not self._checked and session.testscollected and "jax" in sys.modules
+        if unchecked and not session.config.getoption("collectonly"):
+            if problem := self._misplaced_module() or self._wrong_backend():
+                self._plan.emit("unusable", message=problem)
+
+    def _misplaced_module(self) -> str | None:
+        for name, folder in self._plan.origins.items():
+            file = getattr(sys.modules.get(name), "__file__", None)
+            if file and not Path(file).resolve().is_relative_to(Path(folder).resolve()):
+                return (
+                    f"The tests import {name} from {file}, not the one installed in {folder}. "
+                    "Check PYTHONPATH, or set working-directory to a folder without the sources."
+                )
+        return None
+
+    def _wrong_backend(self) -> str | None:
+        plan, self._checked = self._plan, True
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                import jax
+
+                if plan.simulated:
+                    # On a TPU, asking for more CPU devices would not add TPU devices either.
+                    with contextlib.suppress(RuntimeError, AttributeError):
+                        jax.config.update("jax_num_cpu_devices", plan.devices)
+                devices = jax.local_devices()
+        except Exception as error:
+            return f"JAX cannot start its {plan.backend} backend: {type(error).__name__}: {error}"
+        first = devices[0]
+        version = " ".join(first.client.platform_version.split())
+        backend = (
+            "cuda" if first.platform == "gpu" and "cuda" in version.lower() else first.platform
+        )
+        plan.emit(
+            "backend",
+            platform=backend,
+            kind=first.device_kind,
+            devices=len(devices),
+            version=version,
+        )
+        if backend != plan.backend:
+            return (
+                f"JAX runs on {backend}, not on {plan.backend}, in worker {self._worker}. "
+                "Check JAX_PLATFORMS, conftest.py and that the accelerator's plugin is installed."
+            )
+        if plan.devices not in (None, len(devices)):
+            return (
+                f"Worker {self._worker} sees {len(devices)} {backend} devices, not {plan.devices}. "
+                "Check for a conftest.py or test module that chooses devices itself."
+            )
+        return None

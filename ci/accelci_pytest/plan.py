@@ -1,0 +1,36 @@
+"""The plan that accelci hands to one phase, and the events that go back."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Plan:
+    phase: str  # single or multi
+    marker: str
+    lanes: list[dict[str, str]]  # One environment for each worker.
+    backend: str
+    devices: int | None  # How many each worker must see, where that is known.
+    simulated: str | None
+    test_timeout: float
+    origins: dict[str, str]  # Module name to the folder that it must be imported from.
+    folder: str
+
+    @classmethod
+    def read(cls, path: str) -> "Plan":
+        return cls(**json.loads(Path(path).read_text(encoding="utf-8")))
+
+    def emit(self, event: str, **details: Any) -> None:
+        """One appended line, so that what happened survives any process being killed."""
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        descriptor = os.open(Path(self.folder, "events.jsonl"), flags, 0o600)
+        try:
+            os.write(descriptor, json.dumps({"event": event, **details}).encode() + b"\n")
+        finally:
+            os.close(descriptor)
+
+    def stack_file(self, worker: str) -> Path:
+        return Path(self.folder, f"stack-{worker}.txt")

@@ -1,0 +1,57 @@
+"""Run as a script in the test venv: prints what is installed, without importing JAX."""
+
+import json
+import mmap
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+
+def _origins(distribution: metadata.Distribution, name: str) -> dict[str, str]:
+    """The top-level modules of JAX and of the project's wheel, each with its folder."""
+    direct = json.loads(distribution.read_text("direct_url.json") or "{}")
+    if name not in ("jax", "jaxlib") and "dir_info" not in direct:
+        return {}
+    if direct.get("dir_info", {}).get("editable"):
+        return {name: unquote(urlsplit(direct["url"]).path)} if name == "jax" else {}
+    paths = (
+        line.partition(",")[0] for line in (distribution.read_text("RECORD") or "").split("\n")
+    )
+    modules = {path.partition("/")[0].removesuffix(".py") for path in paths if path.endswith(".py")}
+    return dict.fromkeys(modules - {"test", "tests", "conftest"}, str(distribution.locate_file("")))
+
+
+def _build_stamp(library: Path) -> str | None:
+    try:
+        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            start = data.find(b"Built on ")
+            while start >= 0:
+                if stamp := re.match(rb"Built on \w{3} [ -~]+", data[start : start + 120]):
+                    return stamp[0].decode()
+                start = data.find(b"Built on ", start + 1)
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+def main() -> None:
+    packages: dict[str, str] = {}
+    origins: dict[str, str] = {}
+    stamp = None
+    for distribution in metadata.distributions():
+        headers = distribution.metadata
+        name = re.sub(r"[-_.]+", "-", headers["Name"] or "").lower()
+        if not name or name in packages:
+            continue
+        packages[name] = headers["Version"]
+        origins |= _origins(distribution, name)
+        if name in ("libtpu", "libtpu-nightly"):
+            stamp = _build_stamp(Path(str(distribution.locate_file("libtpu/libtpu.so"))))
+    facts = {"python": platform.python_version(), "packages": packages, "origins": origins}
+    print(json.dumps({**facts, "libtpu_build": stamp}))
+
+
+if __name__ == "__main__":
+    main()

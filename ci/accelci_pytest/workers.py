@@ -1,0 +1,78 @@
+"""The xdist controller's part: a lane for each worker, and what happens when one dies."""
+
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import pytest
+
+from accelci_pytest.plan import Plan
+
+
+class Workers:
+    def __init__(self, plan: Plan, config: pytest.Config) -> None:
+        self._plan = plan
+        self._config = config
+        self._ready: set[str] = set()
+        self._scheduler: Any = None
+
+    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+        # execnet sets these before pytest loads. A replacement gets the dead worker's spec,
+        # and with it the freed chip.
+        for lane, (spec, env) in enumerate(zip(specs, self._plan.lanes, strict=False)):
+            spec.env.update(env)
+            spec.accelci_lane = lane
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_xdist_make_scheduler(self) -> Generator[None, Any, Any]:
+        self._scheduler = yield
+        return self._scheduler
+
+    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+        self._ready.add(node.gateway.id)
+
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        worker, session = node.gateway.id, self._config.pluginmanager.getplugin("dsession")
+        assert session is not None
+        if worker not in self._ready and (error or not session.shuttingdown):
+            # Its replacement would end the same way, and the others would wait for it.
+            session.shouldstop = f"worker {worker} ended before its first test"
+            self._plan.emit(
+                "problem", message=f"{session.shouldstop}\n{self._stack(worker)}".strip()
+            )
+        elif error and hasattr(self._scheduler, "assigned_work"):
+            self._retire_crashed_test(node, session)
+
+    def _retire_crashed_test(self, node: Any, session: Any) -> None:
+        """loadfile, loadscope and loadgroup would run it again until the restarts run out."""
+        assigned = self._scheduler.assigned_work.get(node, {})
+        pending = [(s, test) for s, unit in assigned.items() for test in unit if not unit[test]]
+        if not pending:
+            return
+        assigned[pending[0][0]][pending[0][1]] = True
+        for scope, unit in assigned.items():
+            if not all(unit.values()):
+                self._scheduler.workqueue[scope] = unit
+        assigned.clear()
+        session.handle_crashitem(pending[0][1], node)
+
+    def pytest_handlecrashitem(self, report: Any) -> None:
+        stack = self._stack(report.node.gateway.id)
+        if stack.startswith("Timeout ("):
+            report.longrepr = (
+                f"Ended at its deadline (test-timeout = {self._plan.test_timeout:g} s)"
+            )
+            stack = stack.partition("\n")[2]
+        report.longrepr = f"{report.longrepr}\n{stack}".strip()
+
+    def _stack(self, worker: str) -> str:
+        path = self._plan.stack_file(worker)
+        lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+        runner = (
+            "/_pytest/",
+            "/pluggy/",
+            "/execnet/",
+            "/xdist/",
+            '"<string>"',
+            "Extension modules",
+        )
+        return "\n".join(line for line in lines if not any(part in line for part in runner))

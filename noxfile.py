@@ -1,0 +1,57 @@
+# /// script
+# requires-python = ">=3.10"
+# dependencies = [
+#   "filelock>=3.16",
+#   "invoke>=3",
+#   "nox>=2026.10.20",
+#   "nvidia-ml-py>=12.535",
+#   "packaging>=24",
+#   "platformdirs>=4",
+#   "requests>=2.32",
+#   "tomli>=2; python_version < '3.11'",
+#   "uv>=0.13.15",
+# ]
+# ///
+"""accelci's own sessions, run from the checkout, and this repository's tests and linters."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent / "ci"))
+
+from accelci import sessions
+
+sessions.register()
+
+
+def _install(session: nox.Session) -> None:
+    session.install("--require-hashes", "-r", "requirements/dev.txt")
+    session.install("--no-deps", "-e", ".")
+
+
+@nox.session(venv_backend="uv", reuse_venv=True)
+def lint(session: nox.Session) -> None:
+    """Run ruff and mypy."""
+    _install(session)
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session(venv_backend="uv", reuse_venv=True, default=False)
+def tests(session: nox.Session) -> None:
+    """Run accelci's own tests. `-- -m slow` runs the slow tier instead."""
+    _install(session)
+    session.run("pytest", "-n", "auto", "--dist=worksteal", "-m", "not slow", *session.posargs)
+
+
+@nox.session(venv_backend="uv", reuse_venv=True, default=False)
+def dev_lock(session: nox.Session) -> None:
+    """Refresh requirements/dev.txt."""
+    session.run(
+        *("uv", "pip", "compile", "pyproject.toml", "requirements/dev.in", "--quiet", "--upgrade"),
+        *("--universal", "--python-version=3.10", "--generate-hashes", "--no-annotate"),
+        *("--custom-compile-command=nox -s dev_lock", "--output-file=requirements/dev.txt"),
+    )
