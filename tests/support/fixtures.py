@@ -1,0 +1,37 @@
+"""The fixtures of tests/unit and tests/e2e."""
+
+import hypothesis
+import pytest
+
+from support import real
+from support.index import Index
+from support.scratch import Scratch
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    # The space is on purpose.
+    return Scratch(tmp_path / "my project", tmp_path / "cache")
+
+
+@pytest.fixture
+def serve(tmp_path):
+    indexes = []
+
+    def start(name):
+        indexes.append(Index(tmp_path / name))
+        return indexes[-1]
+
+    yield start
+    for index in indexes:
+        index.close()
+
+
+@pytest.fixture(scope="session")
+def jax_python():
+    real.need_x86_linux()
+    base = real.python("3.11", "3.12", "3.13")
+    return real.venv("jax-0.10.2", base, "jax[tpu]==0.10.2", "pytest", "pytest-xdist")

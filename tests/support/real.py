@@ -1,0 +1,73 @@
+"""Real packages from the registry, kept between test runs."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import filelock
+import platformdirs
+import pytest
+import requests
+import tomli
+from uv import find_uv_bin
+
+from accelci import config
+from accelci.flavors import mirror
+from support.scratch import REPO, missing
+
+CACHE = platformdirs.user_cache_path("accelci-tests")
+
+
+def uv(*args, stdin=None):
+    env = mirror.uv_environment(config.load(REPO), os.environ)
+    argv = [find_uv_bin(), "--no-config", *map(str, args)]
+    done = subprocess.run(argv, input=stdin, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def need_x86_linux():
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        pytest.skip("these wheels exist for x86-64 Linux only")
+
+
+def _locked(name):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(CACHE / f"{name}.lock")
+
+
+def python(*versions):
+    """The first of these Pythons that is on PATH or known to pyenv."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser() / "versions"
+    for version in versions:
+        for found in (shutil.which(f"python{version}"), *pyenv.glob(f"{version}.*/bin/python")):
+            if found and subprocess.run([found, "-c", ""], capture_output=True).returncode == 0:
+                return str(found)
+    return missing(f"Python {' or '.join(versions)}")
+
+
+def venv(name, base, *requirements, overrides=()):
+    folder = CACHE / name
+    with _locked(name):
+        if not (folder / "bin/python").exists():
+            uv("venv", "--clear", "--python", base, folder)
+        for group in filter(None, (requirements, overrides)):
+            uv("pip", "install", "--python", folder / "bin/python", *group)
+    return folder / "bin/python"
+
+
+def wheel(requirement, python_version):
+    with _locked("wheels"):
+        options = ("--no-deps", "--format=pylock.toml", f"--python-version={python_version}")
+        lock = tomli.loads(uv("pip", "compile", "-", *options, stdin=requirement))
+        url = lock["packages"][0]["wheels"][0]["url"]
+        path = CACHE / url.rpartition("/")[2]
+        if not path.exists():
+            response = requests.get(url, timeout=300)
+            response.raise_for_status()
+            path.with_suffix(".part").write_bytes(response.content)
+            path.with_suffix(".part").replace(path)
+        return path

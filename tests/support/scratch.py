@@ -1,0 +1,136 @@
+"""A user's project in a temporary folder, driven through the real commands."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+REPO = Path(__file__).parents[2]
+_STRAY = re.compile(
+    r"CI|GITHUB_\w+|TF_BUILD|NOX\w+|ACCELCI_\w+|JAX\w+|XLA_\w+|TPU_\w+|CUDA_\w+|LIBTPU_\w+"
+    r"|PYTEST_\w+|PYTHON(PATH|DONTWRITEBYTECODE)|FORCE_COLOR|PY_COLORS"
+)
+
+
+def missing(what):
+    """Users get a skip with the reason. .ci/run installs everything, so there it is a failure."""
+    if os.environ.get("TESTS_NEED_EVERYTHING"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}")
+
+
+def need(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            missing(program)
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
+
+
+@dataclass
+class Result:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def text(self):
+        return self.stdout + self.stderr
+
+    def expect(self, code, *phrases):
+        assert self.code == code, self.text
+        for phrase in phrases:
+            assert phrase in self.text, self.text
+        assert not re.search(r'File ".*/accelci/', self.text), self.text
+        return self
+
+
+class Scratch:
+    def __init__(self, root, cache):
+        self.root = root
+        self.env = {name: value for name, value in os.environ.items() if not _STRAY.fullmatch(name)}
+        self.env |= {
+            "ACCELCI_CACHE_DIR": str(cache),
+            # No test may reach the real nightly sources, or a chip of the machine it runs on.
+            "ACCELCI_NIGHTLY_INDEX": str(root / "no-index"),
+            "ACCELCI_LIBTPU_LINKS": str(root / "no-links"),
+            "ACCELCI_SYSROOT": str(root / "sysroot"),
+            "TPU_SKIP_MDS_QUERY": "1",
+        }
+        self.write("noxfile.py", "from accelci import sessions\nsessions.register()\n")
+        self.write("tasks.py", "from accelci.tasks import namespace\n")
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def configure(self, text):
+        self.write("accelci.toml", text)
+
+    def argv(self, tool, *args):
+        return [sys.executable, "-m", tool, *map(str, args)]
+
+    def run(self, tool, *args, stdin="", **env):
+        done = subprocess.run(
+            self.argv(tool, *args),
+            cwd=self.root,
+            env=self.env | env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    def start(self, tool, *args, **env):
+        with (self.root / "output.txt").open("w") as output:
+            return subprocess.Popen(
+                self.argv(tool, *args),
+                cwd=self.root,
+                env=self.env | env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+
+    def accelci(self, *args, **env):
+        return self.run("accelci", *args, **env)
+
+    def session(self, name, *args, nox=(), **env):
+        return self.run("nox", "-s", name, *nox, "--", *args, **env)
+
+    def artifact(self, name, file):
+        return self.root / "test-artifacts" / name / file
+
+    def record(self, name):
+        return json.loads(self.artifact(name, "run.json").read_text())
+
+    def outcomes(self, name):
+        tests = [test for phase in self.record(name)["phases"] for test in phase["tests"]]
+        return {test["id"].rpartition("::")[2]: test["outcome"] for test in tests}
+
+    def junit_names(self, name, phase):
+        tree = ElementTree.parse(self.artifact(name, f"junit-{phase}.xml"))
+        return sorted(case.get("name") for case in tree.iter("testcase") if case.get("name"))

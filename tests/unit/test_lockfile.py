@@ -1,0 +1,66 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from accelci import log, redact
+from accelci.errors import UsageError
+from accelci.flavors import lockfile, oldest
+
+
+@st.composite
+def entries(draw):
+    name = draw(st.from_regex(r"[a-z]+(-[a-z0-9]+)?", fullmatch=True))
+    version = draw(st.from_regex(r"[0-9]\.[1-9](\.dev20261224(\+nightly)?)?", fullmatch=True))
+    hashes = draw(st.lists(st.from_regex(r"sha256:[0-9a-f]{8}", fullmatch=True), max_size=3))
+    source = draw(st.none() | st.sampled_from(lockfile.SOURCES))
+    return lockfile.Entry(f"{name}=={version}", name, Version(version), tuple(hashes), source)
+
+
+@given(st.lists(entries()))
+def test_a_lock_reads_back(entries):
+    lock = lockfile.Lock({"flavor": "nightly+oldest_supported_libtpu"}, tuple(entries))
+    assert lockfile.parse(str(lock), "lock") == lock
+
+
+@pytest.mark.parametrize("line", ["jax>=0.9", "jax", "jax==0.9.*", "--index-url http://x", "{}"])
+def test_a_lock_holds_pins_alone(line):
+    with pytest.raises(UsageError, match=r"lock, line 3: .* is not a pinned requirement"):
+        lockfile.parse(f"six==1.0 \\\n  --hash=sha256:ab\n{line}\n", "lock")
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(UsageError, match="Upgrade accelci"):
+        lockfile.parse("# accelci-lock: 2\n", "lock")
+
+
+@pytest.mark.parametrize(
+    ("pin", "limit"),
+    [("==0.0.44.*", "<0.0.45"), ("==0.0.42.1", "<=0.0.42.1"), ("~=0.0.9", "<0.1"), (">=1", "")],
+)
+def test_the_oldest_libtpu_is_never_newer_than_the_pin(pin, limit):
+    assert oldest.not_newer_than(SpecifierSet(pin)) == SpecifierSet(limit)
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("at https://me:p@ss@host/x.", "at https://host/x."),
+        ("x @ git+https://token@host/x@v1", "x @ git+https://host/x@v1"),
+        (
+            "https://host/x.whl?a=1&X-Goog-Signature=abc",
+            "https://host/x.whl?a=1&X-Goog-Signature=****",
+        ),
+        ("git+ssh://git@host/x", "git+ssh://git@host/x"),
+        ("https://${TOKEN}@host/x", "https://${TOKEN}@host/x"),
+    ],
+)
+def test_credentials_are_removed(text, clean):
+    assert redact.urls(text) == clean
+
+
+def test_text_is_never_a_log_command(monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    shown = log.plain("a::b\n ::error::x ##vso[task.complete] ##[group]\r\x1b")
+    assert shown == "a::b\n : :error::x # #vso[task.complete] # #[group]\\r\\x1b"

@@ -1,0 +1,104 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from accelci import arguments, config
+from accelci.errors import Unavailable, UsageError
+from accelci.hardware import catalog, host, tpu
+from accelci.testrun import plan, target
+from accelci.testrun.options import Options
+
+MACHINE = host.Host(cpus=2, memory=2**34)
+
+
+def host_with(name):
+    kind = catalog.parse(name, "test")
+    return tpu.Tpu(kind.generation, tuple(tpu.Chip(i, Path(), ()) for i in range(kind.chips)))
+
+
+def make(found=None, env=None, flavor=None, settings=None, **options):
+    project = config.Project(Path(), config.Settings(**settings or {}), {})
+    options, env = Options(**options), env or {}
+    chosen = target.for_tpu(project, options, env, found and host_with(found), MACHINE)
+    return plan.make(project, flavor, chosen, options, Path("/venv/bin/python"), Path("out"), env)
+
+
+def chips_of(phase):
+    return [lane.get("TPU_VISIBLE_CHIPS") for lane in phase.lanes]
+
+
+def test_one_worker_a_chip_then_one_process_over_all():
+    made = make("v7x-8")
+    single, multi = made.phases
+    assert (chips_of(single), single.devices) == (["0", "1", "2", "3"], 2)
+    assert (multi.lanes, multi.devices) == (({"JAX_PLATFORMS": "tpu,cpu"},), 8)
+    assert single.env == multi.env == {"JAX_PLATFORMS": "cpu"}
+    assert {"--tb=short", "--maxfail=20"} < set(single.argv)
+    assert made.env["JAX_SKIP_SLOW_TESTS"] == "true"
+
+
+@given(st.lists(st.integers(0, 7), min_size=1, unique=True), st.integers(1, 8))
+def test_workers_get_distinct_chips_from_the_inherited_ones(visible, workers):
+    env, workers = {"TPU_VISIBLE_CHIPS": ",".join(map(str, visible))}, min(workers, len(visible))
+    single, multi = make("v5e-8", env, workers=workers).phases
+    assert chips_of(single) == [str(chip) for chip in visible[:workers]]
+    assert (env | multi.lanes[0])["TPU_VISIBLE_CHIPS"] == env["TPU_VISIBLE_CHIPS"]
+    assert multi.devices == len(visible)
+
+
+def test_a_simulation_has_no_more_workers_than_cpus_unless_asked():
+    assert chips_of(make().phases[0]) == ["0", "1"]
+    assert len(make(workers=8).phases[0].lanes) == 8
+    assert make().target.hardware.type == "v5e-8"
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "message"),
+    [
+        ({"env": {"CI": "true"}}, Unavailable, "No TPU"),
+        ({"env": {"GITHUB_ACTIONS": "true"}}, Unavailable, "No TPU"),
+        ({"env": {"TF_BUILD": "True"}}, Unavailable, "No TPU"),
+        ({"tpu": "v4-8"}, Unavailable, "No TPU"),
+        ({"found": "v4-8", "tpu": "v5e-8"}, Unavailable, "this host has a v4-8"),
+        ({"found": "v5e-4", "tpu": "v5e-8"}, Unavailable, "this host has a v5e-4"),
+        ({"found": "v4-8", "workers": 8}, UsageError, "only 4 chips"),
+        ({"found": "v4-8", "settings": {"tpu_workers": 5}}, UsageError, "only 4 chips"),
+        ({"found": "v4-8", "env": {"TPU_VISIBLE_CHIPS": "3,4"}}, UsageError, "from 0 to 3"),
+        ({"found": "v4-8", "env": {"TPU_VISIBLE_DEVICES": "0"}}, UsageError, "would override"),
+        ({"tpu": "v4-8", "simulate": "v4-8"}, UsageError, "Give one"),
+        ({"pytest_args": ("-n", "4")}, UsageError, "--workers 4"),
+        ({"settings": {"test_paths": ("nowhere",)}}, UsageError, "nothing matches"),
+    ],
+)
+def test_refusals(given, error, message):
+    with pytest.raises(error, match=message):
+        make(**given)
+
+
+def test_ci_simulates_when_told_to():
+    assert make(env={"CI": "true"}, simulate="v4-8").target.hardware.simulated
+
+
+def test_xla_flags_are_added_to():
+    flavor = config.Flavor(env={"XLA_FLAGS": "--c"})
+    made = make(env={"XLA_FLAGS": "--a"}, settings={"env": {"XLA_FLAGS": "--b"}}, flavor=flavor)
+    flags = made.phases[1].lanes[0]["XLA_FLAGS"]
+    assert flags == "--a --b --c --xla_force_host_platform_device_count=8"
+
+
+@pytest.mark.parametrize(("libtpu", "expected"), [("oldest", "true"), ("matching", None)])
+def test_pjrt_compatibility_is_never_false(libtpu, expected):
+    inherited = {"ENABLE_PJRT_COMPATIBILITY": "false", "TPU_LIBRARY_PATH": "/parent/libtpu.so"}
+    env = make("v4-8", inherited, config.Flavor(libtpu=libtpu)).env
+    assert env.get("ENABLE_PJRT_COMPATIBILITY") == expected
+    assert "TPU_LIBRARY_PATH" not in env
+
+
+@given(
+    st.lists(st.text().filter(lambda arg: not arg.startswith(("--tpu", "--dry")) and arg != "--"))
+)
+def test_other_arguments_reach_pytest_unchanged(args):
+    ours, rest = arguments.split(["--tpu", "v4-8", *args, "--dry-run"], ["--tpu"], ["--dry-run"])
+    assert (ours, rest) == ({"tpu": "v4-8", "dry_run": True}, args)
