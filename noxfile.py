@@ -48,6 +48,16 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(venv_backend="uv", reuse_venv=True, default=False)
+def bench(session: nox.Session) -> None:
+    """Measure accelci beside the usual way. After `--`, name some of benchmarks/*.py."""
+    _install(session)
+    names = session.posargs or sorted(path.stem for path in Path("benchmarks").glob("[!_]*.py"))
+    env = {"PYTHONPATH": "tests", "PYTHONDONTWRITEBYTECODE": None}
+    for name in names:
+        session.run("python", f"benchmarks/{name}.py", env=env)
+
+
+@nox.session(venv_backend="uv", reuse_venv=True, default=False)
 def dev_lock(session: nox.Session) -> None:
     """Refresh requirements/dev.txt."""
     session.run(

@@ -68,6 +68,14 @@ class Hardware:
 
 
 @dataclass
+class Build:
+    label: str
+    mode: str | None
+    toolkit: str | None = None  # pypi or system
+    toolkit_version: str | None = None
+
+
+@dataclass
 class Record:
     name: str
     accelerator: str
@@ -87,6 +95,7 @@ class Record:
     libtpu_build: str | None = None
     lock: str | None = None
     phases: list[Phase] = field(default_factory=list)
+    build: Build | None = None
 
     @property
     def counts(self) -> Counter[str]:

@@ -1,5 +1,6 @@
 """The Nox sessions. Jobs are imported on use, which keeps `nox -l` quick."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 import nox
 
 from accelci import arguments, config, log, process
+from accelci.config.cuda import CudaBuild, Toolkit
+from accelci.config.values import convert
+from accelci.cudart import cells
 from accelci.errors import AccelciError, AllowedFailure, Interrupted, UsageError, exit_code_of
 
 __all__ = ["register"]
@@ -30,6 +34,10 @@ def register() -> None:
                     project,
                     functools.partial(_tests, project, accelerator, name),
                 )
+    if build := project.settings.cuda_build:
+        for cell in cells.cells(build):
+            body = functools.partial(_cuda_build, project, build, cell)
+            _add(cell.session, f"Build and check {cell.label}.", project, body)
 
 
 def _add(
@@ -100,3 +108,27 @@ def _tests(
         test.test(job)
     else:
         test.install_only(job)
+
+
+def _cuda_build(
+    project: config.Project, build: CudaBuild, cell: cells.Cell, session: nox.Session
+) -> None:
+    from accelci.flavors import lockfile
+    from accelci.jobs import cuda_build
+
+    given, rest = arguments.split(session.posargs, ("--toolkit", "--lock"), ("--dry-run",))
+    toolkit = convert(Toolkit, given.get("toolkit", build.toolkit), "--toolkit")
+    job = cuda_build.Job(
+        project,
+        dataclasses.replace(build, toolkit=toolkit, args=(*build.args, *rest)),
+        cell,
+        _own_python(session),
+        lock=lockfile.read(Path(session.invoked_from, given["lock"])) if "lock" in given else None,
+        keep_installed=not _would(session.run_install),
+    )
+    if "dry_run" in given:
+        cuda_build.show(job)
+    elif _would(session.run):
+        cuda_build.run(job)
+    else:
+        cuda_build.install(job)

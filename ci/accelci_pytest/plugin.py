@@ -41,7 +41,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if not worker and config.getoption("numprocesses") and not config.getoption("collectonly"):
         parts.append(Workers(plan, config))
     else:
-        parts += [Selection(plan), BackendCheck(plan, worker or "main")]
+        parts += [BackendCheck(plan, worker or "main"), Selection(plan)]
     if worker:
         parts.append(Deadline(plan, worker))
     for part in parts:

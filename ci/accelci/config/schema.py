@@ -4,8 +4,8 @@ import datetime
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from packaging.requirements import InvalidRequirement, Requirement
-
+from accelci.config.cuda import CudaBuild
+from accelci.config.types import Command, Count, Dependency, Env, Name, Seconds
 from accelci.config.values import Check, at_least, matching
 
 Accelerator = Literal["tpu", "cuda", "cpu"]
@@ -17,28 +17,13 @@ NIGHTLY_INDEX = (
 LIBTPU_LINKS = "https://storage.googleapis.com/jax-releases/libtpu_releases.html"
 
 
-def _is_requirement(text: str) -> bool:
-    try:
-        Requirement(text)
-    except InvalidRequirement:
-        return False
-    return True
-
-
 def _version_or(*words: str) -> Check:
     version = r"\d+(\.\d+)+((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z0-9.]+)?"
     choices = [*(f'"{word}"' for word in words), 'a version such as "0.10.2"']
     return matching("|".join([version, *words]), " or ".join(choices))
 
 
-Name = Annotated[str, matching(r"\w[\w.+-]*", "a name of letters, digits and _ . + -")]
-Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
-Env = dict[Variable, str]
-Command = Annotated[tuple[str, ...], Check(bool, 'a command such as ["make", "check"]')]
-Dependency = Annotated[str, Check(_is_requirement, 'a requirement such as "flax>=0.10"')]
 Marker = Annotated[str, Check(str.isidentifier, "the name of one pytest marker")]
-Count = Annotated[int, at_least(1)]
-Seconds = Annotated[float, at_least(0)]
 PciId = Annotated[str, matching("0x[0-9a-f]{4}", 'a PCI device id such as "0x006f"')]
 
 
@@ -125,3 +110,5 @@ class Settings:
     chip_wait: Seconds = 60
     tpu_pci_ids: dict[PciId, str] = field(default_factory=dict)
     sysroot: str = "/"
+
+    cuda_build: CudaBuild | None = None

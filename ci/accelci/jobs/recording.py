@@ -15,7 +15,7 @@ from accelci.errors import AllowedFailure, Unavailable, exit_code_of
 from accelci.record import Record
 
 # Only what a run writes is cleared, since the folder is the user's to choose.
-_OUR_FILES = ("lock.txt", "junit-single.xml", "junit-multi.xml")
+_OUR_FILES = ("lock.txt", "junit-single.xml", "junit-multi.xml", "linkage.json")
 
 
 def artifacts_folder(project: config.Project, name: str) -> Path:

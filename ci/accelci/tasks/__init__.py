@@ -2,8 +2,8 @@
 
 from invoke import Collection
 
-from accelci.tasks import project, test
+from accelci.tasks import cudart, project, test
 
 __all__ = ["namespace"]
 
-namespace = Collection(project.lock, project.doctor, test.collection)
+namespace = Collection(project.lock, project.doctor, test.collection, cudart.collection)

@@ -14,7 +14,11 @@ Body = Callable[..., None]
 
 
 def task(
-    name: str | None = None, *, positional: tuple[str, ...] = (), **helps: str
+    name: str | None = None,
+    *,
+    positional: tuple[str, ...] = (),
+    repeated: tuple[str, ...] = (),
+    **helps: str,
 ) -> Callable[[Body], invoke.Task[Body]]:
     def decorate(body: Body) -> invoke.Task[Body]:
         @functools.wraps(body)
@@ -30,7 +34,14 @@ def task(
                 log.error(str(error))
                 raise invoke.Exit(code=exit_code_of(error)) from None
 
-        return invoke.Task(run, name=name, help=helps, positional=positional, auto_shortflags=False)
+        return invoke.Task(
+            run,
+            name=name,
+            help=helps,
+            positional=positional,
+            iterable=repeated,
+            auto_shortflags=False,
+        )
 
     return decorate
 

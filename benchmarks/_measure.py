@@ -1,0 +1,27 @@
+"""Timing whole processes side by side, and reporting a goal as met or missed."""
+
+import statistics
+import subprocess
+import time
+
+
+def seconds(argv: list[str], **options) -> float:
+    start = time.perf_counter()
+    done = subprocess.run(argv, capture_output=True, text=True, **options)
+    elapsed = time.perf_counter() - start
+    if done.returncode:
+        raise SystemExit(f"{argv} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return elapsed
+
+
+def medians(commands: dict[str, list[str]], rounds: int, **options) -> dict[str, float]:
+    """The commands take turns, after one round that warms the caches."""
+    times = [[seconds(argv, **options) for argv in commands.values()] for _ in range(rounds + 1)]
+    return dict(zip(commands, map(statistics.median, zip(*times[1:], strict=True)), strict=True))
+
+
+def goal(what: str, value: float, *, at_least: float = 0, at_most: float = float("inf")) -> None:
+    bound = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+    print(
+        f"{what}: {value:.2f} (goal: {bound}) {'met' if at_least <= value <= at_most else 'MISSED'}"
+    )

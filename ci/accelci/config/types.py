@@ -1,0 +1,24 @@
+"""Kinds of value that several tables share."""
+
+from typing import Annotated
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from accelci.config.values import Check, at_least, matching
+
+
+def _is_requirement(text: str) -> bool:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        return False
+    return True
+
+
+Name = Annotated[str, matching(r"\w[\w.+-]*", "a name of letters, digits and _ . + -")]
+Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
+Env = dict[Variable, str]
+Command = Annotated[tuple[str, ...], Check(bool, 'a command such as ["make", "check"]')]
+Dependency = Annotated[str, Check(_is_requirement, 'a requirement such as "flax>=0.10"')]
+Count = Annotated[int, at_least(1)]
+Seconds = Annotated[float, at_least(0)]

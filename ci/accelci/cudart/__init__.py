@@ -1,0 +1,1 @@
+"""How binaries are linked to the CUDA runtime, and builds that prove their mode."""

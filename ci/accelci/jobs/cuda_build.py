@@ -1,0 +1,148 @@
+"""One CUDA cell: toolkit, build, the project's own check, then the linkage check."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelci import config, files, log, process
+from accelci.config.cuda import CudaBuild
+from accelci.cudart import cells, check, collect, policy, toolkit
+from accelci.errors import CheckFailed
+from accelci.flavors import interpreter, lockfile
+from accelci.flavors.lockfile import Lock
+from accelci.flavors.uv import Uv
+from accelci.hardware import host
+from accelci.jobs import recording
+from accelci.record import Build, Record
+
+
+@dataclass(frozen=True)
+class Job:
+    project: config.Project
+    build: CudaBuild
+    cell: cells.Cell
+    python: Path
+    lock: Lock | None = None
+    keep_installed: bool = False  # nox -R, which also keeps the build folder.
+
+    @property
+    def venv(self) -> Path:
+        return self.python.parents[1]
+
+    @property
+    def folder(self) -> Path:
+        return self.venv / "build"
+
+    @property
+    def source(self) -> Path:
+        return (self.project.root / self.build.source_dir).resolve()
+
+    @property
+    def uses_wheels(self) -> bool:
+        return self.cell.mode is not None and self.build.toolkit == "pypi"
+
+    @property
+    def cuda(self) -> Path | None:
+        if self.cell.mode is None:
+            return None
+        return self.venv / "cuda" if self.uses_wheels else toolkit.on_system(os.environ)
+
+    def recipe(self) -> cells.Recipe:
+        jobs = host.detect(Path("/")).cpus
+        return cells.recipe(
+            self.build, self.cell, self.source, self.folder, self.cuda, jobs, os.environ
+        )
+
+
+def show(job: Job) -> None:
+    recipe = job.recipe()
+    log.info(f"{job.cell.label}, in {job.folder}, with the toolkit in {job.cuda}")
+    for command in (*recipe.bootstrap, *recipe.build, *recipe.test):
+        log.info(f"  {shlex.join(command)}")
+    if job.cell.mode:
+        log.info(f"  accelci cudart.check --mode {job.cell.mode} {shlex.join(job.build.check)}")
+
+
+def install(job: Job) -> Lock:
+    stamp = job.venv / "accelci-lock.txt"
+    if job.keep_installed and not job.lock and stamp.exists():
+        lock = lockfile.parse(files.read_text(stamp), str(stamp))
+        if ("cuda-toolkit" in lock.versions) == job.uses_wheels:
+            return lock
+    uv = Uv(job.project, interpreter.inspect(job.python))
+    wanted = [toolkit.requirement(job.build.toolkit_version)] if job.uses_wheels else []
+    wanted += job.build.dependencies
+    with log.step("Install the build's tools"):
+        lock = job.lock or Lock({}, ())
+        if wanted and not job.lock:
+            output = uv.compile(wanted, "--generate-hashes", as_of=None, goal="resolve the toolkit")
+            lock = lockfile.parse(output.stdout, "uv's output")
+        stamp.unlink(missing_ok=True)
+        uv.pip(
+            "sync", "-", "--allow-empty-requirements", goal="install the toolkit", text_in=str(lock)
+        )
+        if job.uses_wheels:
+            toolkit.from_wheels(job.venv, job.venv / "cuda")
+        files.write_text(stamp, str(lock))
+    return lock
+
+
+def run(job: Job) -> None:
+    artifacts = recording.artifacts_folder(job.project, job.cell.session)
+    record = Record(job.cell.session, "cuda", build=Build(job.cell.label, job.cell.mode))
+    with recording.exclusive(artifacts), recording.recorded(record, artifacts):
+        assert record.build is not None
+        recipe, cuda = job.recipe(), job.cuda
+        lock = install(job)
+        record.lock = str(lock)
+        record.packages = {name: str(version) for name, version in lock.versions.items()}
+        files.write_text(artifacts / "lock.txt", record.lock)
+        env = {**os.environ, "PATH": f"{job.python.parent}{os.pathsep}{os.environ['PATH']}"}
+        if cuda:
+            record.build.toolkit, record.build.toolkit_version = (
+                job.build.toolkit,
+                toolkit.version(cuda),
+            )
+            log.info(f"{job.cell.label}: CUDA {record.build.toolkit_version} ({job.build.toolkit})")
+            env |= toolkit.environment(cuda, env)
+        env |= recipe.env
+
+        if not job.keep_installed:  # What an earlier build left must not pass for this one's.
+            shutil.rmtree(job.folder, ignore_errors=True)
+        job.folder.mkdir(exist_ok=True)
+        _run_all(recipe.bootstrap, job.source, env)
+        _run_all(recipe.build, job.folder, env)
+        try:
+            _run_all(recipe.test, job.folder, env)
+        except CheckFailed as error:
+            log.error(str(error))
+            _check_linkage(job, record.build, env, artifacts)  # It often names the cause.
+            raise
+        _check_linkage(job, record.build, env, artifacts)
+    log.info(f"{job.cell.label}: passed")
+
+
+def _run_all(commands: Sequence[cells.Command], cwd: Path, env: Mapping[str, str]) -> None:
+    for command in commands:
+        with log.step(shlex.join(command)):
+            if code := process.run(command, env=env, cwd=cwd):
+                raise CheckFailed(f"`{shlex.join(command)}` exited with {code}.")
+
+
+def _check_linkage(job: Job, built: Build, env: Mapping[str, str], artifacts: Path) -> None:
+    if built.toolkit_version is None:
+        return
+    major = int(built.toolkit_version.partition(".")[0])
+    # Only a shared build always shows its CUDA version.
+    expected = major if built.mode == "shared" else None
+    rules = policy.Rules(built.mode, expected, job.build.allow_symbols, job.build.strict)
+    selection = collect.Filter(exclude=job.build.check_exclude)
+    with log.step(f"Check that the linkage is {built.mode}"):
+        library_path = env["LD_LIBRARY_PATH"].split(os.pathsep)
+        report = check.check(job.build.check, job.folder, rules, selection, library_path)
+        files.write_text(artifacts / "linkage.json", report.as_json())
+        report.show()
+        report.conclude()

@@ -1,0 +1,326 @@
+import json
+import random
+import re
+import sys
+import zipfile
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from accelci.cudart import check, collect, facts, names, policy
+from accelci.errors import AccelciError, UsageError
+from support import binaries, real
+from support.binaries import CALL, LOADER, PLAIN
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a compiler that makes ELF")
+MODES = ("dynamic", "static", "shared")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return binaries.Workshop(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cuda_lib(tmp_path_factory):
+    """NVIDIA's real runtime, shared and static."""
+    real.need_x86_linux()
+    folder = tmp_path_factory.mktemp("cuda")
+    zipfile.ZipFile(real.wheel("nvidia-cuda-runtime==13.0.96", "3.11")).extractall(folder)
+    return folder / "nvidia/cu13/lib"
+
+
+def report(*paths, mode=None, library_path=(), include=(), exclude=(), **rules):
+    selection, root = collect.Filter(include, exclude), paths[0].parent
+    return check.check(
+        list(map(str, paths)), root, policy.Rules(mode, **rules), selection, library_path
+    )
+
+
+def code(*paths, **options):
+    try:
+        report(*paths, **options).conclude()
+    except AccelciError as error:
+        return error.exit_code
+    return 0
+
+
+def verdicts(path):
+    """The linkage, and the modes in which the file alone passes."""
+    files = [report(path, mode=mode).files[0] for mode in MODES]
+    return files[0].linkage, [
+        m for m, file in zip(MODES, files, strict=True) if file.verdict == "pass"
+    ]
+
+
+def findings(path, mode="dynamic", **options):
+    return {
+        finding.kind: finding for finding in report(path, mode=mode, **options).files[0].findings
+    }
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "language"),
+    [
+        ("int cuda_flush(void); int f(void) { return cuda_flush(); }", [], "c"),
+        ("int cudaHelperInit(void); int f(void) { return cudaHelperInit(); }", [], "c"),
+        ("int cuInit(int); int f(void) { return cuInit(0); }", [], "c"),
+        ("int my_cudaMalloc(void); int f(void) { return my_cudaMalloc(); }", [], "c"),
+        ("namespace cuda { int cudaMalloc(); } int f() { return cuda::cudaMalloc(); }", [], "cpp"),
+        ("int cudaMalloc(void) { return 0; } int f(void) { return cudaMalloc(); }", [], "c"),
+        (PLAIN, ["-Wl,-soname,libcudart_tools.so,-rpath,/opt/libcudart.so.13"], "c"),
+        (PLAIN, ["-Wl,-soname,libcuda_x.so,--default-symver"], "c"),
+    ],
+)
+def test_a_projects_own_names_are_never_blamed(shop, source, flags, language):
+    path = shop.compile("libown.so", source, *flags, language=language)
+    assert verdicts(path) == ("none", list(MODES))
+    assert [code(path, mode=mode) for mode in MODES] == [0, 1, 1]
+
+
+def test_a_helper_library_and_the_driver_are_not_the_runtime(shop):
+    helper = shop.compile("libcudart_helper.so", PLAIN, "-Wl,-soname,libcudart_helper.so")
+    driver = shop.compile("gone/libcuda.so.1", PLAIN, "-Wl,-soname,libcuda.so.1")
+    path = shop.compile("libown.so", PLAIN, helper, driver, "-Wl,-rpath,$ORIGIN")
+    driver.unlink()
+    assert code(path, mode="dynamic", strict=True) == 0
+
+
+@pytest.mark.parametrize("headers", ["with section headers", "without"])
+@pytest.mark.parametrize(
+    ("name", "source", "flags"),
+    [
+        ("lib.so", CALL, []),
+        ("lib.so", CALL, ["-Wl,--hash-style=sysv", "-s"]),
+        ("lib.so", CALL, ["-fvisibility=hidden", "-nostdlib"]),  # An empty GNU hash table.
+        ("lib.so", "__attribute__((weak)) " + CALL, []),
+        ("lib.so", CALL.replace("cudaMalloc", "__cudaRegisterFatBinary"), []),
+        ("lib.so", CALL.replace("cudaMalloc", "cudaMemcpy_ptds"), ["-fno-plt"]),
+        ("program", CALL.replace("entry", "main"), ["-Wl,--unresolved-symbols=ignore-all,-E"]),
+    ],
+)
+def test_unresolved_calls_are_those_that_readelf_shows(shop, name, source, flags, headers):
+    path = shop.compile(name, source, *flags)
+    expected = re.findall(r"UND (_*cuda\w+)", shop.run("readelf", "-W", "--dyn-syms", path))
+    if headers == "without":
+        shop.changed(path, binaries.without_section_headers)
+    assert verdicts(path) == ("unresolved", [])
+    assert list(findings(path)["unresolved"].symbols) == expected
+
+
+def test_the_regression_that_the_original_guard_was_written_for(shop, scratch):
+    calls = ["cudaGetDevice", "cudaMemset", "cudaSetDevice"]
+    source = "".join(f"int {c}(void); int use_{c}(void) {{ return {c}(); }}\n" for c in calls)
+    path = shop.compile("libnccl-net.so", source + LOADER % "libcudart.so")
+    scratch.accelci("cudart.check", path, "--mode", "dynamic").expect(1, ", ".join(calls), "dlsym")
+    assert code(path, mode="dynamic", allowed_symbols=("cuda?etDevice",)) == 1
+    assert code(path, mode="dynamic", allowed_symbols=("cuda?etDevice", "cudaMemset")) == 0
+
+
+@pytest.mark.parametrize(
+    "soname",
+    ["libcudart.so", "libcudart.so.11.0", "libcudart-1a2b3c4d.so.13", "libcudart.e8e8b82a.so.12"],
+)
+def test_needed_under_any_name(shop, soname):
+    path = shop.compile("lib.so", CALL, shop.runtime(soname))
+    assert f"[{soname}]" in shop.run("readelf", "-d", path)
+    assert verdicts(path) == ("shared", ["shared"])
+    assert "`shared`" in findings(path)["needed"].fix
+    assert verdicts(shop.changed(path, binaries.without_section_headers)) == ("shared", ["shared"])
+
+
+def test_needed_by_absolute_path(shop):
+    path = shop.compile("lib.so", CALL, shop.compile("far/libcudart.so.12", PLAIN))
+    assert verdicts(path) == ("shared", ["shared"])
+
+
+@pytest.mark.parametrize("tags", ["--disable-new-dtags", "--enable-new-dtags"])
+def test_rpath_is_inherited_and_runpath_is_not(shop, tags):
+    low = shop.compile(
+        "deps/liblow.so", CALL, shop.runtime("libcudart.so.12"), "-Wl,-soname,liblow.so"
+    )
+    mid = shop.compile("far/libmid.so", PLAIN, low, "-Wl,-soname,libmid.so")
+    top = shop.compile("libtop.so", PLAIN, mid, f"-Wl,{tags},-rpath,$ORIGIN/far:${{ORIGIN}}/deps")
+    if tags == "--disable-new-dtags":
+        assert findings(top)["needed"].chain == ("libmid.so", "liblow.so", "libcudart.so.12")
+        assert verdicts(top) == ("none", ["shared"])
+    else:
+        assert findings(top)["missing-dependency"].chain == ("libmid.so", "liblow.so")
+        assert (code(top, mode="dynamic"), code(top, mode="dynamic", strict=True)) == (0, 3)
+        assert code(top, mode="dynamic", library_path=[str(low.parent)]) == 1
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        ["-s"],
+        ["-s", "-fvisibility=hidden", "-Wl,--gc-sections"],
+        ["-s", "-flto", "-fuse-ld=gold"],
+    ],
+)
+def test_the_real_static_runtime_is_found(shop, cuda_lib, flags):
+    source = CALL.replace("int entry", '__attribute__((visibility("default"))) int entry')
+    path = shop.compile("lib.so", source, cuda_lib / "libcudart_static.a", *flags)
+    assert verdicts(path) == ("static", ["static"])
+    assert verdicts(shop.changed(path, binaries.without_section_headers)) == ("static", ["static"])
+
+
+def test_the_real_shared_runtime(shop, cuda_lib):
+    runtime = cuda_lib / "libcudart.so.13"
+    assert verdicts(runtime)[0] == verdicts(cuda_lib / "libcudart_static.a")[0] == "runtime"
+    with runtime.open("rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
+        exported = {s.name for s in symbols if s["st_info"].type == "STT_FUNC" and s["st_value"]}
+    assert exported == facts.read(runtime).defines <= names.runtime_symbols()
+    path = shop.compile("lib.so", CALL, runtime)
+    assert [code(path, mode="shared", cuda_major=major) for major in (13, 12)] == [0, 1]
+
+
+def test_a_version_tag_marks_a_symbol_of_a_future_runtime(shop):
+    runtime = shop.runtime("libcudart.so.14", "-Wl,--default-symver")
+    path = shop.compile("lib.so", CALL.replace("cudaMalloc", "cudaFutureCall"), runtime)
+    assert findings(path)["unresolved"].symbols == ("cudaFutureCall",)
+
+
+def test_dlopen_directly_or_through_a_shim(shop):
+    assert verdicts(shop.compile("a.so", LOADER % "libcudart.so.13")) == ("dlopen", list(MODES))
+    assert code(shop.folder / "a.so", mode="dlopen", cuda_major=12) == 1
+    assert "unversioned-dlopen" in findings(shop.compile("b.so", LOADER % "libcudart.so"))
+    shim = shop.compile(
+        "libshim.so", LOADER % "libcudart.so.13" + "int cudaMalloc(void) { return 0; }"
+    )
+    assert code(shop.compile("c.so", CALL, shim), mode="dynamic") == 0
+
+
+@pytest.mark.parametrize(
+    ("bits", "order", "machine"), [(64, "<", 183), (32, "<", 40), (64, ">", 22), (32, ">", 20)]
+)
+def test_other_architectures(shop, bits, order, machine):
+    path = shop.folder / "lib.so"
+    path.write_bytes(binaries.foreign(bits, order, machine, "libcudart.so.12", "cudaFree"))
+    assert re.search("UND cudaFree", shop.run("readelf", "-W", "-D", "-s", path))
+    found = findings(path)
+    assert (found["needed"].chain, found["unresolved"].symbols) == (
+        ("libcudart.so.12",),
+        ("cudaFree",),
+    )
+
+
+@pytest.mark.parametrize("operation", ["rcs", "rcsT"])
+def test_objects_and_archives(shop, operation):
+    user = shop.compile("a_member_with_a_long_name.o", CALL)
+    shop.run("ar", operation, "libuser.a", shop.compile("plain.o", "int x;"), user)
+    shop.run(
+        "ar",
+        operation,
+        "libboth.a",
+        user,
+        shop.compile("b.o", "int cudaMalloc(void) { return 0; }"),
+    )
+    assert verdicts(user) == verdicts(shop.folder / "libuser.a") == ("unresolved", [])
+    assert verdicts(shop.folder / "libboth.a") == ("none", list(MODES))
+
+
+def test_what_cannot_be_judged_is_never_a_pass(shop):
+    whole = shop.compile("whole.so", PLAIN, "-g").read_bytes()
+    shop.run("objcopy", "--only-keep-debug", "whole.so", "debug.so")
+    shop.compile("slim.o", CALL, "-flto")
+    shop.run("ar", "rcs", "cut.a", shop.compile("one.o", PLAIN), shop.compile("two.o", CALL))
+    shop.changed(shop.folder / "cut.a", lambda data: data[: data.index(b"two.o/")])
+    broken = {"empty.so": b"", "text.so": b"hello", "body.so": whole[:900], "table.so": whole[:-9]}
+    for name, content in {**broken, "x.whl": b"PK", "head.so": bytes(4) + whole[4:]}.items():
+        (shop.folder / name).write_bytes(content)
+    (shop.folder / "dangling.so").symlink_to("nowhere")
+    (shop.folder / "loop.so").symlink_to("loop.so")
+    for name in (
+        *broken,
+        "x.whl",
+        "head.so",
+        "debug.so",
+        "slim.o",
+        "cut.a",
+        "dangling.so",
+        "loop.so",
+    ):
+        assert verdicts(shop.folder / name) == ("unknown", []), name
+        assert code(shop.folder / "whole.so", shop.folder / name) == 3, name
+    cut = shop.changed(shop.compile("bad.so", CALL), lambda data: data[:-9])
+    assert code(cut, mode="dynamic") == 1
+
+
+def test_a_lib_folder(shop):
+    lib = shop.compile("lib/libgood.so.1.0", LOADER % "libcudart.so.13").parent
+    shop.compile("lib/tests/libbad.so", CALL)
+    (lib / "libgood.so.1").symlink_to("libgood.so.1.0")
+    (lib / "again").symlink_to(".")
+    (lib / "libgood.so").write_text("/* GNU ld script */\nINPUT(libgood.so.1)\n")
+    (lib / "libgood.la").write_text("# libtool")
+    assert [file.path.rpartition("/")[2] for file in report(lib).files] == [
+        "libgood.so.1.0",
+        "libbad.so",
+    ]
+    assert code(lib, mode="dynamic") == 1
+    assert code(lib, mode="dynamic", exclude=["tests/*"]) == 0
+    assert code(lib, mode="dynamic", include=["libgood*"]) == 0
+    assert code(lib, include=["nothing"]) == code(lib / "libgood.so") == code(lib, lib / "*.x") == 2
+
+
+def test_an_archive_past_the_limit_is_refused(shop, monkeypatch):
+    with zipfile.ZipFile(shop.folder / "big.whl", "w") as wheel:
+        wheel.writestr("lib.so", bytes(2000))
+    monkeypatch.setattr(collect, "MAX_ARCHIVE_BYTES", 1000)
+    with pytest.raises(UsageError, match="over the limit"):
+        report(shop.folder / "big.whl")
+
+
+@pytest.mark.parametrize("name", ["lib.so", "lib.o", "lib.a"])
+def test_mutations_never_crash_the_parser_and_truncations_never_pass(shop, name):
+    runtime = shop.runtime("libcudart.so.13", "-Wl,--default-symver")
+    shop.compile("lib.so", CALL, runtime, "-Wl,-z,noseparate-code,-z,norelro")
+    shop.run("ar", "rcs", "lib.a", shop.compile("lib.o", CALL))
+    original, target = (shop.folder / name).read_bytes(), shop.folder / f"mutant-{name}"
+    generator, damaged = random.Random(0), 0
+    for _ in range(1500):
+        data = bytearray(original)
+        for _ in range(generator.randint(1, 8)):
+            data[generator.randrange(len(data))] = generator.choice([0, 1, 0x7F, 0x80, 0xFF])
+        target.write_bytes(data)
+        damaged += bool(facts.read(target).damage)
+    assert damaged > 100
+    for size in range(9, len(original), 37):
+        target.write_bytes(original[:size])
+        assert facts.read(target).damage, size
+
+
+def test_the_command(shop, scratch):
+    paths = [shop.compile(name, LOADER % "libcudart.so.13") for name in ("a b.so", "c.so")]
+    result = scratch.accelci("cudart.check", "--mode", "dlopen", *paths, "--json", PATH="").expect(
+        0
+    )
+    files = [
+        {"path": str(p), "linkage": "dlopen", "verdict": "pass", "findings": []} for p in paths
+    ]
+    assert json.loads(result.stdout) == {"mode": "dynamic", "files": files}
+    scratch.run("invoke", "cudart.check", shop.folder / "*.so", "--mode", "static").expect(
+        1, "No file is"
+    )
+    scratch.accelci("cudart.check", "--help").expect(0, "--allow-symbol")
+    scratch.accelci("cudart.check", paths[0], "--mode", "dinamic").expect(2, "'dynamic'")
+    scratch.accelci("cudart.check").expect(2, "path")
+
+
+@pytest.mark.parametrize(
+    ("requirement", "expected"),
+    [
+        ("jax-cuda13-plugin==0.10.2", {"dlopen": 10, "none": 1}),
+        ("cuda-bindings==13.5.1", {"static": 2, "none": 29}),
+        ("nvidia-cuda-runtime==13.0.96", {"runtime": 2, "unresolved": 1}),  # libcudadevrt.a
+        ("torchvision==0.24.1", {"shared": 2, "static": 1, "runtime": 1, "none": 5}),
+        pytest.param("jax-cuda13-pjrt==0.12.1", {"dlopen": 1}, marks=pytest.mark.slow),
+    ],
+)
+def test_real_wheels(requirement, expected):
+    real.need_x86_linux()
+    linkages = [file.linkage for file in report(real.wheel(requirement, "3.12")).files]
+    assert {kind: linkages.count(kind) for kind in linkages} == expected
