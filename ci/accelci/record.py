@@ -68,6 +68,28 @@ class Hardware:
 
 
 @dataclass
+class CompileCheck:
+    """Counts of distinct programs."""
+
+    off: str | None = None  # Why the check did not run.
+    libtpu: str | None = None
+    compiled: int = 0
+    rejected: int = 0
+    not_checked: int = 0
+    from_cache: int = 0
+    rejected_reasons: dict[str, int] = field(default_factory=dict)
+    not_checked_reasons: dict[str, int] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        if self.off:
+            return f"OFF, {self.off}"
+        counts = (
+            f"{self.compiled} compiled, {self.rejected} rejected, {self.not_checked} not checked"
+        )
+        return f"{counts} (libtpu {self.libtpu}; {self.from_cache} from the cache)"
+
+
+@dataclass
 class Build:
     label: str
     mode: str | None
@@ -95,6 +117,7 @@ class Record:
     libtpu_build: str | None = None
     lock: str | None = None
     phases: list[Phase] = field(default_factory=list)
+    compile_check: CompileCheck | None = None  # Simulated runs only.
     build: Build | None = None
 
     @property

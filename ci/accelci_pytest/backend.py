@@ -1,6 +1,6 @@
 """Checking, inside each test process, that JAX and its devices are the ones asked for."""
 
-import contextlib
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -8,21 +8,23 @@ from pathlib import Path
 import pytest
 
 from accelci_pytest.plan import Plan
+from accelci_pytest.simulation import Simulation
 
 
 class BackendCheck:
-    def __init__(self, plan: Plan, worker: str) -> None:
+    def __init__(self, plan: Plan, simulation: Simulation | None) -> None:
         self._plan = plan
-        self._worker = worker
+        self._simulation = simulation
+        self._worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
         self._checked = False
 
     @pytest.hookimpl(tryfirst=True)  # Before xdist reports this worker ready.
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # Starting JAX any earlier would break modules that configure it as they are imported.
         problem = self._misplaced_module()
-        on_hardware = self._plan.backend != "cpu"
+        needs_jax = self._plan.backend != "cpu" or self._plan.compile_check
         if not problem and session.items and not session.config.getoption("collectonly"):
-            if on_hardware or (self._plan.simulated and "jax" in sys.modules):
+            if needs_jax or (self._plan.simulated and "jax" in sys.modules):
                 problem = self._wrong_backend()
         if problem:
             self._plan.emit("unusable", message=problem)
@@ -53,10 +55,6 @@ class BackendCheck:
                 warnings.simplefilter("ignore")
                 import jax
 
-                if plan.simulated:
-                    # On a TPU, asking for more CPU devices would not add TPU devices either.
-                    with contextlib.suppress(RuntimeError, AttributeError):
-                        jax.config.update("jax_num_cpu_devices", plan.devices)
                 devices = jax.local_devices()
         except Exception as error:
             return f"JAX cannot start its {plan.backend} backend: {type(error).__name__}: {error}"
@@ -76,6 +74,12 @@ class BackendCheck:
             return (
                 f"JAX runs on {backend}, not on {plan.backend}, in worker {self._worker}. "
                 "Check JAX_PLATFORMS, conftest.py and that the accelerator's plugin is installed."
+            )
+        simulation = self._simulation
+        if simulation and simulation.is_separate and first.client is not simulation.client:
+            return (
+                "JAX runs on the host's CPU, not on the simulated TPU, and would do so on a real "
+                "one. Check conftest.py for jax_platforms or jax_platform_name."
             )
         if plan.devices not in (None, len(devices)):
             return (

@@ -61,4 +61,5 @@ class Outcomes:
                 path = Path(os.path.normpath(self._start_dir / frame.path))
                 if path.is_relative_to(self._root) and "site-packages" not in path.parts:
                     place = (path, frame.lineno)
+        place = getattr(report, "accelci_place", None) or place
         return {"message": message[:MAX_MESSAGE_LENGTH], "file": str(place[0]), "line": place[1]}

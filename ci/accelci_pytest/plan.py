@@ -17,6 +17,12 @@ class Plan:
     simulated: str | None
     test_timeout: float
     origins: dict[str, str]  # Module name to the folder that it must be imported from.
+    in_process: bool  # No xdist workers, as for --pdb.
+    compile_check: bool
+    libtpu: str | None
+    compiler: str  # Names the exact libtpu and jaxlib, for cache keys.
+    compile_cache: str | None
+    tpu_types: dict[str, Any]
     folder: str
 
     @classmethod

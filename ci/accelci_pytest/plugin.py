@@ -1,18 +1,23 @@
 """The entry point: it gives each pytest process the parts that its role needs."""
 
+import os
 from collections.abc import Generator
 
 import pytest
 
-from accelci_pytest import simulation
 from accelci_pytest.backend import BackendCheck
+from accelci_pytest.compile_check import check
+from accelci_pytest.compile_check.compiler import Compiler
+from accelci_pytest.compile_check.fixture import Fixtures
+from accelci_pytest.compile_check.programs import Programs
 from accelci_pytest.deadline import Deadline
 from accelci_pytest.outcomes import Outcomes
 from accelci_pytest.plan import Plan
 from accelci_pytest.selection import Selection
+from accelci_pytest.simulation import Simulation
 from accelci_pytest.workers import Workers
 
-_PLAN = pytest.StashKey[Plan]()
+_STARTED = pytest.StashKey[tuple[Plan, list[object]]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,9 +26,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
-    plan = early_config.stash[_PLAN] = Plan.read(early_config.known_args_namespace.accelci_plan)
-    if plan.simulated:
-        simulation.interpret_pallas()
+    plan = Plan.read(early_config.known_args_namespace.accelci_plan)
+    runs_tests = plan.in_process or "PYTEST_XDIST_WORKER" in os.environ
+    early_config.stash[_STARTED] = plan, _test_process_parts(plan) if runs_tests else []
     try:
         return (yield)
     except pytest.UsageError:
@@ -33,16 +38,28 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         raise
 
 
+def _test_process_parts(plan: Plan) -> list[object]:
+    """Made before any conftest is imported, since one may import JAX."""
+    compiler, simulation = Compiler(plan), None
+    parts: list[object] = [Fixtures(plan, compiler)]
+    if plan.simulated and plan.devices:
+        simulation = Simulation(plan.devices)
+        if plan.compile_check:
+            programs = Programs(compiler, simulation, plan.simulated)
+            simulation.start(then=programs.watch)
+            parts.append(check.CompileCheck(plan, programs))
+        else:
+            simulation.start()
+    return [*parts, BackendCheck(plan, simulation), Selection(plan)]
+
+
 def pytest_configure(config: pytest.Config) -> None:
-    plan = config.stash[_PLAN]
+    plan, parts = config.stash[_STARTED]
     config.addinivalue_line("markers", f"{plan.marker}: needs all devices of the host")
-    worker = getattr(config, "workerinput", {}).get("workerid")
-    parts: list[object] = [] if worker else [Outcomes(plan, config)]
-    if not worker and config.getoption("numprocesses") and not config.getoption("collectonly"):
-        parts.append(Workers(plan, config))
+    config.addinivalue_line("markers", f"{check.MARKER}: exempt from the TPU compile check")
+    if hasattr(config, "workerinput"):
+        parts.append(Deadline(plan, config.workerinput["workerid"]))
     else:
-        parts += [BackendCheck(plan, worker or "main"), Selection(plan)]
-    if worker:
-        parts.append(Deadline(plan, worker))
+        parts += [Outcomes(plan, config)] + [Workers(plan, config)] * (not plan.in_process)
     for part in parts:
         config.pluginmanager.register(part, f"accelci-{type(part).__name__.lower()}")

@@ -35,6 +35,7 @@ class Workers:
         assert session is not None
         if worker not in self._ready and (error or not session.shuttingdown):
             # Its replacement would end the same way, and the others would wait for it.
+            session._max_worker_restart = 0
             session.shouldstop = f"worker {worker} ended before its first test"
             self._plan.emit(
                 "problem", message=f"{session.shouldstop}\n{self._stack(worker)}".strip()

@@ -15,7 +15,7 @@ int nvmlInitWithFlags(unsigned flags) { return 0; }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) { *device = index + 1; return 0; }
-int nvmlDeviceGetUUID(long device, char *to, unsigned n) { sprintf(to, "GPU-%ld", device); return 0; }
+int nvmlDeviceGetUUID(long device, char *to, int n) { sprintf(to, "GPU-%ld", device); return 0; }
 int nvmlDeviceGetName(long device, char *to, unsigned n) { strcpy(to, "Stand-in"); return 0; }
 int nvmlDeviceGetMemoryInfo(long device, long *bytes) { bytes[0] = 8L << 30; return 0; }
 """

@@ -35,3 +35,10 @@ def jax_python():
     real.need_x86_linux()
     base = real.python("3.11", "3.12", "3.13")
     return real.venv("jax-0.10.2", base, "jax[tpu]==0.10.2", "pytest", "pytest-xdist")
+
+
+@pytest.fixture(scope="session")
+def newest_jax_python():
+    real.need_x86_linux()
+    base = real.python("3.14", "3.13", "3.12")
+    return real.venv("jax-newest", base, "--upgrade", "jax[tpu]", "pytest", "pytest-xdist")

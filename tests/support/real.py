@@ -49,13 +49,12 @@ def python(*versions):
     return missing(f"Python {' or '.join(versions)}")
 
 
-def venv(name, base, *requirements, overrides=()):
+def venv(name, base, *requirements):
     folder = CACHE / name
     with _locked(name):
         if not (folder / "bin/python").exists():
             uv("venv", "--clear", "--python", base, folder)
-        for group in filter(None, (requirements, overrides)):
-            uv("pip", "install", "--python", folder / "bin/python", *group)
+        uv("pip", "install", "--python", folder / "bin/python", *requirements)
     return folder / "bin/python"
 
 

@@ -99,6 +99,8 @@ class Settings:
     env: Env = field(default_factory=dict)
     multi_device_marker: Marker = "multiaccelerator"
     test_timeout: Seconds = 900
+    compile_check: bool = True
+    require_compile_check: bool = False
     enable_x64: bool | None = None
 
     # Hardware.

@@ -21,6 +21,7 @@ class Generation:
     cloud_name: str
     cores_per_chip: int
     devices_per_chip: int  # JAX shows the two cores of a v4 or v5p chip as one device.
+    hbm_gib: float  # What libtpu lets a program use on one JAX device.
     pci_device: int
     listed_topologies: tuple[Topology, ...]
     max_cube_chips: int = 0  # Larger slices are any box of 4x4x4 cubes, up to this size.
@@ -31,13 +32,13 @@ class Generation:
 GENERATIONS = {
     generation.name: generation
     for generation in (
-        Generation("v2", "v2", 2, 2, 0x27, _PODS_2D, pci_subsystem=0x4E, uses_vfio=False),
-        Generation("v3", "v3", 2, 2, 0x27, (*_PODS_2D, (16, 32), (32, 32)), uses_vfio=False),
-        Generation("v4", "v4", 2, 1, 0x5E, _BELOW_A_CUBE, 4096, uses_vfio=False),
-        Generation("v5e", "v5litepod", 1, 1, 0x63, _LITE_PODS),
-        Generation("v5p", "v5p", 2, 1, 0x62, _BELOW_A_CUBE, 6144),
-        Generation("v6e", "v6e", 1, 1, 0x6F, _LITE_PODS),
-        Generation("v7x", "tpu7x", 2, 2, 0x76, ((1, 1, 1), *_BELOW_A_CUBE), 9216),
+        Generation("v2", "v2", 2, 2, 7.48, 0x27, _PODS_2D, pci_subsystem=0x4E, uses_vfio=False),
+        Generation("v3", "v3", 2, 2, 15.48, 0x27, (*_PODS_2D, (16, 32), (32, 32)), uses_vfio=False),
+        Generation("v4", "v4", 2, 1, 30.75, 0x5E, _BELOW_A_CUBE, 4096, uses_vfio=False),
+        Generation("v5e", "v5litepod", 1, 1, 15.75, 0x63, _LITE_PODS),
+        Generation("v5p", "v5p", 2, 1, 95.73, 0x62, _BELOW_A_CUBE, 6144),
+        Generation("v6e", "v6e", 1, 1, 31.24, 0x6F, _LITE_PODS),
+        Generation("v7x", "tpu7x", 2, 2, 94.74, 0x76, ((1, 1, 1), *_BELOW_A_CUBE), 9216),
     )
 }
 
@@ -58,7 +59,7 @@ class TpuType:
     @property
     def name(self) -> str:
         """A name that `parse` reads back as this very slice."""
-        if _usual_topologies(self.generation)[self.chips] != self.topology:
+        if usual_topologies(self.generation)[self.chips] != self.topology:
             return f"{self.generation.name}-{topology_name(self.topology)}"
         return type_name(self.generation, self.chips)
 
@@ -85,7 +86,7 @@ def topologies(generation: Generation) -> tuple[Topology, ...]:
 
 
 @functools.cache
-def _usual_topologies(generation: Generation) -> dict[int, Topology]:
+def usual_topologies(generation: Generation) -> dict[int, Topology]:
     return {math.prod(topology): topology for topology in reversed(topologies(generation))}
 
 
@@ -104,7 +105,7 @@ def parse(text: str, place: str) -> TpuType:
         raise UsageError(f"{place}: unknown TPU type {text!r}. {suggestion(text.lower(), usual)}")
     generation = parse_generation(match[1], f"{place} {text}")
     numbers = tuple(map(int, match[2].split("x")))
-    usual_by_chips = _usual_topologies(generation)
+    usual_by_chips = usual_topologies(generation)
     chips = math.prod(numbers) / (generation.cores_per_chip if len(numbers) == 1 else 1)
     if numbers in topologies(generation):
         return TpuType(generation, numbers)

@@ -1,11 +1,12 @@
 """The main job: find the hardware, build the venv, run both phases, leave a record."""
 
+import dataclasses
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from accelci import config, files, log
-from accelci.errors import AllowedFailure
+from accelci.errors import AllowedFailure, Unavailable
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
 from accelci.record import Record
@@ -83,13 +84,18 @@ def _test(job: Job, record: Record) -> None:
     record.libtpu_build = found.libtpu_build
     if lock:
         verify.installed(lock, found.packages)
+    else:  # Where the user's own Python finds its modules is the user's business.
+        found = dataclasses.replace(found, origins={})
     summary.versions(record)
 
     with claim.chips(plan.target.chips, job.project.settings.chip_wait):
-        run.phases(plan, found.origins if lock else {}, record, job.project.root)
+        run.phases(plan, found, record, job.project.root)
     try:
         run.judge(plan, record)
     except run.TestsFailed as error:
         if job.flavor and job.flavor.allow_failure:
             raise AllowedFailure(f"{error} The flavor {record.flavor} allows that.") from None
         raise
+    check = record.compile_check
+    if check and check.off and plan.compile_check and job.project.settings.require_compile_check:
+        raise Unavailable(f"require-compile-check is set, but the check was off: {check.off}")

@@ -13,6 +13,7 @@ def _test_task(accelerator: config.Accelerator) -> Task[Body]:
         simulate: str | None = None,
         tpu: str | None = None,
         workers: str | None = None,
+        no_compile_check: bool = False,
         dry_run: bool = False,
     ) -> None:
         options = arguments.test_options(locals(), remainder())
@@ -27,6 +28,7 @@ def _test_task(accelerator: config.Accelerator) -> Task[Body]:
         simulate="Run on CPU devices shaped like this TPU type, such as v4-8.",
         tpu="Fail unless the host has this TPU type.",
         workers="Use this many workers for the single-device tests.",
+        no_compile_check="In a simulation, do not compile the programs for the TPU.",
         dry_run="Print the plan and run nothing.",
     )(test)
 

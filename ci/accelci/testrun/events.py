@@ -23,10 +23,10 @@ def read(folder: Path) -> Iterator[dict[str, Any]]:
             yield from (json.loads(line) for line in lines if line.endswith("}\n"))
 
 
-def apply(folder: Path, phase: Phase, started: float, root: Path) -> list[str]:
-    """Fill in the phase, and return what made its test processes unusable."""
+def apply(folder: Path, phase: Phase, started: float, root: Path) -> list[dict[str, Any]]:
+    """Fill in the phase, and return the events that concern the whole run."""
     tests: dict[str, Test] = {}
-    unusable: dict[str, None] = {}
+    others = []
     for event in read(folder):
         kind = event.pop("event")
         if kind == "report":
@@ -43,9 +43,9 @@ def apply(folder: Path, phase: Phase, started: float, root: Path) -> list[str]:
             phase.backend = Backend(**event)
         elif kind == "problem":
             phase.problems.append(redact.urls(event["message"]))
-        elif kind == "unusable":
-            unusable[event["message"]] = None
-    return list(unusable)
+        else:
+            others.append({"event": kind, **event})
+    return others
 
 
 def _add_report(test: Test, report: dict[str, Any], root: Path) -> None:

@@ -10,6 +10,7 @@ class Options:
     simulate: str | None = None
     tpu: str | None = None
     workers: int | None = None
+    compile_check: bool = True
     dry_run: bool = False
     pytest_args: tuple[str, ...] = ()
 

@@ -44,7 +44,9 @@ class Plan:
     phases: tuple[PhasePlan, ...]
     marker: str
     test_timeout: float
-    interactive: bool
+    compile_check: bool
+    cache_dir: Path
+    in_process: bool
     only_lists: bool
 
 
@@ -100,7 +102,12 @@ def make(
         phases=(phase("single", target.single), phase("multi", target.multi)),
         marker=settings.multi_device_marker,
         test_timeout=settings.test_timeout,
-        interactive=in_process,
+        compile_check=target.hardware.simulated
+        and settings.compile_check
+        and options.compile_check
+        and not only_lists,
+        cache_dir=project.cache_dir,
+        in_process=in_process,
         only_lists=only_lists,
     )
 
@@ -139,6 +146,8 @@ def show(plan: Plan, inherited: Env) -> None:
     changed = {name: value for name, value in plan.env.items() if inherited.get(name) != value}
     changed.pop("PATH", None)
     log.info(f"Folder: {plan.cwd}\nEnvironment: {_assignments(changed)}")
+    if plan.target.hardware.simulated:
+        log.info(f"Compile check: {'on' if plan.compile_check else 'off'}")
     for command in plan.before_test:
         log.info(f"Before the tests: {shlex.join(command)}")
     for phase in plan.phases:

@@ -5,13 +5,13 @@ import os
 import shlex
 import tempfile
 import time
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from accelci import log, process
 from accelci.errors import CheckFailed, Unavailable, UsageError
-from accelci.record import Phase, Record, describe_counts
-from accelci.testrun import events, junit, venv
+from accelci.record import CompileCheck, Phase, Record, describe_counts
+from accelci.testrun import compile_check, events, junit, venv
 from accelci.testrun.plan import PhasePlan, Plan
 
 _PYTEST_USAGE_ERROR, _PYTEST_NO_TESTS = 4, 5
@@ -28,52 +28,78 @@ def before_test(plan: Plan) -> None:
                 raise CheckFailed(f"before-test: `{shlex.join(command)}` exited with {code}.")
 
 
-def phases(plan: Plan, origins: Mapping[str, str], record: Record, root: Path) -> None:
+def phases(plan: Plan, contents: venv.Contents, record: Record, root: Path) -> None:
     record.phases = [Phase(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
+    if record.simulated:
+        record.compile_check = CompileCheck(_why_no_compile_check(plan, contents), contents.libtpu)
+        compile_check.prune(plan.cache_dir / "compile-check")
+    run_events: list[dict[str, Any]] = []
     try:
         for planned, phase in zip(plan.phases, record.phases, strict=True):
             workers = len(planned.lanes)
-            with log.step(f"{phase.name}-device tests, {workers} worker{'s' * (workers > 1)}"):
-                _run_phase(plan, planned, origins, phase, root)
+            with (
+                log.step(f"{phase.name}-device tests, {workers} worker{'s' * (workers > 1)}"),
+                tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
+            ):
+                folder, started = Path(scratch), time.time()
+                try:
+                    phase.pytest_exit_code = _run_pytest(plan, planned, contents, folder)
+                finally:
+                    phase.seconds = round(time.time() - started, 3)
+                    run_events += events.apply(folder, phase, started, root)
+            _stop_if_pointless(phase, run_events)
     finally:
+        if record.compile_check:
+            compile_check.count(record.compile_check, run_events)
         for planned, phase in zip(plan.phases, record.phases, strict=True):
             junit.ensure(planned.junit, phase)
 
 
-def _run_phase(
-    plan: Plan, planned: PhasePlan, origins: Mapping[str, str], phase: Phase, root: Path
-) -> None:
+def _why_no_compile_check(plan: Plan, contents: venv.Contents) -> str | None:
+    if not plan.compile_check:
+        return "as asked"
+    if contents.libtpu is None:
+        return "libtpu is not installed; it has wheels for x86-64 Linux only"
+    return None
+
+
+def _run_pytest(plan: Plan, planned: PhasePlan, contents: venv.Contents, folder: Path) -> int:
     hardware = plan.target.hardware
-    with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
-        folder = Path(scratch)
-        for_plugin = {
-            "phase": planned.name,
-            "marker": plan.marker,
-            "lanes": planned.lanes,
-            "backend": plan.target.backend,
-            "devices": planned.devices,
-            "simulated": hardware.type if hardware.simulated else None,
-            "test_timeout": plan.test_timeout,
-            "origins": origins,
-            "folder": scratch,
-        }
-        (folder / "plan.json").write_text(json.dumps(for_plugin), encoding="utf-8")
-        # The plugin alone: its own folder would bring all of accelci's site-packages along.
-        (folder / venv.PLUGIN.name).symlink_to(venv.PLUGIN)
-        path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), scratch]))
-        argv = list(planned.argv)
-        argv.insert(argv.index("-p"), f"--accelci-plan={folder / 'plan.json'}")
-        env = {**plan.env, **planned.env, "PYTHONPATH": path}
-        started = time.time()
-        try:
-            code = process.run(argv, env=env, cwd=plan.cwd, interactive=plan.interactive)
-            phase.pytest_exit_code = code
-        finally:
-            phase.seconds = round(time.time() - started, 3)
-            unusable = events.apply(folder, phase, started, root)
-    if unusable:
-        raise Unavailable(unusable[0])
-    if code == _PYTEST_USAGE_ERROR and not (phase.problems or phase.collection_errors):
+    simulated = hardware.type if hardware.simulated else None
+    for_plugin = {
+        "phase": planned.name,
+        "marker": plan.marker,
+        "lanes": planned.lanes,
+        "backend": plan.target.backend,
+        "devices": planned.devices,
+        "simulated": simulated,
+        "test_timeout": plan.test_timeout,
+        "origins": contents.origins,
+        "in_process": plan.in_process,
+        "compile_check": _why_no_compile_check(plan, contents) is None,
+        "libtpu": contents.libtpu,
+        "compiler": f"{contents.libtpu} {contents.libtpu_build} {contents.packages.get('jaxlib')}",
+        "compile_cache": str(plan.cache_dir / "compile-check"),
+        "tpu_types": compile_check.tpu_types(simulated) if contents.libtpu else {},
+        "folder": str(folder),
+    }
+    (folder / "plan.json").write_text(json.dumps(for_plugin), encoding="utf-8")
+    # The plugin alone: its own folder would bring all of accelci's site-packages along.
+    (folder / venv.PLUGIN.name).symlink_to(venv.PLUGIN)
+    path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), str(folder)]))
+    argv = list(planned.argv)
+    argv.insert(argv.index("-p"), f"--accelci-plan={folder / 'plan.json'}")
+    env = {**plan.env, **planned.env, "PYTHONPATH": path}
+    return process.run(argv, env=env, cwd=plan.cwd, interactive=plan.in_process)
+
+
+def _stop_if_pointless(phase: Phase, run_events: list[dict[str, Any]]) -> None:
+    for event in run_events:
+        if event["event"] == "unusable":
+            raise Unavailable(event["message"])
+    if phase.pytest_exit_code == _PYTEST_USAGE_ERROR and not (
+        phase.problems or phase.collection_errors
+    ):
         raise UsageError(
             "pytest refused its arguments or its configuration; see its message above."
         )

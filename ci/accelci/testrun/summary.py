@@ -22,6 +22,14 @@ def closing(record: Record, artifacts: Path) -> None:
         outcome = describe_counts(phase.counts) if phase.seconds else "not started"
         rows.append((phase.name, str(len(phase.lanes)), seen, f"{phase.seconds:.1f} s", outcome))
     log.table(rows)
+    if check := record.compile_check:
+        log.info(f"  TPU compile check: {check}")
+        for status, reasons in (
+            ("rejected", check.rejected_reasons),
+            ("not checked", check.not_checked_reasons),
+        ):
+            for reason, count in list(reasons.items())[:MAX_LISTED_FAILURES]:
+                log.info(f"    {count} {status}: {reason}")
     for test in record.failures[:MAX_LISTED_FAILURES]:
         first_line = (test.message or "").partition("\n")[0][:160]
         log.info(f"  {test.outcome.upper()} {test.id}: {first_line}")

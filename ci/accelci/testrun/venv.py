@@ -19,6 +19,10 @@ class Contents:
     origins: dict[str, str]  # Where the modules of JAX and of locally built wheels are.
     libtpu_build: str | None
 
+    @property
+    def libtpu(self) -> str | None:
+        return self.packages.get("libtpu") or self.packages.get("libtpu-nightly")
+
 
 def inspect(plan: Plan) -> Contents:
     argv: list[str | Path] = [plan.python, PLUGIN / "probe.py"]

@@ -1,0 +1,66 @@
+"""The orchestrator's side of the compile check: what the plugin needs, and the counts."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from accelci.hardware import catalog
+from accelci.record import CompileCheck
+
+KEEP_UNUSED_DAYS = 30
+_RANK = ("not checked", "compiled", "rejected")
+
+
+def tpu_types(simulated: str | None) -> dict[str, Any]:
+    """Each type's name, with the arguments that make libtpu describe it."""
+    types = {simulated: catalog.parse(simulated, "--simulate")} if simulated else {}
+    for generation in catalog.GENERATIONS.values():
+        for chips, topology in catalog.usual_topologies(generation).items():
+            for prefix in (generation.name, generation.cloud_name):
+                name = f"{prefix}-{chips * generation.cores_per_chip}"
+                types[name] = catalog.TpuType(generation, topology)
+    return {name: _for_libtpu(kind) for name, kind in types.items()}
+
+
+def _for_libtpu(kind: catalog.TpuType) -> dict[str, Any]:
+    generation = kind.generation
+    prefix = "tpu7x" if generation.name == "v7x" else generation.name
+    topology: dict[str, Any] = {"topology": f"{prefix}:{catalog.topology_name(kind.topology)}"}
+    if generation.devices_per_chip < generation.cores_per_chip:
+        topology["chip_config_name"] = "megacore"
+    if kind.chips == 1 or kind.topology == (2, 4):  # libtpu assumes hosts of 2x2 chips.
+        topology["chips_per_host_bounds"] = [*kind.topology, 1][:3]
+    return {"topology": topology, "devices": kind.devices, "hbm": int(generation.hbm_gib * 2**30)}
+
+
+def count(check: CompileCheck, events: Iterable[Mapping[str, Any]]) -> None:
+    """Each distinct program once, whichever workers and phases ran it."""
+    programs: dict[str, Mapping[str, Any]] = {}
+    for event in events:
+        if event["event"] == "check off":
+            check.off = event["reason"]
+        elif event["event"] == "program" and _rank(event) > _rank(programs.get(event["key"])):
+            programs[event["key"]] = event
+    by_status = {s: [p for p in programs.values() if p["status"] == s] for s in _RANK}
+    check.not_checked, check.compiled, check.rejected = map(len, by_status.values())
+    check.from_cache = sum(program["stored"] for program in programs.values())
+    check.not_checked_reasons = dict(Counter(p["reason"] for p in by_status["not checked"]))
+    check.rejected_reasons = dict(Counter(p["reason"] for p in by_status["rejected"]))
+
+
+def _rank(event: Mapping[str, Any] | None) -> tuple[int, bool]:
+    return (_RANK.index(event["status"]), not event["stored"]) if event else (-1, False)
+
+
+def prune(folder: Path) -> None:
+    """At most once a day, since it looks at every stored answer."""
+    now, stamp = time.time(), folder / "pruned"
+    with contextlib.suppress(OSError):
+        if not stamp.exists() or now - stamp.stat().st_mtime > 86400:
+            stamp.touch()
+            for path in folder.iterdir():
+                if now - path.stat().st_mtime > KEEP_UNUSED_DAYS * 86400:
+                    path.unlink()

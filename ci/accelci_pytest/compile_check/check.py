@@ -1,0 +1,132 @@
+"""Failing the test that used a program which the TPU's compiler rejects."""
+
+import linecache
+import os
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from accelci_pytest import jax_hooks
+from accelci_pytest.compile_check import proof
+from accelci_pytest.compile_check.programs import ON_CPU, Place, Program, Programs
+from accelci_pytest.plan import Plan
+
+MARKER = "no_compile_check"
+_MAX_SHOWN = 3
+_MAX_MESSAGE_LENGTH = 3000
+_PLACE = pytest.StashKey[Place]()
+
+
+class CompileCheck:
+    """Verdicts are asked for between a test's stages, where the test cannot see the wait."""
+
+    def __init__(self, plan: Plan, programs: Programs) -> None:
+        self._plan = plan
+        self._programs = programs
+        self._proved = False
+        self._counted: set[tuple[str, str]] = set()
+        self._must_forget = False
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
+        report = yield
+        if (rejection := self._settle(exempt=False)) and report.passed:
+            report.outcome, report.longrepr, report.result = "failed", rejection[0], []
+        return report
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if session.items:
+            self._prove()
+
+    def _prove(self) -> None:
+        if not self._proved:
+            self._proved = True
+            proof.prove(self._programs)
+            if self._programs.off:
+                self._plan.emit("check off", reason=self._programs.off)
+
+    def _stage(self, item: pytest.Item) -> Generator[None, object, object]:
+        exempt = item.get_closest_marker(MARKER) is not None
+        try:
+            result = yield
+        except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
+            if rejection := self._settle(exempt):
+                if isinstance(error, pytest.skip.Exception):  # A TPU would not have got that far.
+                    self._fail(item, *rejection)
+                item.add_report_section("call", "TPU compile check", rejection[0])
+            raise
+        if rejection := self._settle(exempt):
+            self._fail(item, *rejection)
+        return result
+
+    def _fail(self, item: pytest.Item, message: str, place: Place | None) -> None:
+        if place:
+            item.stash[_PLACE] = place
+        raise pytest.fail.Exception(message, pytrace=False) from None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
+        # JAX runs a known program from C++, unseen. That is fine only for one that passed.
+        if self._must_forget and not self._programs.off:
+            jax_hooks.forget_fast_paths()
+        self._must_forget = False
+        return (yield from self._stage(item))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        return (yield from self._stage(item))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:
+        return (yield from self._stage(item))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        report.accelci_place = item.stash.get(_PLACE, None)
+        return report
+
+    def _settle(self, exempt: bool) -> tuple[str, Place | None] | None:
+        """Judge what ran since the last call, and return the rejections' text and first place."""
+        used = self._programs.take_used()
+        if used:
+            self._prove()
+        rejected = []
+        for program, place in used.items():
+            if self._programs.off and program.message != ON_CPU:
+                self._count(program, "not checked", "the check is off")
+            elif exempt and program.status in (None, "rejected"):
+                self._count(program, "not checked", f"exempted by the {MARKER} marker")
+                self._must_forget = True
+            else:
+                self._programs.decide(program)
+                self._count(program, program.status or "", program.message)
+                if program.status == "rejected":
+                    rejected.append((program, place))
+                    self._must_forget = True
+        if not rejected:
+            return None
+        texts = [self._describe(*pair) for pair in rejected[:_MAX_SHOWN]]
+        if len(rejected) > _MAX_SHOWN:
+            texts.append(f"And {len(rejected) - _MAX_SHOWN} more programs.")
+        texts.append(f"If this is not meant for a TPU, mark the test with @pytest.mark.{MARKER}.")
+        return "\n\n".join(texts), rejected[0][0].written_at or rejected[0][1]
+
+    def _count(self, program: Program, status: str, reason: str) -> None:
+        if (program.key, status) not in self._counted:
+            self._counted.add((program.key, status))
+            reason = reason.strip().partition("\n")[0][:200]
+            self._plan.emit(
+                "program", key=program.key, status=status, reason=reason, stored=program.stored
+            )
+
+    def _describe(self, program: Program, run_at: Place | None) -> str:
+        first, _, rest = program.message.strip()[:_MAX_MESSAGE_LENGTH].partition("\n")
+        who = f"TPU {self._plan.simulated} (libtpu {self._plan.libtpu})"
+        lines = [f"{who} rejects {program.name}: {first}"]
+        for file, line in dict.fromkeys(filter(None, [program.written_at, run_at])):
+            lines.append(
+                f"  {os.path.relpath(file)}:{line}: {linecache.getline(file, line).strip()}"
+            )
+        return "\n".join([*lines, rest]).strip()

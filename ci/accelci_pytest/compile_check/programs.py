@@ -1,0 +1,128 @@
+"""The programs that this process lowers and runs, and libtpu's verdict on each."""
+
+import hashlib
+import os
+import sys
+import sysconfig
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from accelci_pytest import jax_hooks
+from accelci_pytest.compile_check.compiler import Compiler, CompilerUnusable, digest
+from accelci_pytest.simulation import Simulation
+
+Place = tuple[str, int]
+ON_CPU = "placed on the CPU on purpose"
+
+
+@dataclass(eq=False)
+class Program:
+    name: str
+    key: str
+    status: str | None = None  # compiled, rejected or not checked
+    message: str = ""
+    written_at: Place | None = None
+    stored: bool = False
+    module: Any = None  # Until it has been compiled.
+    shardy: bool = True
+
+
+class Programs:
+    def __init__(self, compiler: Compiler, simulation: Simulation, tpu: str) -> None:
+        self._compiler = compiler
+        self._simulation = simulation
+        self._tpu = tpu
+        self._used: dict[Program, Place | None] = {}
+        self.last_lowered: Program | None = None
+        self.off: str | None = None  # Why nothing can be checked.
+
+    def watch(self) -> None:
+        try:
+            if not self._simulation.is_separate:
+                raise AttributeError("it cannot make a second CPU client")
+            jax_hooks.watch(self._note_lowering, self._note_use)
+        except (ImportError, AttributeError) as error:
+            self.defeated(str(error))
+
+    def defeated(self, how: str) -> None:
+        version = sys.modules["jax"].__version__
+        self.off = self.off or f"jax {version} defeats accelci's hooks: {how}"
+
+    def take_used(self) -> dict[Program, Place | None]:
+        used, self._used = self._used, {}
+        return used
+
+    def _note_use(self, program: Program) -> None:
+        if program not in self._used:
+            stack = traceback.walk_stack(sys._getframe())
+            place = None
+            if program.status != "compiled":
+                place = users_place((frame.f_code.co_filename, line) for frame, line in stack)
+            self._used[program] = place
+
+    def _note_lowering(self, *args: Any) -> Program:
+        self.last_lowered = self._lowered(*args)
+        return self.last_lowered
+
+    def _lowered(self, client: Any, cpu_module: Any, for_tpu: Callable[[Any], Any]) -> Program:
+        name = cpu_module.operation.attributes["sym_name"].value.removeprefix("jit_")
+
+        def decided(status: str, message: str, place: Place | None = None) -> Program:
+            key = hashlib.sha256(f"{digest(cpu_module)} {message}".encode()).hexdigest()
+            return Program(name, key, status, message, place)
+
+        if self.off or client is not self._simulation.client:
+            return decided("not checked", self.off or ON_CPU)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                module = for_tpu(self._compiler.backend(self._tpu))
+            return Program(name, digest(module), module=module, shardy=jax_hooks.uses_shardy())
+        except CompilerUnusable as error:
+            self.off = f"libtpu cannot be used: {error}"
+            return decided("not checked", self.off)
+        except jax_hooks.Uncheckable as error:
+            return decided("not checked", str(error))
+        except Exception as error:
+            place = users_place(jax_hooks.source_frames(error))
+            return decided("rejected", f"{type(error).__name__}: {error}", place)
+
+    def decide(self, program: Program) -> None:
+        if program.status is not None:
+            return
+        try:
+            answer, program.stored = self._compiler.compile(
+                self._tpu, program.module, program.key, program.shardy
+            )
+            program.status = "compiled" if "memory" in answer else "rejected"
+            program.message = answer.get("rejection") or answer.get("crashed", "")
+        except CompilerUnusable as error:
+            program.status, program.message = "not checked", f"libtpu could not take it: {error}"
+        program.module = None
+
+
+def users_place(frames: Iterable[Place]) -> Place | None:
+    """The innermost frame in the project, or else in any library but JAX."""
+    jax = Path(sys.modules["jax"].__path__[0])
+    not_theirs = (
+        f"{jax}{os.sep}",
+        f"{jax}lib{os.sep}",
+        f"{Path(__file__).parents[1]}{os.sep}",
+        "<",
+    )
+    library = None
+    for file, line in frames:
+        if file.startswith(not_theirs):
+            continue
+        if "site-packages" in file:
+            is_runner = any(
+                f"/{name}/" in file for name in ("_pytest", "pluggy", "xdist", "execnet")
+            )
+            library = library or (None if is_runner else (file, line))
+        elif not file.startswith(sysconfig.get_path("stdlib")):
+            return file, line
+    return library

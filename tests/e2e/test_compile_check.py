@@ -1,0 +1,199 @@
+"""The compile check, with the real libtpu and no chip."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from accelci.hardware import catalog
+from support import real
+from support.scratch import REPO
+
+PLANTED = REPO / "tests/planted"
+FAULTS = {
+    "test_jitted_eig": "'eig' not found for platform tpu",
+    "test_jitted_eig_that_an_earlier_test_compiled": "'eig' not found",
+    "test_eager_schur": "'schur' not found",
+    "test_eager_hessenberg": "'hessenberg' not found",
+    "test_pivoted_qr": "'geqp3' not found",
+    "test_complex128_fft": "Unexpected operand type for FFT",
+    "test_fault_in_the_backward_pass_alone": "'eig' not found",
+    "test_cpu_only_ffi_target": "my_cpu_kernel not found",
+    "test_ahead_of_time_program_beyond_hbm": "exceeds available HBM",
+    "test_pallas_block_shape": "divisible by 8 and 128",
+    "test_pallas_vmem_overflow": "vmem",
+    "test_pallas_missing_lowering": "Unimplemented primitive in Pallas TPU lowering",
+    "test_pallas_float16": "Mosaic failed to compile",
+    "test_pallas_int8_arithmetic": "Mosaic failed to compile",
+    "test_sharded_schur": "'schur' not found",
+    "test_eig_in_shard_map": "'eig' not found",
+}
+EIG = "import jax, jax.numpy as jnp, pytest\nbad = jax.jit(jnp.linalg.eigvals)\nx = jnp.eye(2)\n"
+KERNEL = """
+import jax, jax.numpy as jnp
+from jax.experimental import pallas as pl
+
+def test_kernel():
+    def kernel(x_ref, out_ref): out_ref[...] = x_ref[...] + 1
+    x = jnp.ones((8, 128))
+    assert pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype))(x).min() == 2
+"""
+
+
+def simulate(scratch, python, *args, **env):
+    return scratch.accelci("test.tpu", "--python", python, "--workers", "1", *args, **env)
+
+
+def reports(scratch):
+    tests = [test for phase in scratch.record("tpu")["phases"] for test in phase["tests"]]
+    return {test["id"].rpartition("::")[2]: test for test in tests}
+
+
+@pytest.mark.parametrize(
+    "python", ["jax_python", pytest.param("newest_jax_python", marks=pytest.mark.slow)]
+)
+def test_planted_faults_fail_and_innocent_tests_pass(scratch, python, request):
+    shutil.copytree(PLANTED, scratch.root, dirs_exist_ok=True)
+    simulate(scratch, request.getfixturevalue(python)).expect(1, "TPU compile check: ")
+    tests, record = reports(scratch), scratch.record("tpu")
+    assert {name for name in tests if tests[name]["outcome"] == "failed"} == set(FAULTS)
+    assert record["counts"] == {"failed": len(FAULTS), "passed": 12, "xfailed": 1}
+    for name, phrase in FAULTS.items():
+        assert phrase in tests[name]["message"], name
+        assert f"TPU v5e-8 (libtpu {record['packages']['libtpu']})" in tests[name]["message"]
+        assert tests[name]["file"] == "test_faults.py"
+    source = (PLANTED / "test_faults.py").read_text().splitlines()
+    assert "jnp.linalg.eigvals" in source[tests["test_jitted_eig"]["line"] - 1]
+    reasons = " ".join(record["compile_check"]["not_checked_reasons"])
+    assert all(word in reasons for word in ("on purpose", "exported", "custom_partitioning"))
+
+
+@pytest.mark.slow
+def test_the_planted_faults_pass_on_a_cpu(scratch, jax_python):
+    shutil.copy(PLANTED / "test_faults.py", scratch.root)
+    env = scratch.env | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
+    done = subprocess.run(
+        [jax_python, "-m", "pytest"], cwd=scratch.root, env=env, capture_output=True
+    )
+    assert f"{len(FAULTS)} passed".encode() in done.stdout
+
+
+def test_an_exemption_covers_one_test_and_a_real_crash_ends_no_run(scratch, jax_python):
+    scratch.write(
+        "test_a.py",
+        EIG
+        + """
+@pytest.mark.no_compile_check
+def test_exempt(): bad(x), bad(x)
+def test_same_program(): bad(x)
+def test_crashes_libtpu():
+    with jax.enable_x64():
+        jnp.ones((), "int64").astype("complex128")
+def test_after_the_crash(): jnp.sin(x)
+""",
+    )
+    scratch.write("test_import.py", EIG + "bad(x)\ndef test_never_runs(): pass")
+    simulate(scratch, jax_python).expect(1, "libtpu crashed", "ERROR test_import.py")
+    assert scratch.outcomes("tpu") == {
+        "test_exempt": "passed",
+        "test_same_program": "failed",
+        "test_crashes_libtpu": "failed",
+        "test_after_the_crash": "passed",
+    }
+    simulate(scratch, jax_python, "--no-compile-check").expect(0, "TPU compile check: OFF")
+
+
+@pytest.mark.slow
+def test_answers_are_kept_by_program_flags_and_target(scratch, jax_python):
+    scratch.write("test_a.py", "import jax\ndef test_a(): jax.jit(lambda x: x * 3)(1.0)")
+
+    def from_cache(*args, **env):
+        simulate(scratch, jax_python, *args, **env).expect(0, "1 compiled")
+        return scratch.record("tpu")["compile_check"]["from_cache"]
+
+    assert [from_cache(), from_cache(), from_cache("--simulate", "v4-8")] == [0, 1, 0]
+    assert from_cache(LIBTPU_INIT_ARGS="--xla_tpu_scoped_vmem_limit_kib=8192") == 0
+    for answer in scratch.root.parent.glob("cache/compile-check/*"):
+        answer.write_text(answer.read_text()[:20])
+    assert from_cache() == 0
+
+
+@pytest.mark.slow
+def test_a_jax_that_defeats_the_hooks_is_said_and_counts_nothing(scratch, jax_python):
+    scratch.write(
+        "conftest.py",
+        """
+        from jax._src.interpreters import mlir
+        (original,) = [cell.cell_contents for cell in mlir.lower_jaxpr_to_module.__closure__
+                       if getattr(cell.cell_contents, "__name__", "") == "lower_jaxpr_to_module"]
+        mlir.lower_jaxpr_to_module = original
+    """,
+    )
+    scratch.write("test_a.py", EIG + "def test_a(): bad(x)")
+    args = ("--", "-n0")
+    simulate(scratch, jax_python, *args).expect(0, "OFF, jax 0.10.2 defeats accelci's hooks")
+    assert scratch.record("tpu")["compile_check"]["compiled"] == 0
+    simulate(scratch, jax_python, *args, ACCELCI_REQUIRE_COMPILE_CHECK="1").expect(3)
+
+
+@pytest.mark.slow
+def test_without_libtpu_the_check_is_off_and_says_so_once(scratch):
+    python = real.venv("no-libtpu", real.python("3.11"), "jax==0.10.2", "pytest", "pytest-xdist")
+    scratch.write("test_a.py", EIG + "def test_a(): bad(x)")
+    assert simulate(scratch, python).expect(0).text.count("libtpu is not installed") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("generation", catalog.GENERATIONS.values(), ids=catalog.GENERATIONS)
+def test_every_generation(scratch, jax_python, generation):
+    shutil.copy(REPO / "tests/accelerator/test_multi_device.py", scratch.root)
+    scratch.write("test_a.py", EIG + "def test_bad(): bad(x)")
+    name = catalog.type_name(generation, 4)
+    simulate(scratch, jax_python, "--simulate", name, "--", "-k", "psum or bad").expect(1, name)
+    assert scratch.outcomes("tpu") == {"test_bad": "failed", "test_psum": "passed"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("libtpu", "code"), [("0.0.53.*", 0), ("0.0.52", 1), ("0.0.49", 1)])
+def test_version_skew(scratch, libtpu, code):
+    real.need_x86_linux()
+    stack = ("jax==0.12.1", "jaxlib==0.12.1", f"libtpu=={libtpu}", "pytest", "pytest-xdist")
+    python = real.venv(f"libtpu-{libtpu[:6]}", real.python("3.12", "3.13"), *stack)
+    scratch.write("test_a.py", KERNEL)
+    result = simulate(scratch, python).expect(code)
+    assert bool(re.search("rejects .* requires a recent libtpu", result.text)) == bool(code)
+    assert scratch.record("tpu")["compile_check"]["compiled"] > 0
+
+
+def test_memory_figures_for_a_model_that_no_laptop_holds(scratch, jax_python):
+    scratch.write(
+        "test_a.py",
+        """
+        import jax, jax.numpy as jnp, pytest
+        from jax.sharding import NamedSharding, PartitionSpec as P
+
+        def model(tpu, layers):
+            sharding = NamedSharding(tpu.mesh(x=tpu.devices), P(None, None, "x"))
+            weights = jax.ShapeDtypeStruct((layers, 16384, 16384), jnp.bfloat16, sharding=sharding)
+            batch = jax.ShapeDtypeStruct((8, 16384), jnp.bfloat16)
+            return lambda w, x: jax.lax.scan(lambda x, w: (x @ w, None), x, w)[0], weights, batch
+
+        def test_64_gib_fit_a_v5e_8(tpu_compiler):
+            tpu = tpu_compiler("v5e-8")
+            memory = tpu.compile(*model(tpu, 128))
+            assert memory.fits and memory.arguments == pytest.approx(8 * 2**30, rel=0.01)
+
+        def test_1_tib_needs_a_v5p_128(tpu_compiler):
+            small, large = tpu_compiler("v5e-8"), tpu_compiler("v5p-128")
+            assert large.compile(*model(large, 2048)).fits
+            with pytest.raises(small.Rejected, match="(?i)hbm"):
+                small.compile(*model(small, 2048))
+
+        @pytest.mark.parametrize("name", ["v5e-1", "v6e-8", "v6e-16", "tpu7x-2", "v4-16", "v3-32"])
+        def test_other_slices(tpu_compiler, name):
+            tpu = tpu_compiler(name)
+            assert tpu.compile(*model(tpu, 1)).arguments >= 2**29 / tpu.devices
+    """,
+    )
+    scratch.accelci("test.cpu", "--python", jax_python, "--workers", "1").expect(0, "8 passed")
