@@ -1,68 +1,67 @@
-"""The `accelci` command: the same tasks, without a tasks.py."""
+"""The `accelci` command: the same tasks, without a tasks.py and without Invoke's start-up time."""
 
-import itertools
+import argparse
+import inspect
 import sys
-
-from invoke import Exit, ParseError, Program
+from typing import NoReturn
 
 from accelci import __version__, log
 from accelci.errors import UsageError, suggestion
-from accelci.tasks import namespace
+from accelci.tasks import COMMANDS
+from accelci.tasks.command import Command
 
 
-class _Program(Program):
-    """Invoke exits 1 on bad usage, which here means that tests failed."""
-
-    def parse_core_args(self) -> None:
-        try:
-            super().parse_core_args()
-        except ParseError as error:
-            raise _usage(f"{error}.") from None
-
-    def parse_tasks(self) -> None:
-        try:
-            super().parse_tasks()
-        except ParseError as error:
-            raise _usage(self._explain(str(error))) from None
-
-    def _explain(self, message: str) -> str:
-        if not message.startswith("No idea what"):
-            return f"{message}."
-        name, word = self.core.unparsed[0], message.split("'")[1].partition("=")[0]
-        if name not in namespace.task_names:
-            return f"Unknown task {name!r}. {suggestion(name, namespace.task_names)}"
-        flags = [f"--{argument.names[0]}" for argument in namespace[name].get_arguments(True)]
-        hint = "Arguments for pytest go after `--`. " if name.startswith("test.") else ""
-        return f"{name} does not take {word!r}. {hint}{suggestion(word, flags)}"
-
-
-def _usage(message: str) -> Exit:
-    log.error(message)
-    return Exit(code=UsageError.exit_code)
-
-
-def _with_one_positional(argv: list[str]) -> list[str]:
-    """Invoke takes one path, and a shell's glob gives several."""
-    arguments = namespace[argv[1]].get_arguments(True)
-    with_value = {f"--{argument.names[0]}" for argument in arguments if argument.takes_value}
-    options: list[str] = []
-    paths: list[str] = []
-    words = iter(argv[2:])
-    for word in words:
-        if word in with_value:
-            options += [word, *itertools.islice(words, 1)]
-        else:
-            (options if word.startswith("-") else paths).append(word)
-    first = [f"--path={path}" for path in paths[:1]]
-    return [*argv[:2], *first, *(f"--also={path}" for path in paths[1:]), *options]
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def main() -> None:
-    argv = sys.argv
-    own = argv[: argv.index("--")] if "--" in argv else argv
-    # Invoke would take `--help` for the value of a positional argument.
-    if {"--help", "-h"} & {*own[2:]} and own[1] in namespace.task_names:
-        argv = [argv[0], "--help", own[1]]
-    elif own[1:2] == ["cudart.check"]:
-        argv = _with_one_positional(own) + argv[len(own) :]
-    _Program(__version__, namespace, name="accelci", binary="accelci").run(argv)
+    try:
+        sys.exit(_run(sys.argv[1:]))
+    except UsageError as error:
+        log.error(str(error))
+        sys.exit(error.exit_code)
+
+
+def _run(argv: list[str]) -> int:
+    split = argv.index("--") if "--" in argv else len(argv)
+    words, rest = [word for word in argv[:split] if word != "--dry"], argv[split + 1 :]
+    if words[:1] in (["--help"], ["-h"]) and words[1:]:  # As Invoke spells it.
+        words.reverse()
+    if not words or words[0] in ("--help", "-h", "--list", "-l"):
+        log.info("Usage: accelci TASK [OPTIONS]. `accelci TASK --help` shows a task's options.\n")
+        log.table([(command.name, command.summary) for command in COMMANDS.values()])
+        return 0
+    if words[0] in ("--version", "-V"):
+        log.info(f"accelci {__version__}")
+        return 0
+    if words[0] not in COMMANDS:
+        raise UsageError(f"Unknown task {words[0]!r}. {suggestion(words[0], COMMANDS)}")
+    command = COMMANDS[words[0]]
+    options, extra = _parser(command).parse_known_args(words[1:])
+    if unknown := [word for word in extra if word.startswith("-") or not command.several]:
+        flags = [_flag(name) for name in command.defaults]
+        hint = "Arguments for pytest go after `--`. " if "pytest" in command.summary else ""
+        word = unknown[0].partition("=")[0]
+        raise UsageError(f"{command.name} does not take {word!r}. {hint}{suggestion(word, flags)}")
+    return command.run(vars(options), [*extra, *rest], dry="--dry" in argv[:split])
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _parser(command: Command) -> _Parser:
+    parser = _Parser(f"accelci {command.name}", description=command.summary, allow_abbrev=False)
+    for name, default in command.defaults.items():
+        text = command.helps[name]
+        if default is inspect.Parameter.empty:
+            parser.add_argument(name, help=text)
+        elif default is False:
+            parser.add_argument(_flag(name), action="store_true", help=text)
+        elif default == ():
+            parser.add_argument(_flag(name), action="append", default=[], help=text)
+        else:
+            parser.add_argument(_flag(name), default=default, help=text)
+    return parser

@@ -1,6 +1,5 @@
 """The error family. Each class carries the exit code that users' scripts rely on."""
 
-import difflib
 import signal
 from collections.abc import Iterable
 
@@ -49,6 +48,8 @@ def exit_code_of(error: BaseException) -> int:
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows "unknown X": the nearest choice, or all of them."""
+    import difflib
+
     names = list(choices)
     if nearest := difflib.get_close_matches(word, names, n=1):
         return f"Did you mean {nearest[0]!r}?"

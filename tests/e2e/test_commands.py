@@ -41,7 +41,7 @@ def test_bad_config_is_exit_2_everywhere(scratch):
         (["test.tpu", "--simulat", "v4-8"], "Did you mean '--simulate'"),
         (["test.tpu", "--simulate", "v4-7"], "v4-8"),
         (["test.tpu", "--workers", "x"], "--workers: expected a whole number"),
-        (["test.tpu", "--workers"], "needed value"),
+        (["test.tpu", "--workers"], "expected one argument"),
         (["test.cpu", "--simulate", "v4-8"], "for TPU tests"),
         (["lock", "--as-of", "yesterday"], "not a date"),
         (["--dry", "lock"], "no dry run"),

@@ -11,9 +11,11 @@ from accelci.flavors import lockfile, oldest
 
 @st.composite
 def entries(draw):
-    name = draw(st.from_regex(r"[a-z]+(-[a-z0-9]+)?", fullmatch=True))
-    version = draw(st.from_regex(r"[0-9]\.[1-9](\.dev20261224(\+nightly)?)?", fullmatch=True))
-    hashes = draw(st.lists(st.from_regex(r"sha256:[0-9a-f]{8}", fullmatch=True), max_size=3))
+    name = draw(st.sampled_from(["jax", "jax-cuda13-pjrt", "source"]))
+    version = draw(st.sampled_from(["1", "0.0.53.3", "2.0rc1", "0.1.dev20261224+nightly"]))
+    hashes = draw(
+        st.lists(st.binary(min_size=1).map(lambda data: f"sha256:{data.hex()}"), max_size=3)
+    )
     source = draw(st.none() | st.sampled_from(lockfile.SOURCES))
     return lockfile.Entry(f"{name}=={version}", name, Version(version), tuple(hashes), source)
 

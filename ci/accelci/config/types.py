@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from accelci.config.values import Check, at_least, matching
 
 
 def _is_requirement(text: str) -> bool:
+    from packaging.requirements import InvalidRequirement, Requirement  # Slow to import.
+
     try:
         Requirement(text)
     except InvalidRequirement:

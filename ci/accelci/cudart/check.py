@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -72,7 +73,7 @@ def check(
             is_broken_wheel = binary.problem and binary.path.suffix == ".whl"
             keeps = collect.Filter((), selection.exclude) if is_broken_wheel else selection
             if keeps.keeps(binary.name):
-                chosen.setdefault(_real(binary.path), binary)
+                chosen.setdefault(Path(os.path.realpath(binary.path)), binary)
         if not chosen:
             left_out = f" --include and --exclude left out all {len(found)}." if found else ""
             raise UsageError(f"No binary matched {', '.join(patterns)}.{left_out}")
@@ -81,10 +82,3 @@ def check(
             own = facts.Facts(damage=binary.problem) if binary.problem else facts.read(path)
             files.append(policy.judge(binary.name, own, resolver.closure(path, own), rules))
     return Report(rules.mode, tuple(sorted(files, key=lambda file: file.path)))
-
-
-def _real(path: Path) -> Path:
-    try:
-        return path.resolve()
-    except (OSError, RuntimeError):  # A loop of links.
-        return path

@@ -14,7 +14,7 @@ from accelci.errors import UsageError
 MAX_ARCHIVE_BYTES = 8 * 2**30  # A static archive, or all of a wheel once unpacked.
 MAX_WHEEL_MEMBERS = 200_000
 
-_LIBRARY_NAME = re.compile(r".+\.(so(\.\d+)*|a|o)")
+_LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|a|o)$")
 _LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP)\s*\(")
 _HEAD_BYTES = 4096
 
@@ -45,60 +45,70 @@ def binaries(patterns: Sequence[str], root: Path, scratch: Path) -> list[Binary]
         if os.path.lexists(root / pattern) and pattern:
             names = [pattern]
         else:
-            names = sorted(glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-        here = [
-            binary
-            for name in names
-            for file, was_named in _walk(name, root, set())
-            for binary in _binaries_in(file, root / file, was_named and name == pattern, scratch)
-        ]
+            names = sorted(glob.glob(pattern, root_dir=root, recursive=True))
         if not names:
             raise UsageError(f"No binary matched: there is no {pattern!r} in {root.absolute()}.")
-        found += here
+        for name in names:
+            path = str(root / name)
+            files = (
+                _walk(name, path, set())
+                if Path(path).is_dir()
+                else [(name, path, Path(path).is_file())]
+            )
+            for file in files:
+                found += _binaries_in(*file, was_named=file[0] == pattern, scratch=scratch)
     return found
 
 
-def _walk(name: str, root: Path, seen: set[Path], top: bool = True) -> Iterator[tuple[str, bool]]:
-    path = root / name
+def _walk(name: str, path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, str, bool]]:
+    """Each name, its path, and whether it can be opened. pathlib would triple the time here."""
     try:
-        children = sorted(path.iterdir()) if path.is_dir() else None
+        status = os.stat(path)
+        entries = sorted(os.scandir(path), key=lambda entry: entry.name)
     except OSError:
-        children = None  # Reported as unreadable.
-    if children is None:
-        yield name, top
-    elif path.resolve() not in seen:  # Links may form a loop.
-        seen.add(path.resolve())
-        for child in children:
-            yield from _walk(
-                f"{name.rstrip('/')}/{child.name}".removeprefix("./"), root, seen, False
-            )
+        yield name, path, True  # Opening it fails too, and is reported.
+        return
+    if (status.st_dev, status.st_ino) in seen:  # Links may form a loop.
+        return
+    seen.add((status.st_dev, status.st_ino))
+    for entry in entries:
+        child = f"{name.rstrip('/')}/{entry.name}".removeprefix("./")
+        if entry.is_symlink() and not os.path.exists(entry.path):
+            yield child, entry.path, False
+        elif entry.is_dir():
+            yield from _walk(child, entry.path, seen)
+        else:
+            yield child, entry.path, entry.is_file()
 
 
-def _binaries_in(name: str, path: Path, was_named: bool, scratch: Path) -> Iterator[Binary]:
+def _binaries_in(
+    name: str, path: str, is_file: bool, was_named: bool, scratch: Path
+) -> Iterator[Binary]:
+    if not is_file:
+        if was_named or _LIBRARY_NAME.search(name):
+            yield Binary(name, Path(path))
+        return
     try:
-        if not path.is_file() and not path.is_dir():
-            if was_named or _LIBRARY_NAME.fullmatch(path.name):
-                yield Binary(name, path)
-            return
-        with path.open("rb") as file:
+        with open(path, "rb", buffering=0) as file:
             head = file.read(_HEAD_BYTES)
     except OSError as error:
-        yield Binary(name, path, f"unreadable: {error.strerror}")
+        yield Binary(name, Path(path), f"unreadable: {error.strerror}")
         return
-    if path.suffix == ".whl":
-        yield from _unpack(name, path, scratch / str(len(list(scratch.iterdir()))))
-    elif _is_binary(path.name, head) or (was_named and b"\0" in head):
+    if name.endswith(".whl"):
+        yield from _unpack(name, Path(path), scratch / str(len(os.listdir(scratch))))
+    elif _is_binary(name, head) or (was_named and b"\0" in head):
         if head.startswith(archive.MAGICS):
-            _refuse_if_too_large(name, path.stat().st_size)
-        yield Binary(name, path)
+            _refuse_if_too_large(name, os.stat(path).st_size)
+        yield Binary(name, Path(path))
 
 
 def _is_binary(name: str, head: bytes) -> bool:
     """A library's name counts too, so that one with a ruined header is not passed over."""
     if head.startswith(elf.MAGIC):
         return int.from_bytes(head[18:20], "little") not in facts.DEVICE_MACHINES
-    is_script = b"\0" not in head and _LINKER_SCRIPT.search(head)
-    return head.startswith(archive.MAGICS) or bool(_LIBRARY_NAME.fullmatch(name) and not is_script)
+    if head.startswith(archive.MAGICS):
+        return True
+    return bool(_LIBRARY_NAME.search(name)) and (b"\0" in head or not _LINKER_SCRIPT.search(head))
 
 
 def _refuse_if_too_large(name: str, size: int, members: int = 0) -> None:
@@ -125,7 +135,7 @@ def _unpack(name: str, wheel: Path, folder: Path) -> Iterator[Binary]:
             for member in members:
                 with zipped.open(member) as file:
                     head = file.read(_HEAD_BYTES)
-                if _is_binary(member.filename.rpartition("/")[2], head):
+                if _is_binary(member.filename, head):
                     yield Binary(f"{name}/{member.filename}", Path(zipped.extract(member, folder)))
     except broken as error:
         yield Binary(name, wheel, f"cannot be unpacked: {error}")

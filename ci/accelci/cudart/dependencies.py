@@ -70,7 +70,7 @@ class Resolver:
             candidates = (f"{folder or '.'}/{name}" for folder in folders)
         for candidate in candidates:
             if candidate not in self._read:
-                exists = os.path.isfile(candidate)  # noqa: PTH113
+                exists = os.path.isfile(candidate)
                 self._read[candidate] = (
                     facts.read(Path(candidate), as_dependency=True) if exists else None
                 )
@@ -97,5 +97,5 @@ def _configured_folders(file: str, depth: int) -> Iterator[str]:
             if line.startswith("/"):
                 yield line
             elif line.startswith("include ") and depth < 8:
-                for included in sorted(glob.glob(str(Path(file).parent / line[8:].strip()))):  # noqa: PTH207
+                for included in sorted(glob.glob(str(Path(file).parent / line[8:].strip()))):
                     yield from _configured_folders(included, depth + 1)

@@ -1,9 +1,26 @@
-"""The Invoke tasks. Jobs are imported on use, which keeps `--help` quick."""
+"""The tasks. Invoke, config and jobs are imported on use, which keeps start-up short."""
 
-from invoke import Collection
+from typing import TYPE_CHECKING
 
 from accelci.tasks import cudart, project, test
 
+if TYPE_CHECKING:
+    from invoke import Collection
+
+    namespace: Collection
+
 __all__ = ["namespace"]
 
-namespace = Collection(project.lock, project.doctor, test.collection, cudart.collection)
+COMMANDS = {
+    command.name: command
+    for command in (*test.COMMANDS, project.lock, project.doctor, cudart.check)
+}
+
+
+def __getattr__(name: str) -> object:
+    if name != "namespace":
+        raise AttributeError(name)
+    from accelci.tasks import for_invoke
+
+    globals()[name] = for_invoke.collection(COMMANDS.values())
+    return globals()[name]

@@ -4,17 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from invoke import Collection, Context
-
-from accelci.config.values import parse_count
-from accelci.tasks.adapter import remainder, task
+from accelci.errors import UsageError
+from accelci.tasks.command import command
 
 
-@task(
-    positional=("path",),
-    repeated=("also", "include", "exclude", "allow_symbol", "library_path"),
-    path="A binary, folder, quoted glob, wheel or static archive.",
-    also="Another path. The accelci command takes several without this.",
+@command(
+    "cudart.check",
+    several=True,
+    path="A binary, folder, quoted glob, wheel or static archive. Under invoke, more go after --.",
     mode="static, dynamic (or dlopen) or shared. Without it, only report.",
     cuda_major="Fail on a runtime of another major version.",
     include="Judge only files that match this glob. Repeatable.",
@@ -25,36 +22,34 @@ from accelci.tasks.adapter import remainder, task
     json="Print JSON and nothing else.",
 )
 def check(
-    context: Context,
     path: str,
-    also: Sequence[str] | None = None,
     mode: str | None = None,
     cuda_major: str | None = None,
-    include: Sequence[str] | None = None,
-    exclude: Sequence[str] | None = None,
-    allow_symbol: Sequence[str] | None = None,
-    library_path: Sequence[str] | None = None,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    allow_symbol: Sequence[str] = (),
+    library_path: Sequence[str] = (),
     strict: bool = False,
     json: bool = False,
+    rest: Sequence[str] = (),
 ) -> None:
     """Check how binaries are linked to the CUDA runtime."""
     from accelci.cudart import check as checker
     from accelci.cudart import collect, policy
 
+    if cuda_major is not None and not (cuda_major.isdecimal() and len(cuda_major) < 4):
+        raise UsageError(f"--cuda-major: expected a number such as 13, but got {cuda_major!r}.")
     rules = policy.Rules(
         None if mode is None else checker.parse_mode(mode),
-        None if cuda_major is None else parse_count(cuda_major, "--cuda-major"),
-        tuple(allow_symbol or ()),
+        None if cuda_major is None else int(cuda_major),
+        tuple(allow_symbol),
         strict,
     )
-    selection = collect.Filter(include or (), exclude or ())
-    folders = [*(library_path or ()), *filter(None, os.getenv("LD_LIBRARY_PATH", "").split(":"))]
-    report = checker.check([path, *(also or ()), *remainder()], Path(), rules, selection, folders)
+    selection = collect.Filter(include, exclude)
+    folders = [*library_path, *filter(None, os.getenv("LD_LIBRARY_PATH", "").split(":"))]
+    report = checker.check([path, *rest], Path(), rules, selection, folders)
     if json:
         print(report.as_json())
     else:
         report.show()
     report.conclude()
-
-
-collection = Collection("cudart", check)

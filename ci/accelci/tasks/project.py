@@ -2,14 +2,11 @@
 
 from pathlib import Path
 
-from invoke import Context
-
-from accelci import config
-from accelci.config.values import convert
-from accelci.tasks.adapter import task
+from accelci.tasks.command import command
 
 
-@task(
+@command(
+    "lock",
     flavor="The flavor to resolve (default: pypi_latest).",
     accelerator="tpu, cuda or cpu (default: the first in `accelerators`).",
     python="The Python to resolve for: a version or a path.",
@@ -17,7 +14,6 @@ from accelci.tasks.adapter import task
     output="Write here instead of requirements/, where --locked looks.",
 )
 def lock(
-    context: Context,
     flavor: str = "pypi_latest",
     accelerator: str | None = None,
     python: str | None = None,
@@ -25,6 +21,8 @@ def lock(
     output: str | None = None,
 ) -> None:
     """Write a flavor's hashed lock."""
+    from accelci import config
+    from accelci.config.values import convert
     from accelci.jobs.venv import write_lock
 
     project = config.load()
@@ -39,9 +37,10 @@ def lock(
     )
 
 
-@task(json="Print JSON and nothing else.")
-def doctor(context: Context, json: bool = False) -> None:
+@command("doctor", json="Print JSON and nothing else.")
+def doctor(json: bool = False) -> None:
     """Show the hardware, who holds it, and the settings in effect."""
+    from accelci import config
     from accelci.jobs import doctor as job
 
     job.doctor(config.load(), json)

@@ -1,29 +1,30 @@
 """test.tpu, test.cuda and test.cpu."""
 
-from invoke import Collection, Context, Task
+from collections.abc import Sequence
+from typing import Literal
 
-from accelci import arguments, config
-from accelci.tasks.adapter import Body, remainder, task
+from accelci.tasks.command import Command, command
 
 
-def _test_task(accelerator: config.Accelerator) -> Task[Body]:
+def _test_command(accelerator: Literal["tpu", "cuda", "cpu"]) -> Command:
     def test(
-        context: Context,
         python: str | None = None,
         simulate: str | None = None,
         tpu: str | None = None,
         workers: str | None = None,
         no_compile_check: bool = False,
         dry_run: bool = False,
+        rest: Sequence[str] = (),
     ) -> None:
-        options = arguments.test_options(locals(), remainder())
+        given = dict(locals())
+        from accelci import arguments, config
         from accelci.jobs.test import in_python
 
-        in_python(config.load(), accelerator, python, options)
+        in_python(config.load(), accelerator, python, arguments.test_options(given, rest))
 
     test.__doc__ = f"Run the tests on {accelerator.upper()}. Arguments after -- go to pytest."
-    return task(
-        accelerator,
+    return command(
+        f"test.{accelerator}",
         python="The Python that has JAX and pytest-xdist (default: this one).",
         simulate="Run on CPU devices shaped like this TPU type, such as v4-8.",
         tpu="Fail unless the host has this TPU type.",
@@ -33,4 +34,4 @@ def _test_task(accelerator: config.Accelerator) -> Task[Body]:
     )(test)
 
 
-collection = Collection("test", _test_task("tpu"), _test_task("cuda"), _test_task("cpu"))
+COMMANDS = (_test_command("tpu"), _test_command("cuda"), _test_command("cpu"))

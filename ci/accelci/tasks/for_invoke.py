@@ -1,0 +1,38 @@
+"""The tasks as an Invoke collection."""
+
+import inspect
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from invoke import Collection, Context, Exit, Task
+
+from accelci.tasks.command import Body, Command
+
+
+def collection(commands: Iterable[Command]) -> Collection:
+    root = Collection()
+    for command in commands:
+        group, _, name = command.name.rpartition(".")
+        if group and group not in root.collections:
+            root.add_collection(Collection(group))
+        (root.collections[group] if group else root).add_task(_task(command), name)
+    return root
+
+
+def _task(command: Command) -> Task[Body]:
+    def run(context: Context, *args: Any, **options: Any) -> None:
+        # Invoke's own remainder is one string, which loses quoting and empty arguments.
+        rest = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+        options |= dict(zip(command.defaults, args, strict=False))
+        if code := command.run(options, rest if command.takes_rest else (), context.config.run.dry):
+            raise Exit(code=code)
+
+    repeated = [name for name, default in command.defaults.items() if default == ()]
+    defaults = {"context": inspect.Parameter.empty, **command.defaults, **dict.fromkeys(repeated)}
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind, default=value) for name, value in defaults.items()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__doc__ = command.summary
+    name = command.name.rpartition(".")[2]
+    return Task(run, name, help=dict(command.helps), iterable=repeated, auto_shortflags=False)
