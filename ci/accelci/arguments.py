@@ -7,7 +7,7 @@ from accelci import config
 from accelci.errors import UsageError
 from accelci.testrun.options import Options
 
-TEST_VALUES = ("--simulate", "--tpu", "--workers")
+TEST_VALUES = ("--simulate", "--tpu", "--workers", "--shard")
 TEST_SWITCHES = ("--dry-run", "--no-compile-check")
 
 
@@ -40,6 +40,7 @@ def test_options(given: Mapping[str, Any], pytest_args: Sequence[str]) -> Option
         simulate=given.get("simulate"),
         tpu=given.get("tpu"),
         workers=None if workers is None else config.parse_count(workers, "--workers"),
+        shard=given.get("shard"),
         compile_check=not given.get("no_compile_check"),
         dry_run=bool(given.get("dry_run")),
         pytest_args=tuple(pytest_args),

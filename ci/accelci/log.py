@@ -47,13 +47,49 @@ def error(message: str) -> None:
     _write(f"accelci: error: {plain(message)}", sys.stderr)
 
 
+def command(name: str, properties: Mapping[str, object], message: str) -> None:
+    """A command for GitHub or Azure, with everything that is text escaped."""
+    is_azure = ci_provider() == "azure"
+
+    def escaped(value: object, more: str = "") -> str:
+        text = redact.urls(str(value)).replace("%", "%AZP25" if is_azure else "%25")
+        return re.sub(f"[\r\n{re.escape(more)}]", lambda match: f"%{ord(match[0]):02X}", text)
+
+    given = {key: value for key, value in properties.items() if value is not None}
+    if is_azure:
+        listed = "".join(f"{key}={escaped(value, ';]')};" for key, value in given.items())
+        _write(f"##vso[{name} {listed}".rstrip() + f"]{escaped(message)}", sys.stdout)
+    else:
+        listed = ",".join(f"{key}={escaped(value, ':,')}" for key, value in given.items())
+        _write(f"::{name} {listed}".rstrip() + f"::{escaped(message)}", sys.stdout)
+
+
+def annotate(level: str, title: str, message: str, file: str | None, line: int | None) -> None:
+    if ci_provider() == "azure":
+        place = {"type": level, "sourcepath": file, "linenumber": line}
+        command("task.logissue", place, plain(f"{title}: {message}"))
+    else:
+        command(level, {"file": file, "line": line, "title": title}, message)
+
+
 @contextlib.contextmanager
 def step(title: str) -> Iterator[None]:
-    info(f"==> {title}")
-    start = time.monotonic()
+    """A timed part of the log, which CI folds. Steps do not nest."""
+    provider, token, start = ci_provider(), os.urandom(16).hex(), time.monotonic()
+    if provider == "github":
+        command("group", {}, title)
+        command("stop-commands", {}, token)  # What tests print must not command the runner.
+    elif provider == "azure":
+        _write(f"##[group]{plain(' '.join(title.split()))}", sys.stdout)
+    else:
+        info(f"==> {title}")
     try:
         yield
     finally:
+        if provider == "github":
+            _write(f"\n::{token}::\n::endgroup::", sys.stdout)
+        elif provider == "azure":
+            _write("\n##[endgroup]", sys.stdout)
         info(f"    {title}: {time.monotonic() - start:.1f} s")
 
 

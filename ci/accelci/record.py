@@ -25,6 +25,10 @@ class Test:
     file: str | None = None
     line: int | None = None
 
+    @property
+    def headline(self) -> str:
+        return (self.message or "").partition("\n")[0][:200]
+
 
 @dataclass
 class Backend:
@@ -41,6 +45,8 @@ class Phase:
     pytest_exit_code: int | None = None
     seconds: float = 0
     collected: int = 0
+    split: str | None = None  # Names how the tests were divided between shards.
+    tests_in_all_shards: int | None = None
     backend: Backend | None = None
     tests: list[Test] = field(default_factory=list)  # Each worker's are in its order.
     collection_errors: list[Test] = field(default_factory=list)
@@ -63,7 +69,7 @@ class Hardware:
     def __str__(self) -> str:
         if self.simulated:
             return f"SIMULATED TPU {self.type}: {self.devices} CPU devices, no TPU is used"
-        unit = {"tpu": "chips", "cuda": "GPUs", "cpu": "CPUs"}[self.kind]
+        unit = {"tpu": "chips", "cuda": "GPUs"}.get(self.kind, "CPUs")
         return f"{self.kind.upper()} {self.type} ({unit}: {self.chips})"
 
 
@@ -111,6 +117,12 @@ class Record:
     seconds: float = 0
     simulated: bool = False
     hardware: Hardware | None = None
+    commit: str | None = None
+    dirty: bool | None = None
+    shard: str | None = None
+    pytest_args: list[str] = field(default_factory=list)  # From the command line.
+    env: dict[str, str] = field(default_factory=dict)  # Inherited, and of consequence.
+    settings: dict[str, str] = field(default_factory=dict)
     python: str | None = None
     platform: str = ""
     packages: dict[str, str] = field(default_factory=dict)
@@ -123,6 +135,10 @@ class Record:
     @property
     def counts(self) -> Counter[str]:
         return sum((phase.counts for phase in self.phases), Counter())
+
+    @property
+    def verdict(self) -> str:
+        return self.status + " (allowed)" * self.allowed_failure
 
     @property
     def jax_packages(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Keeping credentials out of logs, locks and records."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 # `git@` is ssh's account name and `${NAME}` is a reference; neither is a secret.
 _USER_INFO = re.compile(r"(?<=://)(?!git@|(?:[\w-]+:)?\$\{\w+\}@)[^/\s]+@")
@@ -17,3 +18,28 @@ def urls(text: str) -> str:
 
 def is_secret(variable: str) -> bool:
     return bool(_SECRET_NAME.search(variable))
+
+
+def arguments(args: Sequence[str]) -> list[str]:
+    """Without the values of options such as --api-token."""
+    result = []
+    for previous, arg in zip(["", *args], args, strict=False):
+        flag, equals, _ = arg.partition("=")
+        if equals and _is_secret_flag(flag):
+            arg = f"{flag}=****"
+        elif _is_secret_flag(previous) and "=" not in previous and not arg.startswith("-"):
+            arg = "****"
+        result.append(urls(arg))
+    return result
+
+
+def _is_secret_flag(flag: str) -> bool:
+    return flag.startswith("--") and is_secret(flag.partition("=")[0].replace("-", "_"))
+
+
+def known_secrets(text: str, env: Mapping[str, str]) -> str:
+    """Without the values of secret variables, which a failing test may have printed."""
+    for name, value in env.items():
+        if len(value) >= 8 and is_secret(name) and not value.startswith("/"):
+            text = text.replace(value, "****")
+    return text

@@ -34,6 +34,8 @@ def register() -> None:
                     project,
                     functools.partial(_tests, project, accelerator, name),
                 )
+    summary = "Give the workflow its job matrix."
+    _add("ci_matrix", summary, project, functools.partial(_matrix, project), has_venv=False)
     if build := project.settings.cuda_build:
         for cell in cells.cells(build):
             body = functools.partial(_cuda_build, project, build, cell)
@@ -41,7 +43,11 @@ def register() -> None:
 
 
 def _add(
-    name: str, summary: str, project: config.Project, body: Callable[[nox.Session], None]
+    name: str,
+    summary: str,
+    project: config.Project,
+    body: Callable[[nox.Session], None],
+    has_venv: bool = True,
 ) -> None:
     def run(session: nox.Session) -> None:
         try:
@@ -59,8 +65,8 @@ def _add(
     run.__doc__ = summary
     nox.session(
         name=name,
-        python=project.settings.python,
-        venv_backend="uv",
+        python=project.settings.python if has_venv else False,
+        venv_backend="uv" if has_venv else "none",
         reuse_venv=True,
         default=False,
         allow_parallel=False,
@@ -79,6 +85,12 @@ def _own_python(session: nox.Session) -> Path:
 def _would(run: Callable[..., object]) -> bool:
     """Whether nox carries out this kind of command; it has no public word on its flags."""
     return run("/bin/sh", "-c", "", silent=True, log=False, external=True) is not None
+
+
+def _matrix(project: config.Project, session: nox.Session) -> None:
+    from accelci.jobs.workflow import announce_matrix
+
+    announce_matrix(project)
 
 
 def _tests(

@@ -11,6 +11,8 @@ from typing import Any
 class Plan:
     phase: str  # single or multi
     marker: str
+    shard: tuple[int, int] | None
+    only: list[str] | None  # Just these tests, in this order.
     lanes: list[dict[str, str]]  # One environment for each worker.
     backend: str
     devices: int | None  # How many each worker must see, where that is known.

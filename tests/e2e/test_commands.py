@@ -24,6 +24,7 @@ def test_sessions_follow_config_and_none_is_default(scratch):
         "cuda_tests-pypi_latest",
         "cuda_tests-nightly",
         "cuda_tests-old",
+        "ci_matrix",
     ]
     assert not (scratch.root / ".nox").exists()
 

@@ -114,7 +114,7 @@ def test_answers_are_kept_by_program_flags_and_target(scratch, jax_python):
 
     assert [from_cache(), from_cache(), from_cache("--simulate", "v4-8")] == [0, 1, 0]
     assert from_cache(LIBTPU_INIT_ARGS="--xla_tpu_scoped_vmem_limit_kib=8192") == 0
-    for answer in scratch.root.parent.glob("cache/compile-check/*"):
+    for answer in scratch.root.parent.glob("cache/results/compile-check/*"):
         answer.write_text(answer.read_text()[:20])
     assert from_cache() == 0
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -88,13 +87,12 @@ def test_pallas_block_shape():
 
 
 def test_pallas_vmem_overflow():
-    def kernel(x_ref, out_ref, scratch_ref):
-        scratch_ref[:8, :128] = x_ref[...]
-        out_ref[...] = scratch_ref[:8, :128]
+    def kernel(x_ref, out_ref):
+        out_ref[...] = x_ref[:8, :128]
 
-    scratch = [pltpu.VMEM((2048, 4096), jnp.float32)]
     out = jax.ShapeDtypeStruct(TILE.shape, TILE.dtype)
-    assert pl.pallas_call(kernel, out, scratch_shapes=scratch, interpret=ON_CPU)(TILE).min() == 1
+    whole = np.ones((8192, 4224), np.float32)  # One block of 132 MiB.
+    assert pl.pallas_call(kernel, out, interpret=ON_CPU)(whole).min() == 1
 
 
 def test_pallas_missing_lowering():

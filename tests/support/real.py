@@ -58,11 +58,12 @@ def venv(name, base, *requirements):
     return folder / "bin/python"
 
 
-def wheel(requirement, python_version):
+def wheel(requirement, python_version, sdist=False):
     with _locked("wheels"):
         options = ("--no-deps", "--format=pylock.toml", f"--python-version={python_version}")
         lock = tomli.loads(uv("pip", "compile", "-", *options, stdin=requirement))
-        url = lock["packages"][0]["wheels"][0]["url"]
+        (package,) = lock["packages"]
+        url = (package["sdist"] if sdist else package["wheels"][0])["url"]
         path = CACHE / url.rpartition("/")[2]
         if not path.exists():
             response = requests.get(url, timeout=300)

@@ -1,16 +1,21 @@
 """Settings: defaults, then the project's file, then the environment."""
 
+from accelci.config import values
 from accelci.config.loading import Project, load, read_toml
-from accelci.config.schema import Accelerator, Flavor, Settings
+from accelci.config.schema import Flavor, Halt, Settings, halt_moment
+from accelci.config.types import Accelerator
 from accelci.config.values import parse_count, parse_date
 
 __all__ = [
     "Accelerator",
     "Flavor",
+    "Halt",
     "Project",
     "Settings",
+    "halt_moment",
     "load",
     "parse_count",
     "parse_date",
     "read_toml",
+    "values",
 ]

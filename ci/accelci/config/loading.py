@@ -13,7 +13,8 @@ from typing import Any
 
 from accelci import files, log
 from accelci.config import values
-from accelci.config.schema import BUILT_IN_FLAVORS, Accelerator, Flavor, Settings
+from accelci.config.schema import BUILT_IN_FLAVORS, Flavor, Settings
+from accelci.config.types import Accelerator
 from accelci.errors import UsageError, suggestion
 
 if sys.version_info >= (3, 11):
@@ -39,6 +40,7 @@ class Project:
     root: Path
     settings: Settings
     origins: Mapping[str, str]
+    config_file: str | None = None
 
     def origin(self, name: str) -> str:
         return self.origins.get(name, "default")
@@ -55,6 +57,22 @@ class Project:
             others = ", ".join(other for other in flavors if flavors[other].suits(accelerator))
             raise UsageError(f"The flavor {name} is not for {accelerator}. These are: {others}.")
         return flavors[name]
+
+    def accelerator(self, given: str | None) -> Accelerator:
+        chosen = given or next(iter(self.settings.accelerators), "tpu")
+        return typing.cast(Accelerator, values.convert(Accelerator, chosen, "--accelerator"))
+
+    def for_investigation(self) -> "Project":
+        """For repro and bisect, which want all of the real outcome and nobody to wait for."""
+        flavors = self.settings.flavors.items()
+        strict = {name: dataclasses.replace(f, allow_failure=False) for name, f in flavors}
+        settings = dataclasses.replace(self.settings, flavors=strict, halt="never", shard=None)
+        return dataclasses.replace(self, settings=settings)
+
+    @property
+    def results_cache(self) -> Path:
+        """The part of the cache that is worth carrying from one CI run to the next."""
+        return self.cache_dir / "results"
 
     @property
     def cache_dir(self) -> Path:
@@ -75,14 +93,17 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def load(start: Path | None = None, env: Mapping[str, str] = os.environ) -> Project:
     root = _find_root((start or Path.cwd()).resolve())
-    file, place, table = _find_table(root)
+    file, place, found = _find_table(root)
+    table = {} if found is None else found
     settings = values.build(Settings, table, place)
     origins = {values.field_name(key): file for key in table}
     changes: dict[str, Any] = {"flavors": _with_built_in_flavors(settings, table, place)}
     for variable, name in _variables(env).items():
         changes[name] = _from_text(name, env[variable].strip(), variable)
         origins[name] = variable
-    return Project(root, dataclasses.replace(settings, **changes), origins)
+    return Project(
+        root, dataclasses.replace(settings, **changes), origins, None if found is None else file
+    )
 
 
 def _find_root(start: Path) -> Path:
@@ -98,7 +119,7 @@ def _find_table(root: Path) -> tuple[str, str, Any]:
     tools = read_toml(pyproject).get("tool") if pyproject.exists() else None
     named = {key.lower(): table for key, table in tools.items()} if isinstance(tools, dict) else {}
     if not own.exists():
-        return pyproject.name, "pyproject.toml: tool.accelci", named.get("accelci", {})
+        return pyproject.name, "pyproject.toml: tool.accelci", named.get("accelci")
     if "accelci" in named:
         raise UsageError("Both accelci.toml and [tool.accelci] in pyproject.toml exist. Keep one.")
     table = read_toml(own)

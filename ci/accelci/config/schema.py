@@ -4,11 +4,20 @@ import datetime
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from accelci.config.ci import Matrix, Runner
 from accelci.config.cuda import CudaBuild
-from accelci.config.types import Command, Count, Dependency, Env, Name, Seconds
+from accelci.config.types import Accelerator, Command, Count, Dependency, Env, Name, Seconds
 from accelci.config.values import Check, at_least, matching
 
-Accelerator = Literal["tpu", "cuda", "cpu"]
+# The last four are what the input of the workflow that accelci replaces can hold.
+Halt = Literal["never", "before-tests", "on-failure", "no", "false", "yes", "true"]
+
+
+def halt_moment(value: str) -> str:
+    return {"no": "never", "false": "never", "yes": "before-tests", "true": "before-tests"}.get(
+        value, value
+    )
+
 
 NIGHTLY_INDEX = (
     "https://us-python.pkg.dev/ml-oss-artifacts-published/"
@@ -99,11 +108,14 @@ class Settings:
     env: Env = field(default_factory=dict)
     multi_device_marker: Marker = "multiaccelerator"
     test_timeout: Seconds = 900
+    shard: str | None = None
     compile_check: bool = True
     require_compile_check: bool = False
     enable_x64: bool | None = None
 
     # Hardware.
+    tpu: str | None = None
+    simulate: str | None = None
     default_simulation: str = "v5e-8"
     tpu_workers: Count | None = None
     cpu_devices: Count = 8
@@ -112,5 +124,17 @@ class Settings:
     chip_wait: Seconds = 60
     tpu_pci_ids: dict[PciId, str] = field(default_factory=dict)
     sysroot: str = "/"
+
+    # In CI.
+    runners: tuple[Runner, ...] = ()
+    matrix: Matrix = field(default_factory=Matrix)
+    artifact_name: str | None = None
+    record_env: tuple[str, ...] = ()
+    halt: Halt = "never"
+    halt_connect_timeout: Seconds = 600
+    halt_idle_timeout: Seconds = 900
+    halt_max_time: Seconds = 7200
+    halt_hint: str | None = None
+    halt_dir: str | None = None
 
     cuda_build: CudaBuild | None = None

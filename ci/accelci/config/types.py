@@ -1,6 +1,6 @@
 """Kinds of value that several tables share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from accelci.config.values import Check, at_least, matching
 
@@ -15,6 +15,7 @@ def _is_requirement(text: str) -> bool:
     return True
 
 
+Accelerator = Literal["tpu", "cuda", "cpu"]
 Name = Annotated[str, matching(r"\w[\w.+-]*", "a name of letters, digits and _ . + -")]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
 Env = dict[Variable, str]

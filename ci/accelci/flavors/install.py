@@ -20,7 +20,7 @@ def installed_lock(python: Path) -> Lock | None:
     return lockfile.read(_stamp(python)) if _stamp(python).exists() else None
 
 
-def sync(inputs: Inputs, lock: Lock) -> None:
+def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     python = inputs.interpreter.path
     offered = sources.for_flavor(inputs.project, inputs.flavor, inputs.interpreter)
     house = Wheelhouse(inputs.project.cache_dir)
@@ -38,6 +38,10 @@ def sync(inputs: Inputs, lock: Lock) -> None:
 
     _stamp(python).unlink(missing_ok=True)
     options = [f"--reinstall-package={name}" for name in sorted(stale)]
+    if wheels_only:  # Building an sdist runs its code.
+        options += [
+            f"--only-binary={e.name}" for e in lock.entries if e.name and " @ " not in e.requirement
+        ]
     inputs.uv.pip("sync", "-", *options, goal="install the lock", text_in="\n".join(lines))
     files.write_text(_stamp(python), str(lock))
 

@@ -64,3 +64,12 @@ def _error(goal: str, stderr: str) -> AccelciError:
     if _BAD_INPUT.search(stderr) and "os error" not in stderr:
         return UsageError(message)
     return Unavailable(message)
+
+
+def create_venv(base: Path, folder: Path) -> Path:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    argv: list[str | Path] = [find_uv_bin(), "--no-config", "--no-cache", "venv", "--no-project"]
+    output = process.capture([*argv, "--python", base, folder], env=env)
+    if output.code:
+        raise _error(f"make a venv from {base}", output.stderr.strip())
+    return folder / "bin/python"

@@ -93,7 +93,7 @@ def install(job: Job) -> Lock:
 def run(job: Job) -> None:
     artifacts = recording.artifacts_folder(job.project, job.cell.session)
     record = Record(job.cell.session, "cuda", build=Build(job.cell.label, job.cell.mode))
-    with recording.exclusive(artifacts), recording.recorded(record, artifacts):
+    with recording.exclusive(artifacts), recording.recorded(job.project, record, artifacts):
         assert record.build is not None
         recipe, cuda = job.recipe(), job.cuda
         lock = install(job)

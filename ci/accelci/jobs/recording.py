@@ -10,12 +10,14 @@ from pathlib import Path
 
 import filelock
 
-from accelci import config, files, redact
+from accelci import config, files, git, redact
 from accelci.errors import AllowedFailure, Unavailable, exit_code_of
 from accelci.record import Record
+from accelci.testrun import summary
+from accelci.workflow import publish
 
 # Only what a run writes is cleared, since the folder is the user's to choose.
-_OUR_FILES = ("lock.txt", "junit-single.xml", "junit-multi.xml", "linkage.json")
+_OUR_FILES = ("lock.txt", "junit-single.xml", "junit-multi.xml", "linkage.json", "summary.md")
 
 
 def artifacts_folder(project: config.Project, name: str) -> Path:
@@ -27,6 +29,8 @@ def artifacts_folder(project: config.Project, name: str) -> Path:
 def exclusive(folder: Path) -> Iterator[None]:
     """Two runs of one session would share its venv and its artifacts."""
     folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / ".gitignore").exists():
+        files.write_text(folder / ".gitignore", "*\n")
     lock = filelock.FileLock(folder / ".running")
     try:
         lock.acquire(blocking=False)
@@ -41,10 +45,11 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def recorded(record: Record, folder: Path) -> Iterator[None]:
+def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[None]:
     start = time.monotonic()
     record.started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     record.platform = f"{sys.platform}-{platform.machine()}"
+    record.commit, record.dirty = git.state(project.root)
     record.write(folder / "run.json")  # A killed run must not leave the last one's verdict.
     for name in _OUR_FILES:
         (folder / name).unlink(missing_ok=True)
@@ -60,3 +65,6 @@ def recorded(record: Record, folder: Path) -> Iterator[None]:
     finally:
         record.seconds = round(time.monotonic() - start, 3)
         record.write(folder / "run.json")
+        if record.phases:
+            summary.closing(record, folder)
+        publish.publish(project, record, folder)

@@ -2,18 +2,20 @@
 
 import dataclasses
 import os
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from accelci import config, files, log
-from accelci.errors import AllowedFailure, Unavailable
+from accelci import config, files, log, redact
+from accelci.errors import AccelciError, AllowedFailure, Interrupted, Unavailable
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
 from accelci.record import Record
-from accelci.testrun import claim, run, summary, target
+from accelci.testrun import claim, replay, run, summary, target
 from accelci.testrun import plan as planning
 from accelci.testrun import venv as contents
 from accelci.testrun.options import Options
+from accelci.workflow import halt
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Job:
     python: Path
     options: Options
     request: venv.Request | None = None  # None tests the Python as it is.
+    env: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    before_tests: Callable[[Record], None] | None = None
 
     @property
     def flavor(self) -> config.Flavor | None:
@@ -52,26 +56,46 @@ def test(job: Job) -> None:
         planning.show(_plan(job), os.environ)
         return
     record = Record(job.name, job.accelerator, job.request.flavor if job.request else None)
+    halt_at = config.halt_moment(job.project.settings.halt)
     with recording.exclusive(job.artifacts):
         try:
-            with recording.recorded(record, job.artifacts):
+            with recording.recorded(job.project, record, job.artifacts):
                 _test(job, record)
-        finally:
-            if record.phases:
-                summary.closing(record, job.artifacts)
+        except AccelciError as error:
+            if halt_at == "on-failure" and record.hardware:
+                _halt_after(error, job)
+            raise
+
+
+def _halt_after(error: AccelciError, job: Job) -> None:
+    """Whatever becomes of the halt, the job keeps its own result."""
+    try:
+        plan = _plan(job)
+        halt.wait(job.project.settings, job.name, plan.cwd, plan.shell_env)
+    except Interrupted as stop:
+        stop.exit_code = error.exit_code
+        raise
+    except (AccelciError, OSError) as problem:
+        log.warning(f"Cannot halt: {problem}")
 
 
 def _plan(job: Job) -> planning.Plan:
-    found = target.find(job.project, job.accelerator, job.options)
+    options = job.options.over(job.project.settings, job.accelerator)
+    found = target.find(job.project, job.accelerator, options, job.env)
     log.info(f"{job.name} on {found.hardware}")
     return planning.make(
-        job.project, job.flavor, found, job.options, job.python, job.artifacts, os.environ
+        job.project, job.flavor, found, options, job.python, job.artifacts, job.env
     )
 
 
 def _test(job: Job, record: Record) -> None:
     plan = _plan(job)  # Before any download: a runner without its TPU should say so at once.
     record.hardware, record.simulated = plan.target.hardware, plan.target.hardware.simulated
+    settings = job.project.settings
+    record.shard = plan.shard and "/".join(map(str, plan.shard))
+    record.pytest_args = redact.arguments(job.options.pytest_args)
+    record.env = replay.variables(job.env, settings)
+    record.settings = replay.settings_of(settings, job.flavor)
     lock = None
     if job.request:
         lock = venv.prepare(job.project, job.request, job.accelerator, job.python)
@@ -87,8 +111,12 @@ def _test(job: Job, record: Record) -> None:
     else:  # Where the user's own Python finds its modules is the user's business.
         found = dataclasses.replace(found, origins={})
     summary.versions(record)
+    if job.before_tests:
+        job.before_tests(record)
+    if config.halt_moment(settings.halt) == "before-tests":
+        halt.wait(settings, job.name, plan.cwd, plan.shell_env)
 
-    with claim.chips(plan.target.chips, job.project.settings.chip_wait):
+    with claim.chips(plan.target.chips, settings.chip_wait):
         run.phases(plan, found, record, job.project.root)
     try:
         run.judge(plan, record)
@@ -97,5 +125,5 @@ def _test(job: Job, record: Record) -> None:
             raise AllowedFailure(f"{error} The flavor {record.flavor} allows that.") from None
         raise
     check = record.compile_check
-    if check and check.off and plan.compile_check and job.project.settings.require_compile_check:
+    if check and check.off and plan.compile_check and settings.require_compile_check:
         raise Unavailable(f"require-compile-check is set, but the check was off: {check.off}")

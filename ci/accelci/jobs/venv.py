@@ -1,15 +1,18 @@
 """Locks and venvs for flavors: the `lock` task, and the first half of a test session."""
 
+import contextlib
 import datetime
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from accelci import config, files, log
 from accelci.errors import UsageError
-from accelci.flavors import inputs, install, interpreter, lockfile, resolve, verify
+from accelci.flavors import inputs, install, interpreter, lockfile, resolve, trust, verify
 from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Lock
-from accelci.flavors.uv import Uv
+from accelci.flavors.uv import Uv, create_venv
 
 
 @dataclass(frozen=True)
@@ -20,12 +23,25 @@ class Request:
     locked: bool = False
     as_of: datetime.date | None = None
     keep_installed: bool = False  # nox -R
+    untrusted: bool = False  # The lock is from a record.
 
 
-def _gather(
+def gather(
     project: config.Project, flavor: str, accelerator: config.Accelerator, python: Path
 ) -> Inputs:
     return inputs.gather(Uv(project, interpreter.inspect(python)), flavor, accelerator)
+
+
+@contextlib.contextmanager
+def scratch(project: config.Project, name: str, base: Path | None) -> Iterator[Path | None]:
+    """The Python of an empty venv outside the working tree, removed afterwards."""
+    if base is None:
+        yield None
+        return
+    project.cache_dir.mkdir(parents=True, exist_ok=True)
+    # Beside uv's own cache, as a rule, so that uv can link instead of copying.
+    with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=project.cache_dir) as folder:
+        yield create_venv(base, Path(folder, "venv"))
 
 
 def _kept_lock_path(given: Inputs) -> Path:
@@ -42,7 +58,7 @@ def write_lock(
     output: Path | None,
 ) -> None:
     project.flavor(flavor, accelerator)
-    given = _gather(
+    given = gather(
         project, flavor, accelerator, interpreter.find(python or project.settings.python)
     )
     path = output or _kept_lock_path(given)
@@ -62,7 +78,7 @@ def prepare(
     if installed and not (request.lock or request.locked or request.as_of):
         log.info("Keeping the installed packages, as -R or --no-install asks.")
         return installed
-    given = _gather(project, request.flavor, accelerator, python)
+    given = gather(project, request.flavor, accelerator, python)
     if request.lock:
         lock = request.lock
         verify.given_lock(lock, given, request.lock_name)
@@ -71,9 +87,13 @@ def prepare(
     else:
         with log.step(f"Resolve {request.flavor}"):
             lock = resolve.resolve(given, request.as_of)
+    if request.untrusted:
+        trust.check_sources(lock, given)
     if lock != installed:
         with log.step(f"Install {len(lock.entries)} packages"):
-            install.sync(given, lock)
+            install.sync(given, lock, wheels_only=request.untrusted)
+    if request.untrusted:
+        trust.check_packages(lock, given)
     return lock
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from accelci.tasks import cudart, project, test
+from accelci.tasks import cudart, investigate, project, test, workflow
 
 if TYPE_CHECKING:
     from invoke import Collection
@@ -13,7 +13,14 @@ __all__ = ["namespace"]
 
 COMMANDS = {
     command.name: command
-    for command in (*test.COMMANDS, project.lock, project.doctor, cudart.check)
+    for command in (
+        *test.COMMANDS,
+        project.lock,
+        project.doctor,
+        cudart.check,
+        *investigate.COMMANDS,
+        *workflow.COMMANDS,
+    )
 }
 
 

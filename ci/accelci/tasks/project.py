@@ -22,15 +22,13 @@ def lock(
 ) -> None:
     """Write a flavor's hashed lock."""
     from accelci import config
-    from accelci.config.values import convert
     from accelci.jobs.venv import write_lock
 
     project = config.load()
-    chosen = accelerator or next(iter(project.settings.accelerators), "tpu")
     write_lock(
         project,
         flavor,
-        convert(config.Accelerator, chosen, "--accelerator"),
+        project.accelerator(accelerator),
         python,
         None if as_of is None else config.parse_date(as_of, "--as-of"),
         None if output is None else Path(output),

@@ -12,6 +12,7 @@ def _test_command(accelerator: Literal["tpu", "cuda", "cpu"]) -> Command:
         simulate: str | None = None,
         tpu: str | None = None,
         workers: str | None = None,
+        shard: str | None = None,
         no_compile_check: bool = False,
         dry_run: bool = False,
         rest: Sequence[str] = (),
@@ -29,6 +30,7 @@ def _test_command(accelerator: Literal["tpu", "cuda", "cpu"]) -> Command:
         simulate="Run on CPU devices shaped like this TPU type, such as v4-8.",
         tpu="Fail unless the host has this TPU type.",
         workers="Use this many workers for the single-device tests.",
+        shard="Run part I of N, written I/N.",
         no_compile_check="In a simulation, do not compile the programs for the TPU.",
         dry_run="Print the plan and run nothing.",
     )(test)

@@ -39,6 +39,8 @@ def apply(folder: Path, phase: Phase, started: float, root: Path) -> list[dict[s
             _add_report(test, event, root)
         elif kind == "collected":
             phase.collected = max(phase.collected, event["count"])
+        elif kind == "split":
+            phase.split, phase.tests_in_all_shards = event["fingerprint"], event["total"]
         elif kind == "backend":
             phase.backend = Backend(**event)
         elif kind == "problem":
@@ -54,5 +56,5 @@ def _add_report(test: Test, report: dict[str, Any], root: Path) -> None:
     if outcome in _SEVERITY and _SEVERITY.index(outcome) > _SEVERITY.index(test.outcome):
         test.outcome = outcome
         if "message" in report:
-            test.message = redact.urls(_COLOUR.sub("", report["message"]))
+            test.message = redact.urls(_COLOUR.sub("", report["message"]).replace("\0", "\\0"))
             test.file, test.line = os.path.relpath(report["file"], root), report["line"]

@@ -1,7 +1,11 @@
 """What the user asked of one test run."""
 
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from accelci import config
 from accelci.errors import UsageError
 
 
@@ -10,12 +14,30 @@ class Options:
     simulate: str | None = None
     tpu: str | None = None
     workers: int | None = None
+    shard: str | None = None
     compile_check: bool = True
     dry_run: bool = False
     pytest_args: tuple[str, ...] = ()
+    only: Mapping[str, Sequence[str]] | None = None  # By phase: just these tests, in this order.
 
     def __post_init__(self) -> None:
         if self.simulate is not None and self.tpu is not None:
-            raise UsageError(
-                "--tpu needs real hardware and --simulate uses none. Give one of them."
-            )
+            raise UsageError("--tpu needs real hardware and --simulate uses none. Give one.")
+        if self.shard is not None:
+            parse_shard(self.shard)
+
+    def over(self, settings: config.Settings, accelerator: str) -> "Options":
+        """Settings fill in what no flag gave. A workflow passes its matrix that way."""
+        result = dataclasses.replace(self, shard=self.shard or settings.shard)
+        if accelerator == "tpu" and self.simulate is None and self.tpu is None:
+            return dataclasses.replace(result, simulate=settings.simulate, tpu=settings.tpu)
+        return result
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9][0-9]{0,3})/([1-9][0-9]{0,3})", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise UsageError(
+            f"--shard: expected I/N with I from 1 to N, such as 1/4, but got {text!r}."
+        )
+    return int(match[1]), int(match[2])

@@ -9,7 +9,7 @@ from pathlib import Path
 from accelci import config, log, redact
 from accelci.errors import UsageError
 from accelci.testrun import environment
-from accelci.testrun.options import Options
+from accelci.testrun.options import Options, parse_shard
 from accelci.testrun.target import Env, Share, Target
 
 DEFAULT_ARGS = ("--tb=short", "--maxfail=20")
@@ -32,6 +32,7 @@ class PhasePlan:
     lanes: tuple[Env, ...]
     devices: int | None
     junit: Path
+    only: Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,17 @@ class Plan:
     before_test: tuple[tuple[str, ...], ...]
     phases: tuple[PhasePlan, ...]
     marker: str
+    shard: tuple[int, int] | None
     test_timeout: float
     compile_check: bool
     cache_dir: Path
     in_process: bool
     only_lists: bool
+
+    @property
+    def shell_env(self) -> Env:
+        """For someone who debugs by hand, with every device."""
+        return {**self.env, **self.phases[-1].lanes[0]}
 
 
 def make(
@@ -78,6 +85,9 @@ def make(
     head += ["-p", "accelci_pytest.plugin", *DEFAULT_ARGS, *_default_paths(project, cwd, args)]
     head += [f"--max-worker-restart={MAX_WORKER_RESTARTS}", *args]
 
+    if options.only is not None:  # Other schedulers regroup the tests, and all of them must run.
+        head += ["--dist=load", "--maxfail=0"]
+
     def phase(name: str, share: Share) -> PhasePlan:
         flags = {"XLA_FLAGS": env["XLA_FLAGS"]} if "XLA_FLAGS" in env else {}
         platforms = {"JAX_PLATFORMS": env["JAX_PLATFORMS"]}
@@ -90,8 +100,9 @@ def make(
         junit = artifacts / f"junit-{name}.xml"
         # Phase two has a worker as well, so that a crash or a hang costs one test, not the rest.
         tail = [f"--numprocesses={0 if in_process else len(lanes)}", f"--junitxml={junit}", *paths]
+        only = None if options.only is None else options.only.get(name, ())
         own_env = lanes[0] if in_process else controller
-        return PhasePlan(name, (*head, *tail), own_env, lanes, share.devices, junit)
+        return PhasePlan(name, (*head, *tail), own_env, lanes, share.devices, junit, only)
 
     return Plan(
         target=target,
@@ -101,12 +112,13 @@ def make(
         before_test=settings.before_test,
         phases=(phase("single", target.single), phase("multi", target.multi)),
         marker=settings.multi_device_marker,
+        shard=parse_shard(options.shard) if options.shard else None,
         test_timeout=settings.test_timeout,
         compile_check=target.hardware.simulated
         and settings.compile_check
         and options.compile_check
         and not only_lists,
-        cache_dir=project.cache_dir,
+        cache_dir=project.results_cache,
         in_process=in_process,
         only_lists=only_lists,
     )

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from accelci import log, process
+from accelci import log, process, redact
 from accelci.errors import CheckFailed, Unavailable, UsageError
 from accelci.record import CompileCheck, Phase, Record, describe_counts
 from accelci.testrun import compile_check, events, junit, venv
@@ -47,6 +47,8 @@ def phases(plan: Plan, contents: venv.Contents, record: Record, root: Path) -> N
                 finally:
                     phase.seconds = round(time.time() - started, 3)
                     run_events += events.apply(folder, phase, started, root)
+                    for test in phase.collection_errors + phase.tests:
+                        test.message = test.message and redact.known_secrets(test.message, plan.env)
             _stop_if_pointless(phase, run_events)
     finally:
         if record.compile_check:
@@ -69,6 +71,8 @@ def _run_pytest(plan: Plan, planned: PhasePlan, contents: venv.Contents, folder:
     for_plugin = {
         "phase": planned.name,
         "marker": plan.marker,
+        "shard": plan.shard,
+        "only": planned.only,
         "lanes": planned.lanes,
         "backend": plan.target.backend,
         "devices": planned.devices,
@@ -118,6 +122,12 @@ def judge(plan: Plan, record: Record) -> None:
         return
     if counts["not run"] or counts["unfinished"]:
         raise CheckFailed(f"pytest stopped without running every test: {describe_counts(counts)}.")
+    for planned, phase in zip(plan.phases, record.phases, strict=True):
+        ran = {part for test in phase.tests for part in (test.id, test.id.partition("::")[0])}
+        if absent := [name for name in planned.only or () if name not in ran]:
+            raise Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
+    if any(phase.tests_in_all_shards for phase in record.phases):
+        return  # One shard may get nothing, or only skipped tests.
     if not counts:
         raise CheckFailed("No tests ran in either phase. Check the paths, -k, -m and test-paths.")
     if set(counts) == {"skipped"}:

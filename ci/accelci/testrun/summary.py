@@ -14,8 +14,7 @@ def versions(record: Record) -> None:
 
 
 def closing(record: Record, artifacts: Path) -> None:
-    allowed = " (allowed)" if record.allowed_failure else ""
-    log.info(f"\n{record.name}: {record.status}{allowed} on {record.hardware}")
+    log.info(f"\n{record.name}: {record.verdict} on {record.hardware}")
     rows = [("phase", "workers", "each sees", "time", "tests")]
     for phase in record.phases:
         seen = f"{phase.backend.devices} x {phase.backend.kind}" if phase.backend else "-"
@@ -31,6 +30,5 @@ def closing(record: Record, artifacts: Path) -> None:
             for reason, count in list(reasons.items())[:MAX_LISTED_FAILURES]:
                 log.info(f"    {count} {status}: {reason}")
     for test in record.failures[:MAX_LISTED_FAILURES]:
-        first_line = (test.message or "").partition("\n")[0][:160]
-        log.info(f"  {test.outcome.upper()} {test.id}: {first_line}")
+        log.info(f"  {test.outcome.upper()} {test.id}: {test.headline}")
     log.info(f"Artifacts: {files.shown(artifacts)}")

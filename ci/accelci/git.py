@@ -1,0 +1,38 @@
+"""The little that accelci asks git. Without git or a repository, the answers are None."""
+
+import os
+import shutil
+from pathlib import Path
+
+from accelci import process
+
+
+def _ask(folder: Path, *args: str) -> str | None:
+    if not shutil.which("git"):
+        return None
+    env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0"}  # `status` would rewrite the index.
+    output = process.capture(["git", *args], cwd=folder, env=env)
+    return None if output.code else output.stdout.strip()
+
+
+def top(folder: Path) -> Path | None:
+    # Without git itself, which refuses a checkout that another user owns, as in a CI container.
+    return next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
+
+
+def state(folder: Path) -> tuple[str | None, bool | None]:
+    """The commit, and whether the working tree differs from it."""
+    status = _ask(folder, "status", "--porcelain=v2", "--branch")
+    if status is None:
+        return os.environ.get("GITHUB_SHA") or os.environ.get("BUILD_SOURCEVERSION"), None
+    lines = status.splitlines()
+    commit = lines[0].removeprefix("# branch.oid ")
+    return commit if commit.isalnum() else None, any(line[0] != "#" for line in lines)
+
+
+def main_branch(folder: Path) -> str:
+    remote = _ask(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    local = _ask(
+        folder, "for-each-ref", "--format=%(refname:short)", "refs/heads/main", "refs/heads/master"
+    )
+    return (remote or "").removeprefix("origin/") or (local or "main").split()[0]

@@ -1,0 +1,129 @@
+"""`repro`: a recorded run again, from the same lock."""
+
+import dataclasses
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from accelci import config, log, record_files
+from accelci.config.values import convert
+from accelci.errors import Unavailable, UsageError, suggestion
+from accelci.flavors import interpreter, lockfile
+from accelci.hardware import tpu
+from accelci.jobs import test, venv
+from accelci.record import Record
+from accelci.testrun import replay
+from accelci.testrun.options import Options
+from accelci.workflow import report
+
+NAME = "repro"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    name: str | None
+    everything: bool
+    order: bool
+    trust: bool
+    python: str | None
+    simulate: str | None
+    pytest_args: Sequence[str]
+
+
+def repro(project: config.Project, path: Path, wishes: Wishes) -> None:
+    if wishes.everything and wishes.order:
+        raise UsageError("--all and --order each choose the tests. Give one of them.")
+    record = _choose(record_files.read_all(path), wishes.name, path)
+    if record.build or record.hardware is None:
+        session = shlex.join(["nox", "-s", record.name])
+        why = "is a build" if record.build else "ended before it found its hardware"
+        raise UsageError(f"That run {why}, so it has no tests to repeat. Run `{session}`.")
+    accelerator = convert(config.Accelerator, record.accelerator, "The record's accelerator")
+    settings = replay.with_recorded_settings(project.settings, record)
+    project = dataclasses.replace(project, settings=settings).for_investigation()
+
+    env, unset = replay.environment(record, os.environ, settings, wishes.trust)
+    args, dropped = replay.arguments(record.pytest_args, wishes.trust)
+    if unset or dropped:
+        log.warning(
+            f"Left out, since they can load or write files: {shlex.join([*unset, *dropped])}. "
+            "If you trust where the record came from, pass --trust."
+        )
+    only = None
+    if record.failures and not wishes.everything:
+        only = replay.failed_workers_order(record) if wishes.order else replay.failed_tests(record)
+    options = Options(
+        **_hardware(project, record, wishes),
+        workers=1 if only else None,
+        compile_check=not (record.compile_check and record.compile_check.off),
+        shard=None if only else record.shard,
+        # Ours come last, and keep pytest's cache out of the working tree.
+        pytest_args=(*args, "-o", f"cache_dir={project.cache_dir / 'pytest'}", *wishes.pytest_args),
+        only=only,
+    )
+    env["PYTHONDONTWRITEBYTECODE"] = "1"
+    log.info(f"Reproducing {record.name} of {record.started}, which {record.verdict}.")
+
+    def compare(now: Record) -> None:
+        _show_differences(record, dataclasses.replace(now, pytest_args=args + dropped))
+
+    request, python = None, interpreter.find(wishes.python)
+    if record.flavor is not None:
+        if record.lock is None:
+            raise UsageError(f"That run ended before it had a lock: {record.error}")
+        project.flavor(record.flavor, accelerator)
+        lock = lockfile.parse(record.lock, "The record's lock")
+        request = venv.Request(record.flavor, lock, "The record's lock", untrusted=not wishes.trust)
+        python = python if wishes.python else _recorded_python(lock, python)
+    else:
+        log.info("That run used an existing Python and has no lock, so this one does too.")
+    with venv.scratch(project, NAME, python if request else None) as fresh:
+        test.test(
+            test.Job(project, NAME, accelerator, fresh or python, options, request, env, compare)
+        )
+
+
+def _choose(records: list[Record], name: str | None, path: Path) -> Record:
+    names = [record.name for record in records]
+    if name is not None and name not in names:
+        raise UsageError(f"{path} has no run named {name!r}. {suggestion(name, names)}")
+    chosen = [record for record in records if name in (None, record.name)]
+    chosen = [r for r in chosen if r.status != "passed" and r.name != NAME] or chosen
+    if len(chosen) > 1:
+        raise UsageError(
+            f"{path} has several runs. Give one's folder, or --name: {', '.join(names)}."
+        )
+    return chosen[0]
+
+
+def _hardware(project: config.Project, record: Record, wishes: Wishes) -> dict[str, Any]:
+    if wishes.simulate or record.accelerator != "tpu" or record.hardware is None:
+        return {"simulate": wishes.simulate}
+    found = tpu.detect(project.root / project.settings.sysroot, project.settings.tpu_pci_ids)
+    is_here = found and found.name == record.hardware.type and not record.simulated
+    return {"tpu" if is_here else "simulate": record.hardware.type}
+
+
+def _recorded_python(lock: lockfile.Lock, fallback: Path) -> Path:
+    version = lock.header.get("python", "")
+    # A version and nothing else: a path would be a program to run.
+    if re.fullmatch(r"\d\.\d+t?", version) and interpreter.inspect(fallback).version != version:
+        try:
+            return interpreter.find(version)
+        except Unavailable:
+            log.warning(
+                f"There is no Python {version} here; `uv python install {version}` gets one."
+            )
+    return fallback
+
+
+def _show_differences(then: Record, now: Record) -> None:
+    if rows := list(report.differences(then, now)):
+        log.info("What differs from the recorded run:")
+        log.table([("", "recorded", "here"), *rows])
+    else:
+        log.info("Nothing that accelci records differs from the recorded run.")

@@ -1,0 +1,60 @@
+"""Reading records from a run.json, a folder of them or an artifact's zip."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from accelci import files
+from accelci.config import values
+from accelci.errors import UsageError
+from accelci.record import FORMAT_VERSION, Record
+
+MAX_RECORD_BYTES = 256 * 2**20
+NAME = "run.json"
+
+
+def read_all(path: Path) -> list[Record]:
+    records = [_parse(text, name) for name, text in _texts(path)]
+    if not records:
+        raise UsageError(f"There is no {NAME} in {path}. Give a run's artifacts or their zip.")
+    return records
+
+
+def _texts(path: Path) -> Iterator[tuple[str, str]]:
+    if path.is_dir():
+        for file in sorted([*path.rglob(NAME), *path.glob("*.zip")]):
+            yield from _texts(file)
+    elif path.is_file() and (path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)):
+        try:
+            yield from _zipped_texts(path)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise UsageError(f"{path} is a damaged zip ({error}). Download it again.") from None
+    else:
+        yield str(path), files.read_text(path, MAX_RECORD_BYTES)
+
+
+def _zipped_texts(path: Path) -> Iterator[tuple[str, str]]:
+    with zipfile.ZipFile(path) as archive:  # Nothing is unpacked to disk.
+        members = [m for m in archive.infolist() if m.filename.rpartition("/")[2] == NAME]
+        if sum(member.file_size for member in members) > MAX_RECORD_BYTES:
+            raise UsageError(
+                f"{path} holds records over the limit of {MAX_RECORD_BYTES >> 20} MiB."
+            )
+        for member in members:
+            name = f"{path}/{member.filename}"
+            yield name, files.decode(archive.read(member), name)
+
+
+def _parse(text: str, name: str) -> Record:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is not valid JSON: {error}.") from None
+    if not isinstance(data, dict) or "version" not in data:
+        raise UsageError(f"{name} is not a run record. Give a {NAME} that accelci wrote.")
+    if (version := data.pop("version")) != FORMAT_VERSION:
+        raise UsageError(f"{name} has record format {version!r}. Upgrade accelci to read it.")
+    data.pop("counts", None)  # Derived from the tests.
+    return values.build(Record, data, f"{name}:")

@@ -1,0 +1,141 @@
+"""What a record keeps in order to run again, and what of a record from elsewhere is safe to use."""
+
+import dataclasses
+import fnmatch
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from accelci import config, redact
+from accelci.config.values import key_name
+from accelci.record import BAD_OUTCOMES, Record
+
+_MATTERS = re.compile(
+    r"(JAX|XLA|LIBTPU|TPU|TF|NCCL|CUDA|OMP|PJRT)_\w+|ENABLE_PJRT_COMPATIBILITY|PYTEST_ADDOPTS"
+    r"|PYTHON(HASHSEED|WARNINGS|OPTIMIZE|PATH)|LD_(PRELOAD|LIBRARY_PATH)"
+)
+# These change how JAX computes. The others describe the recorded machine, or load something.
+_PORTABLE = re.compile(r"(JAX|XLA|LIBTPU|TF_CPP|OMP)_\w+|PYTHON(HASHSEED|OPTIMIZE)")
+_OF_THE_MACHINE = re.compile(
+    r"(TPU|CUDA|NCCL)_\w+|TF_BUILD|JAX_PLATFORMS|ENABLE_PJRT_COMPATIBILITY"
+)
+_REACHES_OUT = re.compile(r"dir|path|dump|file|plugin|address|librar|endpoint|/|\\|\.so\b", re.I)
+
+_SWITCHES = re.compile(r"-[xqvls]+|-r\w+|--(strict-markers|runxfail|doctest-modules)")
+_WITH_VALUE = ("-k", "-m", "--deselect", "--ignore", "--ignore-glob", "--maxfail", "--tb", "--dist",
+               "--import-mode", "--durations", "--randomly-seed", "--hypothesis-seed")  # fmt: skip
+
+# Settings that change a test's result, and whether a record may choose them.
+_SETTINGS = {
+    "enable_x64": True,
+    "multi_device_marker": True,
+    "test_timeout": True,
+    "cpu_devices": True,
+    "cuda_version": True,
+    "install": False,
+    "extras": False,
+    "test_paths": False,
+    "working_directory": False,
+    "pytest_args": False,
+    "before_test": False,
+}
+
+
+def matters(name: str, settings: config.Settings) -> bool:
+    return bool(_MATTERS.fullmatch(name)) or _is_configured(name, settings)
+
+
+def _is_configured(name: str, settings: config.Settings) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in settings.record_env)
+
+
+def variables(env: Mapping[str, str], settings: config.Settings) -> dict[str, str]:
+    wanted = (
+        name for name in sorted(env) if matters(name, settings) and not redact.is_secret(name)
+    )
+    return {name: redact.urls(env[name]) for name in wanted}
+
+
+def settings_of(settings: config.Settings, flavor: config.Flavor | None) -> dict[str, str]:
+    """Each as JSON."""
+    flavor = flavor or config.Flavor()
+    chosen = {key_name(name): getattr(settings, name) for name in _SETTINGS}
+    chosen["pytest-args"] = redact.arguments([*settings.pytest_args, *flavor.pytest_args])
+    chosen["before-test"] = list(map(redact.arguments, settings.before_test))
+    for name, value in (settings.env | flavor.env).items():
+        chosen[f"env.{name}"] = "****" if redact.is_secret(name) else value
+    return {key: redact.urls(json.dumps(value)) for key, value in chosen.items()}
+
+
+def with_recorded_settings(settings: config.Settings, record: Record) -> config.Settings:
+    kinds, changes = config.values.field_types(config.Settings), {}
+    for name in filter(_SETTINGS.get, _SETTINGS):
+        key = key_name(name)
+        if key in record.settings:
+            try:
+                value = json.loads(record.settings[key])
+            except ValueError:
+                value = record.settings[key]
+            changes[name] = config.values.convert(kinds[name], value, f"The record's {key}")
+    return dataclasses.replace(settings, **changes)
+
+
+def environment(
+    record: Record, own: Mapping[str, str], settings: config.Settings, trusted: bool
+) -> tuple[dict[str, str], list[str]]:
+    """Ours with the record's variables in place of ours, and the names that were left out."""
+    env = {name: value for name, value in own.items() if not _PORTABLE.fullmatch(name)}
+    left_out = []
+    for name, value in record.env.items():
+        is_safe = _PORTABLE.fullmatch(name) and not _REACHES_OUT.search(f"{name}={value}")
+        if _OF_THE_MACHINE.fullmatch(name) or own.get(name) == value == env.get(name):
+            continue
+        if name.isidentifier() and (
+            trusted or is_safe or own.get(name) == value or _is_configured(name, settings)
+        ):
+            env[name] = value
+        else:
+            left_out.append(name)
+    return env, left_out
+
+
+def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]:
+    """Those that only select and show tests, and the rest: -p, -c and -o can run anything."""
+    if trusted:
+        return list(args), []
+    kept: list[str] = []
+    left_out: list[str] = []
+    remaining = list(args)
+    while remaining:
+        group = [remaining.pop(0)]
+        flag = group[0]
+        takes_next = flag[:1] == "-" and "=" not in flag and not _SWITCHES.fullmatch(flag)
+        if takes_next and remaining and not remaining[0].startswith("-"):
+            group.append(remaining.pop(0))
+        is_path = not re.match(r"[-/~]|$", flag) and ".." not in flag.partition("::")[0].split("/")
+        is_option = flag.partition("=")[0] in _WITH_VALUE and (len(group) == 2 or "=" in flag)
+        # pytest reads further arguments from @FILE.
+        is_safe = is_path or is_option or _SWITCHES.fullmatch(flag)
+        (kept if is_safe and group[-1][:1] != "@" else left_out).extend(group)
+    return kept, left_out
+
+
+def failed_tests(record: Record) -> dict[str, list[str]]:
+    """By phase. A module that could not be collected stands for its tests."""
+    return {
+        phase.name: [
+            t.id for t in phase.collection_errors + phase.tests if t.outcome in BAD_OUTCOMES
+        ]
+        for phase in record.phases
+    }
+
+
+def failed_workers_order(record: Record) -> dict[str, list[str]]:
+    """By phase, what the first worker to fail ran, up to its last failure."""
+    order = failed_tests(record)
+    for phase in record.phases:
+        if failures := [test for test in phase.tests if test.outcome in BAD_OUTCOMES]:
+            own = [test.id for test in phase.tests if test.worker == failures[0].worker]
+            last = [test.id for test in failures if test.worker == failures[0].worker][-1]
+            order[phase.name] = own[: own.index(last) + 1]
+    return order

@@ -1,0 +1,1 @@
+"""Around a run: the workflow's files and matrix, summaries, reports, and halting for a shell."""

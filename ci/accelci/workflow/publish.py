@@ -1,0 +1,86 @@
+"""Telling the CI provider about a finished run: annotations and the step summary."""
+
+import os
+import shlex
+from pathlib import Path
+
+from accelci import config, files, git, log
+from accelci.record import Record, describe_counts
+from accelci.workflow import markdown
+
+MAX_ANNOTATIONS = 10  # GitHub shows no more for a step.
+MAX_SUMMARY_FAILURES = 50
+
+
+def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
+    if record.build:
+        return shlex.join(["nox", "-s", record.name])
+    name, env = project.settings.artifact_name, os.environ
+    run = env.get("GITHUB_RUN_ID") or env.get("BUILD_BUILDID")
+    folder = f"{project.settings.artifacts}/{name}-{run}"
+    if name and "GITHUB_RUN_ID" in env:
+        fetch = ["gh", "run", "download", env["GITHUB_RUN_ID"], "--name", name, "--dir", folder]
+    elif name and "BUILD_BUILDID" in env:
+        fetch = [
+            "az",
+            "pipelines",
+            "runs",
+            "artifact",
+            "download",
+            "--run-id",
+            env["BUILD_BUILDID"],
+        ]
+        fetch += ["--artifact-name", name, "--path", folder]
+    else:
+        return shlex.join(["accelci", "repro", files.shown(artifacts)])
+    return f"{shlex.join(fetch)} && {shlex.join(['accelci', 'repro', folder])}"
+
+
+def publish(project: config.Project, record: Record, artifacts: Path) -> None:
+    repro = repro_line(project, record, artifacts)
+    if record.status == "failed":
+        log.info(f"Reproduce with: {repro}")
+    provider = log.ci_provider()
+    if provider not in ("github", "azure"):
+        return
+    level = "warning" if record.allowed_failure else "error"
+    top = git.top(project.root) or project.root
+    for test in record.failures[:MAX_ANNOTATIONS]:
+        file = os.path.relpath(project.root / test.file, top) if test.file else None
+        log.annotate(level, test.id, test.message or test.outcome, file, test.line)
+    if record.error and not record.failures:
+        log.annotate(level, record.name, record.error, None, None)
+
+    text = summary(record, repro)
+    files.write_text(artifacts / "summary.md", text)
+    if provider == "azure":
+        log.command("task.uploadsummary", {}, str(artifacts / "summary.md"))
+    elif target := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(target).open("a", encoding="utf-8", errors="replace") as file_of_step:
+            file_of_step.write(text + "\n")
+
+
+def summary(record: Record, repro: str) -> str:
+    facts = {
+        "Hardware": record.hardware,
+        "Cell": record.build and record.build.label,
+        "CUDA": record.build and record.build.toolkit_version,
+        "Tests": record.phases and describe_counts(record.counts),
+        "TPU compile check": record.compile_check,
+        "Python": record.python,
+        **record.jax_packages,
+        "libtpu build": record.libtpu_build,
+        "Commit": record.commit and record.commit + " (with changes)" * bool(record.dirty),
+    }
+    parts = [
+        f"### {markdown.text(f'{record.name}: {record.verdict}')}",
+        markdown.table(("What", "Value"), [row for row in facts.items() if row[1]]),
+    ]
+    if record.error:
+        parts.append(markdown.code(record.error[:4000]))
+    if failures := record.failures[:MAX_SUMMARY_FAILURES]:
+        rows = [(t.id, f"{t.file}:{t.line or 1}", t.headline) for t in failures]
+        parts.append(markdown.table(("Failed test", "At", "Message"), rows))
+    if (record.status != "passed" and record.phases) or record.build:
+        parts += ["Reproduce with:", markdown.code(repro)]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,130 @@
+"""`report`: the records of a matrix as one Markdown page."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from accelci.record import BAD_OUTCOMES, Record, describe_counts
+from accelci.workflow import markdown
+
+MAX_LISTED_FAILURES = 200
+_RAN = (*BAD_OUTCOMES, "passed", "xpassed", "flaky")
+
+
+def _hardware(record: Record) -> str:
+    return "simulated " * record.simulated + (record.hardware.type if record.hardware else "")
+
+
+def _python(record: Record) -> str:
+    return "Python " + (record.python or "").rpartition(".")[0]
+
+
+def _channel(record: Record) -> str:
+    return "nightly" if ".dev" in record.packages.get("jaxlib", "") else "releases"
+
+
+# From the broadest explanation to the narrowest.
+_AXES: tuple[Callable[[Record], str], ...] = (
+    _channel,
+    lambda r: r.flavor or r.name,
+    _hardware,
+    _python,
+)
+
+
+def diagnosis(failing: Sequence[Record], passing: Sequence[Record]) -> str:
+    if not passing:
+        return "fails everywhere" if len(failing) > 1 else "fails in the only job that ran it"
+    for axis in _AXES:
+        values = set(map(axis, failing))
+        if values.isdisjoint(map(axis, passing)):
+            return f"fails only on {' and '.join(sorted(values))}"
+    return f"fails in {len(failing)} of {len(failing) + len(passing)} jobs"
+
+
+def differences(before: Record, after: Record) -> Iterator[tuple[str, str, str]]:
+    def facts(record: Record) -> Mapping[str, object]:
+        return {
+            "commit": record.commit,
+            "uncommitted changes": record.dirty,
+            "python": record.python,
+            "platform": record.platform,
+            "hardware": _hardware(record),
+            "flavor": record.flavor,
+            "pytest arguments": " ".join(record.pytest_args),
+            **record.packages,
+            **{f"setting {key}": value for key, value in record.settings.items()},
+            **{f"${name}": value for name, value in record.env.items()},
+        }
+
+    old, new = facts(before), facts(after)
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            yield key, *("-" if s.get(key) in (None, "") else str(s[key]) for s in (old, new))  # type: ignore[misc]
+
+
+def shard_problems(records: Sequence[Record]) -> Iterator[str]:
+    """Shards run each test once only if all are there and all split the same tests alike."""
+    groups: dict[tuple[str, ...], list[Record]] = {}
+    for record in records:
+        if record.shard:
+            groups.setdefault((record.name, _hardware(record), _python(record)), []).append(record)
+    for key, group in groups.items():
+        job, shards = ", ".join(key), sorted(record.shard or "" for record in group)
+        count = shards[0].partition("/")[2]
+        if shards != sorted(f"{n}/{count}" for n in range(1, len(group) + 1)) or count != str(
+            len(group)
+        ):
+            yield f"{job}: has shards {', '.join(shards)}, and needs each of {count} once."
+        splits = {(phase.name, phase.split) for r in group for phase in r.phases if phase.split}
+        if len(splits) > len({name for name, _ in splits}):
+            yield (
+                f"{job}: the shards disagree on the tests or their timings, "
+                "so a test may have run twice or not at all."
+            )
+
+
+def page(records: Sequence[Record]) -> str:
+    header = ("Job", "Session", "Hardware", "Python", "jaxlib", "libtpu", "Result", "Tests")
+    rows = [
+        (
+            number,
+            f"{r.name} {r.shard or ''}",
+            _hardware(r),
+            r.python or "",
+            r.packages.get("jaxlib", ""),
+            r.packages.get("libtpu") or r.packages.get("libtpu-nightly", ""),
+            r.verdict,
+            describe_counts(r.counts) if r.counts else (r.error or "").partition("\n")[0],
+        )
+        for number, r in enumerate(records, 1)
+    ]
+    parts = ["## Jobs", markdown.table(header, rows), *_failures(records)]
+    if problems := [f"- {markdown.text(problem)}" for problem in shard_problems(records)]:
+        parts += ["## Shards", "\n".join(problems)]
+    green, red = ([r for r in records if r.status == status] for status in ("passed", "failed"))
+    if len(records) == 2 and green and red:
+        changes = list(differences(green[0], red[0]))
+        table = markdown.table(("What", "Green", "Red"), changes)
+        parts += ["## What changed", table if changes else "Nothing that accelci records."]
+    return "\n\n".join(parts) + "\n"
+
+
+def _failures(records: Sequence[Record]) -> Iterator[str]:
+    failed = sorted({test.id for record in records for test in record.failures})
+    if not failed:
+        return
+    outcomes = []
+    for record in records:
+        own = {test.id: test.outcome for phase in record.phases for test in phase.tests}
+        # A module that failed to import elsewhere is fine where its tests ran.
+        modules = dict.fromkeys((test.partition("::")[0] for test in own), "passed")
+        outcomes.append(modules | own | {test.id: test.outcome for test in record.failures})
+    rows = []
+    for test in failed[:MAX_LISTED_FAILURES]:
+        ran = [(r, o[test]) for r, o in zip(records, outcomes, strict=True) if o.get(test) in _RAN]
+        failing = [record for record, outcome in ran if outcome in BAD_OUTCOMES]
+        passing = [record for record, outcome in ran if outcome not in BAD_OUTCOMES]
+        rows.append((test, diagnosis(failing, passing), *(o.get(test, "-") for o in outcomes)))
+    yield "## Failures"
+    yield markdown.table(("Test", "Verdict", *(f"Job {n + 1}" for n in range(len(records)))), rows)
+    if len(failed) > MAX_LISTED_FAILURES:
+        yield f"And {len(failed) - MAX_LISTED_FAILURES} more."

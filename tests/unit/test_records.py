@@ -1,0 +1,111 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from accelci import record, record_files
+from accelci.errors import UsageError
+from accelci.jobs import bisect
+from accelci.testrun import replay
+from accelci.workflow import report
+from accelci_pytest import shards
+
+
+def run(flavor, tpu, **outcomes):
+    return record.Record(
+        f"tpu_tests-{flavor}",
+        "tpu",
+        flavor,
+        hardware=record.Hardware("tpu", tpu, False, 4, 4),
+        packages={"jaxlib": "0.9.dev20260101" if "nightly" in flavor else "0.9"},
+        phases=[record.Phase("single", tests=[record.Test(*pair) for pair in outcomes.items()])],
+    )
+
+
+def test_a_record_reads_back_whole(tmp_path):
+    written = run("nightly", "v4-8", a="failed")
+    written.compile_check = record.CompileCheck(rejected_reasons={"No_Rule": 1})
+    written.write(tmp_path / "deep/run.json")
+    assert record_files.read_all(tmp_path) == [written]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("{", "not valid JSON"),
+        ("[]", "not a run record"),
+        (json.dumps({"version": 99}), "Upgrade accelci"),
+        (
+            json.dumps({"version": 1, "name": "x", "accelerator": "tpu", "phases": 3}),
+            "phases: expected a list",
+        ),
+    ],
+)
+def test_a_bad_record(tmp_path, content, message):
+    (tmp_path / "run.json").write_text(content)
+    with pytest.raises(UsageError, match=message):
+        record_files.read_all(tmp_path)
+
+
+def test_the_report_tells_everywhere_from_only_on_nightly():
+    def outcomes(flavor, tpu):
+        failing = {
+            "all": True,
+            "new": "nightly" in flavor,
+            "old": "oldest" in flavor,
+            "chip": tpu == "v4-8",
+        }
+        return {name: "failed" if fails else "passed" for name, fails in failing.items()}
+
+    flavors = ("pypi_latest", "nightly", "nightly+oldest")
+    page = report.page(
+        [run(f, tpu, **outcomes(f, tpu)) for f in flavors for tpu in ("v4-8", "v5e-8")]
+    )
+    for row in ("all | fails everywhere", "new | fails only on nightly", "old | fails only on nightly+oldest",
+                "chip | fails only on v4-8"):  # fmt: skip
+        assert f"| {row} |" in page
+
+
+@pytest.mark.parametrize(
+    "unsafe",
+    [
+        ["-p", "x"],
+        ["-px"],
+        ["-c", "x.ini"],
+        ["--basetemp=."],
+        ["@args"],
+        ["-k", "@args"],
+        ["../x.py"],
+        ["/x.py"],
+    ],
+)
+def test_arguments_that_a_record_may_not_bring(unsafe):
+    safe = ["tests/a.py::t[1/2]", "-k", "a and b", "--maxfail=2", "-xq"]
+    assert replay.arguments([*safe, *unsafe], trusted=False) == (safe, unsafe)
+
+
+@given(st.data(), st.integers(2, 200), st.booleans())
+def test_a_search_brackets_the_change_in_few_runs(data, size, first):
+    change = data.draw(st.integers(1, size - 1))
+    broken = data.draw(st.sets(st.integers(1, size - 1), max_size=5)) - {size - 1}
+    tried = []
+
+    def passes(point):
+        tried.append(point)
+        return None if point in broken else (point < change) == first
+
+    before, *skipped, after = bisect.search(range(size), first, passes)
+    assert before < change <= after
+    assert set(skipped) <= broken
+    assert len(set(tried)) == len(tried) <= math.ceil(math.log2(size)) + len(broken) + 1
+
+
+@given(st.dictionaries(st.text(), st.floats(0, 1000), min_size=1), st.integers(1, 9))
+def test_shards_are_complete_balanced_and_the_same_everywhere(seconds, count):
+    shard_of = shards.split(seconds, count)
+    assert shard_of.keys() == seconds.keys()
+    assert shard_of == shards.split(dict(reversed(seconds.items())), count)
+    loads = [sum(seconds[unit] for unit in seconds if shard_of[unit] == n) for n in range(count)]
+    assert max(loads) - min(loads) <= max(seconds.values()) + 0.01
