@@ -10,7 +10,9 @@ def seconds(argv: list[str], **options) -> float:
     done = subprocess.run(argv, capture_output=True, text=True, **options)
     elapsed = time.perf_counter() - start
     if done.returncode:
-        raise SystemExit(f"{argv} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        raise SystemExit(
+            f"{argv} exited with {done.returncode}:\n{done.stdout[-4000:]}{done.stderr}"
+        )
     return elapsed
 
 

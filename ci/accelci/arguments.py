@@ -8,7 +8,7 @@ from accelci.errors import UsageError
 from accelci.testrun.options import Options
 
 TEST_VALUES = ("--simulate", "--tpu", "--workers", "--shard")
-TEST_SWITCHES = ("--dry-run", "--no-compile-check")
+TEST_SWITCHES = ("--dry-run", "--no-compile-check", "--no-cache")
 
 
 def split(
@@ -42,6 +42,7 @@ def test_options(given: Mapping[str, Any], pytest_args: Sequence[str]) -> Option
         workers=None if workers is None else config.parse_count(workers, "--workers"),
         shard=given.get("shard"),
         compile_check=not given.get("no_compile_check"),
+        cache=not given.get("no_cache"),
         dry_run=bool(given.get("dry_run")),
         pytest_args=tuple(pytest_args),
     )

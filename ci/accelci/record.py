@@ -1,6 +1,5 @@
 """run.json: what ran, where, and how it went. docs/reference.md describes the format."""
 
-import dataclasses
 import json
 import re
 from collections import Counter
@@ -19,6 +18,7 @@ class Test:
     outcome: str = "unfinished"
     start: float = 0  # Seconds into the phase.
     seconds: float = 0
+    setup_seconds: float = 0  # Of those.
     worker: str = "main"
     lane: int = 0
     message: str | None = None
@@ -129,6 +129,7 @@ class Record:
     libtpu_build: str | None = None
     lock: str | None = None
     phases: list[Phase] = field(default_factory=list)
+    utilisation: float | None = None
     compile_check: CompileCheck | None = None  # Simulated runs only.
     build: Build | None = None
 
@@ -151,8 +152,9 @@ class Record:
         return list({test.id: test for test in tests if test.outcome in BAD_OUTCOMES}.values())
 
     def write(self, path: Path) -> None:
-        data = {"version": FORMAT_VERSION, "counts": self.counts, **dataclasses.asdict(self)}
-        files.write_text(path, json.dumps(data, indent=1) + "\n")
+        data = {"version": FORMAT_VERSION, "counts": self.counts, **vars(self)}
+        indent = 1 if self.counts.total() < 1000 else None  # Indenting is ten times slower.
+        files.write_text(path, json.dumps(data, default=vars, indent=indent) + "\n")
 
 
 def describe_counts(counts: Counter[str]) -> str:

@@ -49,6 +49,12 @@ def open_version_gates() -> None:
     importlib.import_module("jax._src.cloud_tpu_init").running_in_cloud_tpu_vm = True  # type: ignore[attr-defined]
 
 
+def use_cache_store(folder: str, store: object) -> None:
+    module: Any = importlib.import_module("jax._src.compilation_cache")
+    own = module.get_file_cache
+    module.get_file_cache = lambda path: (store, path) if path == folder else own(path)
+
+
 def forget_fast_paths() -> None:
     """The next call of each function goes through Python again. Nothing is traced anew."""
     importlib.import_module("jaxlib._jax").PjitFunctionCache.clear_all()

@@ -15,6 +15,7 @@ MAX_MESSAGE_LENGTH = 4000
 class Outcomes:
     def __init__(self, plan: Plan, config: pytest.Config) -> None:
         self._plan = plan
+        self._setups: dict[str, tuple[float, float]] = {}
         self._root = config.rootpath
         self._start_dir = config.invocation_params.dir
 
@@ -28,14 +29,23 @@ class Outcomes:
             outcome = None
         else:
             outcome = report.outcome if report.skipped or stage == "call" else None
-        self._emit(report, outcome, report.duration, getattr(report, "start", 0))
+        start, seconds, setup = getattr(report, "start", 0), report.duration, 0.0
+        if stage == "setup" and outcome is None:  # It goes with the call's event, to save time.
+            self._setups[report.nodeid] = (start, seconds)
+            return
+        if report.nodeid in self._setups:
+            start, setup = self._setups.pop(report.nodeid)
+        if hasattr(report, "context"):  # The test's own report covers a subtest's time.
+            seconds = 0
+        if outcome or setup or seconds > 0.002:
+            self._emit(report, outcome, seconds + setup, start, setup=setup)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._emit(report, "error", 0, 0, collecting=True)
 
     def _emit(
-        self, report: Any, outcome: str | None, seconds: float, start: float, **more: bool
+        self, report: Any, outcome: str | None, seconds: float, start: float, **more: float
     ) -> None:
         gateway = getattr(getattr(report, "node", None), "gateway", None)
         self._plan.emit(

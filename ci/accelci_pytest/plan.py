@@ -24,6 +24,7 @@ class Plan:
     libtpu: str | None
     compiler: str  # Names the exact libtpu and jaxlib, for cache keys.
     compile_cache: str | None
+    xla_cache: str | None
     tpu_types: dict[str, Any]
     folder: str
 

@@ -1,16 +1,19 @@
 """The entry point: it gives each pytest process the parts that its role needs."""
 
+import functools
 import os
 from collections.abc import Generator
 
 import pytest
 
+from accelci_pytest import xla_cache
 from accelci_pytest.backend import BackendCheck
 from accelci_pytest.compile_check import check
 from accelci_pytest.compile_check.compiler import Compiler
 from accelci_pytest.compile_check.fixture import Fixtures
 from accelci_pytest.compile_check.programs import Programs
 from accelci_pytest.deadline import Deadline
+from accelci_pytest.imports import after_import
 from accelci_pytest.outcomes import Outcomes
 from accelci_pytest.plan import Plan
 from accelci_pytest.selection import Selection
@@ -42,6 +45,8 @@ def _test_process_parts(plan: Plan) -> list[object]:
     """Made before any conftest is imported, since one may import JAX."""
     compiler, simulation = Compiler(plan), None
     parts: list[object] = [Fixtures(plan, compiler)]
+    if plan.xla_cache:
+        after_import("jax", functools.partial(xla_cache.enable, plan.xla_cache))
     if plan.simulated and plan.devices:
         simulation = Simulation(plan.devices)
         if plan.compile_check:

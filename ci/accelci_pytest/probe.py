@@ -1,5 +1,6 @@
 """Run as a script in the test venv: prints what is installed, without importing JAX."""
 
+import hashlib
 import json
 import mmap
 import platform
@@ -39,7 +40,7 @@ def _build_stamp(library: Path) -> str | None:
 def main() -> None:
     packages: dict[str, str] = {}
     origins: dict[str, str] = {}
-    stamp = None
+    stamp, builds = None, []
     for distribution in metadata.distributions():
         headers = distribution.metadata
         name = re.sub(r"[-_.]+", "-", headers["Name"] or "").lower()
@@ -47,10 +48,17 @@ def main() -> None:
             continue
         packages[name] = headers["Version"]
         origins |= _origins(distribution, name)
+        if name.startswith(("jaxlib", "libtpu", "jax-cuda", "nvidia-")):
+            # RECORD has each file's hash. Its other lines depend on the installer.
+            libraries = re.findall(
+                r"(?m)^\S+\.(?:so|dylib)\S*$", distribution.read_text("RECORD") or ""
+            )
+            builds.append((name, packages[name], sorted(libraries)))
         if name in ("libtpu", "libtpu-nightly"):
             stamp = _build_stamp(Path(str(distribution.locate_file("libtpu/libtpu.so"))))
     facts = {"python": platform.python_version(), "packages": packages, "origins": origins}
-    print(json.dumps({**facts, "libtpu_build": stamp}))
+    compiler = hashlib.sha256(repr((sorted(builds), stamp)).encode()).hexdigest()
+    print(json.dumps({**facts, "compiler": compiler, "libtpu_build": stamp}))
 
 
 if __name__ == "__main__":

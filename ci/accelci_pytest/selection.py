@@ -1,11 +1,17 @@
 """Keeping this phase's and this shard's tests. The user's own -m and -k apply as well."""
 
-from collections import Counter
+import json
+import os
+import sys
+from collections import defaultdict
+from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 from accelci_pytest import shards
 from accelci_pytest.plan import Plan
+from accelci_pytest.timings import Estimates
 
 
 def group_of(item: pytest.Item) -> str | None:
@@ -19,6 +25,31 @@ def group_of(item: pytest.Item) -> str | None:
 class Selection:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._files: set[str] = set()
+        self._collected_whole = True
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File):
+            self._files.add(str(collector.path))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._collected_whole &= report.passed
+
+    def _may_hide_marked_tests(self, root: Path) -> bool:
+        """With more devices, a module may define or mark more tests. Then it names the marker."""
+        loaded = (
+            vars(module).get("__file__")
+            for module in list(sys.modules.values())
+            if type(module) is ModuleType
+        )
+        own = {f for f in loaded if f and f.startswith(str(root)) and "site-packages" not in f}
+        marker = self._plan.marker.encode()
+        try:
+            return not self._collected_whole or any(
+                marker in Path(f).read_bytes() for f in self._files | own
+            )
+        except OSError:
+            return True
 
     @pytest.hookimpl(trylast=True)  # After conftests have added their markers.
     def pytest_collection_modifyitems(
@@ -26,10 +57,17 @@ class Selection:
     ) -> None:
         plan, is_multi = self._plan, self._plan.phase == "multi"
         kept = [item for item in items if bool(item.get_closest_marker(plan.marker)) == is_multi]
+        if not is_multi:
+            possible = len(kept) < len(items) or self._may_hide_marked_tests(config.rootpath)
+            plan.emit("multi", possible=possible)
         if plan.shard:
             kept = self._of_shard(kept, *plan.shard)
         if plan.only is not None:
             kept = _in_order(kept, plan.only)
+        if groups := {item.nodeid: group for item in kept if (group := group_of(item))}:
+            scratch = Path(plan.folder, f"groups-{os.getpid()}")
+            scratch.write_text(json.dumps(groups), encoding="utf-8")
+            scratch.replace(scratch.with_name("groups.json"))
         identities = set(map(id, kept))
         if others := [item for item in items if id(item) not in identities]:
             config.hook.pytest_deselected(items=others)
@@ -37,7 +75,12 @@ class Selection:
 
     def _of_shard(self, items: list[pytest.Item], number: int, count: int) -> list[pytest.Item]:
         units = [f"@{group}" if (group := group_of(item)) else item.nodeid for item in items]
-        shard_of = shards.split(Counter(units), count)
+        # Never this runner's own timings, which another runner's would contradict.
+        estimates = Estimates(Path(self._plan.folder, "shard-timings.json"))
+        seconds: dict[str, float] = defaultdict(float)
+        for item, unit in sorted(zip(items, units, strict=True), key=lambda pair: pair[0].nodeid):
+            seconds[unit] += estimates.of(item.nodeid)
+        shard_of = shards.split(seconds, count)
         self._plan.emit("split", fingerprint=shards.fingerprint(shard_of), total=len(items))
         return [
             item for item, unit in zip(items, units, strict=True) if shard_of[unit] == number - 1

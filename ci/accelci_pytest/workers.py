@@ -23,8 +23,18 @@ class Workers:
             spec.accelci_lane = lane
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_xdist_make_scheduler(self) -> Generator[None, Any, Any]:
+    def pytest_xdist_make_scheduler(self, log: Any) -> Generator[None, Any, Any]:
+        from xdist.scheduler import LoadScheduling
+
+        from accelci_pytest.scheduler import ByDuration
+
         self._scheduler = yield
+        # Unless the user chose a scheduler, with --dist or in a conftest.
+        if (
+            self._config.known_args_namespace.dist == "no"
+            and type(self._scheduler) is LoadScheduling
+        ):
+            self._scheduler = ByDuration(self._config, log, self._plan)
         return self._scheduler
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:

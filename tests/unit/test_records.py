@@ -63,9 +63,9 @@ def test_the_report_tells_everywhere_from_only_on_nightly():
     page = report.page(
         [run(f, tpu, **outcomes(f, tpu)) for f in flavors for tpu in ("v4-8", "v5e-8")]
     )
-    for row in ("all | fails everywhere", "new | fails only on nightly", "old | fails only on nightly+oldest",
-                "chip | fails only on v4-8"):  # fmt: skip
-        assert f"| {row} |" in page
+    assert "| all | fails everywhere |" in page
+    for test, where in (("new", "nightly"), ("old", "nightly+oldest"), ("chip", "v4-8")):
+        assert f"| {test} | fails only on {where} |" in page
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,9 @@ class Project:
         """For repro and bisect, which want all of the real outcome and nobody to wait for."""
         flavors = self.settings.flavors.items()
         strict = {name: dataclasses.replace(f, allow_failure=False) for name, f in flavors}
-        settings = dataclasses.replace(self.settings, flavors=strict, halt="never", shard=None)
+        settings = dataclasses.replace(
+            self.settings, flavors=strict, halt="never", shard=None, retries=0
+        )
         return dataclasses.replace(self, settings=settings)
 
     @property

@@ -107,8 +107,12 @@ class Settings:
     pytest_args: tuple[str, ...] = ()
     env: Env = field(default_factory=dict)
     multi_device_marker: Marker = "multiaccelerator"
-    test_timeout: Seconds = 900
+    test_timeout: Seconds = 900.0
     shard: str | None = None
+    shard_timings: str | None = None
+    retries: Annotated[int, at_least(0)] = 0
+    cache: bool = True
+    cache_max_mib: Count = 1024
     compile_check: bool = True
     require_compile_check: bool = False
     enable_x64: bool | None = None

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html.parser import HTMLParser
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-import requests
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
-from urllib3.util import Retry
 
 from accelci import config
 from accelci.errors import Unavailable, UsageError
 from accelci.flavors.interpreter import Interpreter
+
+if TYPE_CHECKING:
+    import requests
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,11 @@ class Source:
             return True
 
     @contextlib.contextmanager
-    def get(self, url: str) -> Iterator[requests.Response]:
+    def get(self, url: str) -> Iterator["requests.Response"]:
         """A streamed answer. Credentials in the source's URL go to that host alone."""
+        import requests  # Slow to import, and `nox -R` never needs it.
+        from urllib3.util import Retry
+
         own, target = urlsplit(self._location), urlsplit(url)
         auth = None
         if own.username and (own.scheme, own.netloc.rpartition("@")[2]) == target[:2]:

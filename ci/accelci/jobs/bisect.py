@@ -17,7 +17,7 @@ from accelci.errors import Unavailable, UsageError
 from accelci.flavors import candidates, interpreter
 from accelci.jobs import recording, test, venv
 from accelci.testrun.options import Options
-from accelci.testrun.run import TestsFailed
+from accelci.testrun.verdict import TestsFailed
 
 NAME = "bisect"
 STATE_VERSION = 1

@@ -17,7 +17,14 @@ from accelci.testrun import summary
 from accelci.workflow import publish
 
 # Only what a run writes is cleared, since the folder is the user's to choose.
-_OUR_FILES = ("lock.txt", "junit-single.xml", "junit-multi.xml", "linkage.json", "summary.md")
+_OUR_FILES = (
+    "lock.txt",
+    "junit-single.xml",
+    "junit-multi.xml",
+    "linkage.json",
+    "summary.md",
+    "timeline.svg",
+)
 
 
 def artifacts_folder(project: config.Project, name: str) -> Path:

@@ -11,7 +11,7 @@ from accelci.errors import AccelciError, AllowedFailure, Interrupted, Unavailabl
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
 from accelci.record import Record
-from accelci.testrun import claim, replay, run, summary, target
+from accelci.testrun import claim, replay, run, summary, target, verdict
 from accelci.testrun import plan as planning
 from accelci.testrun import venv as contents
 from accelci.testrun.options import Options
@@ -117,10 +117,10 @@ def _test(job: Job, record: Record) -> None:
         halt.wait(settings, job.name, plan.cwd, plan.shell_env)
 
     with claim.chips(plan.target.chips, settings.chip_wait):
-        run.phases(plan, found, record, job.project.root)
+        run.phases(job.project, plan, found, record)
     try:
-        run.judge(plan, record)
-    except run.TestsFailed as error:
+        verdict.judge(plan, record)
+    except verdict.TestsFailed as error:
         if job.flavor and job.flavor.allow_failure:
             raise AllowedFailure(f"{error} The flavor {record.flavor} allows that.") from None
         raise

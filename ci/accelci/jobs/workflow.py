@@ -8,6 +8,7 @@ from pathlib import Path
 from accelci import config, files, log, record_files
 from accelci.cudart import cells
 from accelci.errors import CheckFailed
+from accelci.testrun import timings
 from accelci.workflow import matrix, report
 
 
@@ -31,10 +32,15 @@ def announce_matrix(project: config.Project) -> None:
             outputs.write(f"matrix={text}\n")
 
 
-def write_report(paths: Sequence[str], output: str | None) -> None:
+def write_report(paths: Sequence[str], output: str | None, timings_file: str | None) -> None:
     records = [
         record for path in dict.fromkeys(paths) for record in record_files.read_all(Path(path))
     ]
+    if timings_file:
+        merged = timings.Timings()
+        for record in records:
+            merged.add(record)
+        merged.write(Path(timings_file))
     page = report.page(records)
     if output:
         files.write_text(Path(output), page)

@@ -14,6 +14,7 @@ def _test_command(accelerator: Literal["tpu", "cuda", "cpu"]) -> Command:
         workers: str | None = None,
         shard: str | None = None,
         no_compile_check: bool = False,
+        no_cache: bool = False,
         dry_run: bool = False,
         rest: Sequence[str] = (),
     ) -> None:
@@ -32,6 +33,7 @@ def _test_command(accelerator: Literal["tpu", "cuda", "cpu"]) -> Command:
         workers="Use this many workers for the single-device tests.",
         shard="Run part I of N, written I/N.",
         no_compile_check="In a simulation, do not compile the programs for the TPU.",
+        no_cache="Do without the persistent compilation cache.",
         dry_run="Print the plan and run nothing.",
     )(test)
 

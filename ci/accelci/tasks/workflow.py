@@ -37,12 +37,15 @@ def matrix(format: str = "github") -> None:
     several=True,
     path="A run.json, a folder of runs or an artifact zip. Under invoke, more go after --.",
     output="Write the Markdown here.",
+    timings="Also write the tests' durations here, for the shard-timings setting.",
 )
-def report(path: str, output: str | None = None, rest: Sequence[str] = ()) -> None:
+def report(
+    path: str, output: str | None = None, timings: str | None = None, rest: Sequence[str] = ()
+) -> None:
     """Merge run records into one Markdown page."""
     from accelci.jobs.workflow import write_report
 
-    write_report([path, *rest], output)
+    write_report([path, *rest], output, timings)
 
 
 @command("halt", when="A value of the `halt` setting; with never or on-failure, do not wait.")

@@ -1,16 +1,12 @@
 """The orchestrator's side of the compile check: what the plugin needs, and the counts."""
 
-import contextlib
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from accelci.hardware import catalog
 from accelci.record import CompileCheck
 
-KEEP_UNUSED_DAYS = 30
 _RANK = ("not checked", "compiled", "rejected")
 
 
@@ -53,14 +49,3 @@ def count(check: CompileCheck, events: Iterable[Mapping[str, Any]]) -> None:
 
 def _rank(event: Mapping[str, Any] | None) -> tuple[int, bool]:
     return (_RANK.index(event["status"]), not event["stored"]) if event else (-1, False)
-
-
-def prune(folder: Path) -> None:
-    """At most once a day, since it looks at every stored answer."""
-    now, stamp = time.time(), folder / "pruned"
-    with contextlib.suppress(OSError):
-        if not stamp.exists() or now - stamp.stat().st_mtime > 86400:
-            stamp.touch()
-            for path in folder.iterdir():
-                if now - path.stat().st_mtime > KEEP_UNUSED_DAYS * 86400:
-                    path.unlink()

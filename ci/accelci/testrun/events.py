@@ -52,6 +52,7 @@ def apply(folder: Path, phase: Phase, started: float, root: Path) -> list[dict[s
 
 def _add_report(test: Test, report: dict[str, Any], root: Path) -> None:
     test.seconds = round(test.seconds + report["seconds"], 4)
+    test.setup_seconds += round(report.get("setup", 0), 4)
     outcome = report["outcome"]
     if outcome in _SEVERITY and _SEVERITY.index(outcome) > _SEVERITY.index(test.outcome):
         test.outcome = outcome

@@ -1,11 +1,11 @@
-"""A JUnit file for a phase whose pytest did not live to write one."""
+"""JUnit files: one for a phase whose pytest wrote none, and marks for flaky tests."""
 
 import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 from accelci import files
-from accelci.record import Phase
+from accelci.record import Phase, Test
 
 _TAGS = {
     "failed": "failure",
@@ -17,24 +17,51 @@ _TAGS = {
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
+def _names(test: Test) -> dict[str, str]:
+    address, bracket, parameters = test.id.partition("[")
+    *scopes, name = re.sub(r"\.py(?=::|$)", "", address).replace("/", ".").split("::")
+    return {"classname": ".".join(scopes), "name": name + bracket + parameters}
+
+
+def _is_whole(path: Path) -> bool:
+    return path.exists() and path.read_bytes().rstrip().endswith(b"</testsuites>")
+
+
+def mark_flaky(path: Path, phase: Phase) -> None:
+    """As Maven's Surefire does, whose format most readers of JUnit files know."""
+    if not _is_whole(path):
+        return
+    flaky = [_names(test) for test in phase.tests if test.outcome == "flaky"]
+    root = ElementTree.parse(path).getroot()
+    for case in root.iter("testcase"):
+        if {key: case.get(key) for key in ("classname", "name")} in flaky:
+            for result in case:
+                result.tag = {"failure": "flakyFailure", "error": "flakyError"}.get(
+                    result.tag, result.tag
+                )
+    _write(path, root)
+
+
 def ensure(path: Path, phase: Phase) -> None:
-    if path.exists() and path.read_bytes().rstrip().endswith(b"</testsuites>"):
+    if _is_whole(path):
         return
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="pytest", time=f"{phase.seconds:.3f}")
     for test in phase.collection_errors + phase.tests:
-        address, bracket, parameters = test.id.partition("[")
-        *scopes, name = re.sub(r"\.py(?=::|$)", "", address).replace("/", ".").split("::")
-        names = {"classname": ".".join(scopes), "name": name + bracket + parameters}
-        case = ElementTree.SubElement(suite, "testcase", names, time=f"{test.seconds:.3f}")
+        case = ElementTree.SubElement(suite, "testcase", _names(test), time=f"{test.seconds:.3f}")
         if tag := _TAGS.get(test.outcome):
             ElementTree.SubElement(case, tag, message=test.message or test.outcome)
+    _write(path, root)
+
+
+def _write(path: Path, root: ElementTree.Element) -> None:
     totals = {
         "tests": "testcase",
         "failures": "*/failure",
         "errors": "*/error",
         "skipped": "*/skipped",
     }
-    for attribute, query in totals.items():
-        suite.set(attribute, str(len(suite.findall(query))))
+    for suite in root:
+        for attribute, query in totals.items():
+            suite.set(attribute, str(len(suite.findall(query))))
     files.write_text(path, _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode")))

@@ -16,6 +16,7 @@ class Options:
     workers: int | None = None
     shard: str | None = None
     compile_check: bool = True
+    cache: bool = True
     dry_run: bool = False
     pytest_args: tuple[str, ...] = ()
     only: Mapping[str, Sequence[str]] | None = None  # By phase: just these tests, in this order.

@@ -1,5 +1,6 @@
 """The plan of a run: each phase's command and its workers' environments."""
 
+import dataclasses
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +35,17 @@ class PhasePlan:
     junit: Path
     only: Sequence[str] | None
 
+    def for_only(self, tests: Sequence[str], junit: Path) -> "PhasePlan":
+        """The same phase for a few tests, with no more workers than those."""
+        lanes, argv = self.lanes[: len(tests)], list(self.argv)
+        at = argv.index(f"--junitxml={self.junit}")
+        workers = (
+            argv[at - 1] if argv[at - 1] == "--numprocesses=0" else f"--numprocesses={len(lanes)}"
+        )
+        # Other schedulers regroup the tests, and every one of them must run.
+        argv[at - 1 : at + 1] = ["--dist=load", "--maxfail=0", workers, f"--junitxml={junit}"]
+        return dataclasses.replace(self, argv=tuple(argv), lanes=lanes, junit=junit, only=tests)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -47,6 +59,8 @@ class Plan:
     shard: tuple[int, int] | None
     test_timeout: float
     compile_check: bool
+    xla_cache: bool
+    retries: int
     cache_dir: Path
     in_process: bool
     only_lists: bool
@@ -85,9 +99,6 @@ def make(
     head += ["-p", "accelci_pytest.plugin", *DEFAULT_ARGS, *_default_paths(project, cwd, args)]
     head += [f"--max-worker-restart={MAX_WORKER_RESTARTS}", *args]
 
-    if options.only is not None:  # Other schedulers regroup the tests, and all of them must run.
-        head += ["--dist=load", "--maxfail=0"]
-
     def phase(name: str, share: Share) -> PhasePlan:
         flags = {"XLA_FLAGS": env["XLA_FLAGS"]} if "XLA_FLAGS" in env else {}
         platforms = {"JAX_PLATFORMS": env["JAX_PLATFORMS"]}
@@ -100,9 +111,9 @@ def make(
         junit = artifacts / f"junit-{name}.xml"
         # Phase two has a worker as well, so that a crash or a hang costs one test, not the rest.
         tail = [f"--numprocesses={0 if in_process else len(lanes)}", f"--junitxml={junit}", *paths]
-        only = None if options.only is None else options.only.get(name, ())
         own_env = lanes[0] if in_process else controller
-        return PhasePlan(name, (*head, *tail), own_env, lanes, share.devices, junit, only)
+        whole = PhasePlan(name, (*head, *tail), own_env, lanes, share.devices, junit, None)
+        return whole if options.only is None else whole.for_only(options.only.get(name, ()), junit)
 
     return Plan(
         target=target,
@@ -118,6 +129,8 @@ def make(
         and settings.compile_check
         and options.compile_check
         and not only_lists,
+        xla_cache=settings.cache and options.cache,
+        retries=settings.retries,
         cache_dir=project.results_cache,
         in_process=in_process,
         only_lists=only_lists,

@@ -1,24 +1,19 @@
-"""Carrying out a plan, and judging what came of it."""
+"""Carrying out a plan: the phases, and their retries."""
 
-import json
-import os
 import shlex
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from accelci import log, process, redact
+from accelci import config, files, log, process, redact
 from accelci.errors import CheckFailed, Unavailable, UsageError
-from accelci.record import CompileCheck, Phase, Record, describe_counts
-from accelci.testrun import compile_check, events, junit, venv
+from accelci.record import BAD_OUTCOMES, CompileCheck, Phase, Record
+from accelci.testrun import caches, compile_check, events, junit, timeline, timings, venv
+from accelci.testrun.launch import Launcher
 from accelci.testrun.plan import PhasePlan, Plan
 
-_PYTEST_USAGE_ERROR, _PYTEST_NO_TESTS = 4, 5
-
-
-class TestsFailed(CheckFailed):
-    """The only kind of failure that `allow-failure` excuses."""
+_PYTEST_USAGE_ERROR = 4
 
 
 def before_test(plan: Plan) -> None:
@@ -28,107 +23,87 @@ def before_test(plan: Plan) -> None:
                 raise CheckFailed(f"before-test: `{shlex.join(command)}` exited with {code}.")
 
 
-def phases(plan: Plan, contents: venv.Contents, record: Record, root: Path) -> None:
+def phases(project: config.Project, plan: Plan, contents: venv.Contents, record: Record) -> None:
+    timings_file = caches.timings_file(plan.cache_dir, project.root, plan.target.hardware)
+    shared = _shared_timings(project)
+    own = timings.read(timings_file)
+    run = _Run(project.root, Launcher(plan, contents, own if own.tests else shared, shared))
     record.phases = [Phase(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
-    if record.simulated:
-        record.compile_check = CompileCheck(_why_no_compile_check(plan, contents), contents.libtpu)
-        compile_check.prune(plan.cache_dir / "compile-check")
-    run_events: list[dict[str, Any]] = []
     try:
         for planned, phase in zip(plan.phases, record.phases, strict=True):
-            workers = len(planned.lanes)
-            with (
-                log.step(f"{phase.name}-device tests, {workers} worker{'s' * (workers > 1)}"),
-                tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
-            ):
-                folder, started = Path(scratch), time.time()
-                try:
-                    phase.pytest_exit_code = _run_pytest(plan, planned, contents, folder)
-                finally:
-                    phase.seconds = round(time.time() - started, 3)
-                    run_events += events.apply(folder, phase, started, root)
-                    for test in phase.collection_errors + phase.tests:
-                        test.message = test.message and redact.known_secrets(test.message, plan.env)
-            _stop_if_pointless(phase, run_events)
+            if (planned.only is not None and not planned.only) or run.knows_to_be_empty(planned):
+                phase.pytest_exit_code = 0
+                continue
+            run.phase(planned, phase, f"{phase.name}-device tests")
+            run.retry(planned, phase)
     finally:
-        if record.compile_check:
-            compile_check.count(record.compile_check, run_events)
+        if record.simulated:
+            record.compile_check = CompileCheck(run.launcher.why_no_compile_check, contents.libtpu)
+            compile_check.count(record.compile_check, run.events)
         for planned, phase in zip(plan.phases, record.phases, strict=True):
             junit.ensure(planned.junit, phase)
+        record.utilisation = round(timeline.utilisation(record), 3)
+    files.write_text(plan.phases[0].junit.with_name("timeline.svg"), timeline.svg(record))
+    timings.merge(timings_file, record)
+    caches.prune(plan.cache_dir, project.settings.cache_max_mib * 2**20)
 
 
-def _why_no_compile_check(plan: Plan, contents: venv.Contents) -> str | None:
-    if not plan.compile_check:
-        return "as asked"
-    if contents.libtpu is None:
-        return "libtpu is not installed; it has wheels for x86-64 Linux only"
-    return None
+def _shared_timings(project: config.Project) -> timings.Timings:
+    if project.settings.shard_timings is None:
+        return timings.Timings()
+    found = timings.read(project.root / project.settings.shard_timings)
+    if not found.tests:
+        log.warning(f"{project.place('shard_timings')} gives no timings; shards get equal counts.")
+    return found
 
 
-def _run_pytest(plan: Plan, planned: PhasePlan, contents: venv.Contents, folder: Path) -> int:
-    hardware = plan.target.hardware
-    simulated = hardware.type if hardware.simulated else None
-    for_plugin = {
-        "phase": planned.name,
-        "marker": plan.marker,
-        "shard": plan.shard,
-        "only": planned.only,
-        "lanes": planned.lanes,
-        "backend": plan.target.backend,
-        "devices": planned.devices,
-        "simulated": simulated,
-        "test_timeout": plan.test_timeout,
-        "origins": contents.origins,
-        "in_process": plan.in_process,
-        "compile_check": _why_no_compile_check(plan, contents) is None,
-        "libtpu": contents.libtpu,
-        "compiler": f"{contents.libtpu} {contents.libtpu_build} {contents.packages.get('jaxlib')}",
-        "compile_cache": str(plan.cache_dir / "compile-check"),
-        "tpu_types": compile_check.tpu_types(simulated) if contents.libtpu else {},
-        "folder": str(folder),
-    }
-    (folder / "plan.json").write_text(json.dumps(for_plugin), encoding="utf-8")
-    # The plugin alone: its own folder would bring all of accelci's site-packages along.
-    (folder / venv.PLUGIN.name).symlink_to(venv.PLUGIN)
-    path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), str(folder)]))
-    argv = list(planned.argv)
-    argv.insert(argv.index("-p"), f"--accelci-plan={folder / 'plan.json'}")
-    env = {**plan.env, **planned.env, "PYTHONPATH": path}
-    return process.run(argv, env=env, cwd=plan.cwd, interactive=plan.in_process)
+class _Run:
+    def __init__(self, root: Path, launcher: Launcher) -> None:
+        self._root = root
+        self.launcher = launcher
+        self.events: list[dict[str, Any]] = []
 
+    def knows_to_be_empty(self, planned: PhasePlan) -> bool:
+        seen = [event["possible"] for event in self.events if event["event"] == "multi"]
+        return planned.name == "multi" and bool(seen) and not any(seen)
 
-def _stop_if_pointless(phase: Phase, run_events: list[dict[str, Any]]) -> None:
-    for event in run_events:
-        if event["event"] == "unusable":
-            raise Unavailable(event["message"])
-    if phase.pytest_exit_code == _PYTEST_USAGE_ERROR and not (
-        phase.problems or phase.collection_errors
-    ):
-        raise UsageError(
-            "pytest refused its arguments or its configuration; see its message above."
-        )
+    def phase(self, planned: PhasePlan, phase: Phase, title: str) -> None:
+        workers = len(planned.lanes)
+        with (
+            log.step(f"{title}, {workers} worker{'s' * (workers > 1)}"),
+            tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
+        ):
+            folder, started = Path(scratch), time.time()
+            try:
+                phase.pytest_exit_code = self.launcher.run(planned, folder)
+            finally:
+                phase.seconds = round(time.time() - started, 3)
+                self.events += events.apply(folder, phase, started, self._root)
+                for test in phase.collection_errors + phase.tests:
+                    if test.message:
+                        test.message = redact.known_secrets(test.message, self.launcher.plan.env)
+        for event in self.events:
+            if event["event"] == "unusable":
+                raise Unavailable(event["message"])
+        is_ours = phase.problems or phase.collection_errors
+        if phase.pytest_exit_code == _PYTEST_USAGE_ERROR and not is_ours:
+            raise UsageError(
+                "pytest refused its arguments or configuration; see its message above."
+            )
 
-
-def judge(plan: Plan, record: Record) -> None:
-    counts = record.counts
-    if record.failures:
-        raise TestsFailed(f"Tests failed: {describe_counts(counts)}.")
-    for phase in record.phases:
-        if phase.problems:
-            raise TestsFailed(phase.problems[0])
-        if phase.pytest_exit_code not in (0, _PYTEST_NO_TESTS):
-            raise TestsFailed(f"pytest exited with {phase.pytest_exit_code} in phase {phase.name}.")
-    if plan.only_lists:
-        return
-    if counts["not run"] or counts["unfinished"]:
-        raise CheckFailed(f"pytest stopped without running every test: {describe_counts(counts)}.")
-    for planned, phase in zip(plan.phases, record.phases, strict=True):
-        ran = {part for test in phase.tests for part in (test.id, test.id.partition("::")[0])}
-        if absent := [name for name in planned.only or () if name not in ran]:
-            raise Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
-    if any(phase.tests_in_all_shards for phase in record.phases):
-        return  # One shard may get nothing, or only skipped tests.
-    if not counts:
-        raise CheckFailed("No tests ran in either phase. Check the paths, -k, -m and test-paths.")
-    if set(counts) == {"skipped"}:
-        raise CheckFailed("Every test was skipped, so nothing was tested. Pass -rs to see why.")
+    def retry(self, planned: PhasePlan, phase: Phase) -> None:
+        """In new processes. A test that then passes is flaky, and keeps its first failure."""
+        for attempt in range(1, self.launcher.plan.retries + 1):
+            failed = {test.id: test for test in phase.tests if test.outcome in BAD_OUTCOMES}
+            if not failed:
+                return
+            again = Phase(phase.name)
+            with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
+                retried = planned.for_only(list(failed), Path(scratch, "junit.xml"))
+                self.phase(retried, again, f"Retry {attempt} of {len(failed)} failed")
+            for test in again.tests:
+                if test.outcome == "passed" and test.id in failed:
+                    failed.pop(test.id).outcome = "flaky"
+            junit.mark_flaky(planned.junit, phase)
+            if not failed and phase.pytest_exit_code in (1, 2):  # 2 is xdist's --maxfail.
+                phase.pytest_exit_code = again.pytest_exit_code

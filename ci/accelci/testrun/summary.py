@@ -1,11 +1,13 @@
 """What a run says at its start and at its end."""
 
+import heapq
 from pathlib import Path
 
 from accelci import files, log
 from accelci.record import Record, describe_counts
 
 MAX_LISTED_FAILURES = 20
+SLOWEST = 3
 
 
 def versions(record: Record) -> None:
@@ -18,9 +20,21 @@ def closing(record: Record, artifacts: Path) -> None:
     rows = [("phase", "workers", "each sees", "time", "tests")]
     for phase in record.phases:
         seen = f"{phase.backend.devices} x {phase.backend.kind}" if phase.backend else "-"
-        outcome = describe_counts(phase.counts) if phase.seconds else "not started"
+        outcome = (
+            describe_counts(phase.counts)
+            if phase.seconds
+            else "no tests"
+            if phase.pytest_exit_code == 0
+            else "not started"
+        )
         rows.append((phase.name, str(len(phase.lanes)), seen, f"{phase.seconds:.1f} s", outcome))
     log.table(rows)
+    tests = [test for phase in record.phases for test in phase.tests]
+    if tests and record.utilisation is not None:
+        lanes = "Chips" if record.accelerator == "tpu" else "Workers"
+        log.info(f"  {lanes} were busy {record.utilisation:.0%} of the time. Slowest tests:")
+        for test in heapq.nlargest(SLOWEST, tests, key=lambda test: test.seconds):
+            log.info(f"    {test.seconds:6.2f} s  {test.id}")
     if check := record.compile_check:
         log.info(f"  TPU compile check: {check}")
         for status, reasons in (
@@ -29,6 +43,8 @@ def closing(record: Record, artifacts: Path) -> None:
         ):
             for reason, count in list(reasons.items())[:MAX_LISTED_FAILURES]:
                 log.info(f"    {count} {status}: {reason}")
-    for test in record.failures[:MAX_LISTED_FAILURES]:
+    for test in (record.failures + [t for t in tests if t.outcome == "flaky"])[
+        :MAX_LISTED_FAILURES
+    ]:
         log.info(f"  {test.outcome.upper()} {test.id}: {test.headline}")
     log.info(f"Artifacts: {files.shown(artifacts)}")

@@ -18,6 +18,7 @@ class Contents:
     packages: dict[str, str]
     origins: dict[str, str]  # Where the modules of JAX and of locally built wheels are.
     libtpu_build: str | None
+    compiler: str  # Tells builds of jaxlib and its plugins apart, even under one version.
 
     @property
     def libtpu(self) -> str | None:

@@ -66,6 +66,7 @@ def summary(record: Record, repro: str) -> str:
         "Cell": record.build and record.build.label,
         "CUDA": record.build and record.build.toolkit_version,
         "Tests": record.phases and describe_counts(record.counts),
+        "Utilisation": record.utilisation and f"{record.utilisation:.0%}",
         "TPU compile check": record.compile_check,
         "Python": record.python,
         **record.jax_packages,

@@ -1,0 +1,47 @@
+"""Where a run's caches are, and keeping them bounded."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import re
+from pathlib import Path
+
+from accelci.record import Hardware
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _cpu() -> list[str]:
+    """The model and its instructions. Code for one CPU can crash on another."""
+    with contextlib.suppress(OSError):
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+        return re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", first, re.M)
+    return [platform.machine(), platform.node()]
+
+
+def xla_folder(cache: Path, hardware: Hardware, compiler: str) -> Path:
+    return cache / "xla" / _digest(compiler, hardware.type, hardware.simulated, _cpu())
+
+
+def timings_file(cache: Path, root: Path, hardware: Hardware) -> Path:
+    return cache / "timings" / f"{_digest(str(root), hardware.type, hardware.simulated)}.json"
+
+
+def prune(cache: Path, max_bytes: int) -> None:
+    """Drop the least recently used files. Any of them may vanish at any time without harm."""
+    found = []
+    for folder, _, names in os.walk(cache):
+        for name in names:
+            with contextlib.suppress(OSError):
+                status = os.lstat(path := f"{folder}/{name}")
+                found.append((status.st_mtime, max(status.st_size, status.st_blocks * 512), path))
+    excess = sum(size for _, size, _ in found) - max_bytes
+    for _, size, path in sorted(found):
+        if excess <= 0:
+            break
+        with contextlib.suppress(OSError):
+            Path(path).unlink()
+        excess -= size

@@ -1,0 +1,65 @@
+"""Recorded durations. They only ever steer the order of tests, so a bad file counts as none."""
+
+import contextlib
+import json
+import statistics
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import filelock
+
+from accelci import files
+from accelci.errors import UsageError
+from accelci.record import Record, Test
+
+FORMAT_VERSION = 1
+MAX_BYTES = 256 * 2**20
+
+
+@dataclass
+class Timings:
+    tests: dict[str, float] = field(default_factory=dict)
+    modules: dict[str, float] = field(default_factory=dict)  # What a worker pays to enter one.
+
+    def add(self, record: Record) -> None:
+        by_module: dict[str, list[Test]] = {}
+        for test in (test for phase in record.phases for test in phase.tests):
+            by_module.setdefault(test.id.partition("::")[0], []).append(test)
+        for module, tests in by_module.items():
+            # The set-up that only some tests paid is that of fixtures which the module shares.
+            usual = statistics.median_low(test.setup_seconds for test in tests)
+            self.modules[module] = round(max(test.setup_seconds for test in tests) - usual, 4)
+            for test in tests:
+                shared = max(test.setup_seconds - usual, 0)
+                self.tests[test.id] = round(max(test.seconds - shared, 0), 4)
+
+    def write(self, path: Path) -> None:
+        data = {"version": FORMAT_VERSION, **asdict(self)}
+        files.write_text(path, json.dumps(data, indent=0, sort_keys=True) + "\n")
+
+
+def read(path: Path) -> Timings:
+    with contextlib.suppress(
+        UsageError, ValueError, KeyError, TypeError, AttributeError, RecursionError
+    ):
+        data = json.loads(files.read_text(path, MAX_BYTES))
+        if data["version"] == FORMAT_VERSION:
+            return Timings(_seconds(data["tests"].items()), _seconds(data["modules"].items()))
+    return Timings()
+
+
+def _seconds(pairs: Iterable[tuple[str, object]]) -> dict[str, float]:
+    return {
+        key: value for key, value in pairs if isinstance(value, int | float) and 0 <= value < 1e6
+    }
+
+
+def merge(path: Path, record: Record) -> None:
+    """Into what is there now, since another run may have written in the meantime."""
+    with contextlib.suppress(OSError):  # filelock's Timeout is one too.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_suffix(".lock"), timeout=2):
+            timings = read(path)
+            timings.add(record)
+            timings.write(path)

@@ -1,0 +1,116 @@
+"""An xdist scheduler that keeps the tests here and sends each worker only its next few."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import pytest
+from xdist.scheduler import LoadScheduling
+
+from accelci_pytest import queues
+from accelci_pytest.plan import Plan
+from accelci_pytest.timings import Estimates
+
+# A worker starts a test only once it knows the next one.
+_MIN_IN_HAND = 2
+# Tests quicker than a round trip go in batches, but a batch cannot be taken over.
+_QUICK_SECONDS, _BATCH = 0.005, 16
+
+
+class ByDuration(LoadScheduling):  # type: ignore[misc]
+    def __init__(self, config: pytest.Config, log: Any, plan: Plan) -> None:
+        super().__init__(config, log)
+        self._folder = Path(plan.folder)
+        self._queues = queues.Queues([], [])
+        self._seconds: list[float] = []
+        self._recent: dict[Any, float] = {}
+
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._queues or super().has_pending)
+
+    @property
+    def tests_finished(self) -> bool:
+        return not self._queues and bool(super().tests_finished)
+
+    def add_node_collection(self, node: Any, *args: Any) -> None:
+        super().add_node_collection(node, *args)
+        if node not in self.node2collection:  # A replacement that collected other tests.
+            node.shutdown()
+
+    def schedule(self) -> None:
+        if self.collection is None:  # type: ignore[has-type]
+            if not self._check_nodes_have_same_collection():
+                return
+            tests = self.collection = next(iter(self.node2collection.values()))
+            self._deal(tests)
+        # One each first, or an early worker would take over before a later one has begun.
+        for wanted in (1, _MIN_IN_HAND):
+            for node in self.nodes:
+                self._top_up(node, wanted)
+
+    def _deal(self, tests: list[str]) -> None:
+        estimates, path = Estimates(self._folder / "timings.json"), self._folder / "groups.json"
+        groups = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+        self._seconds = list(map(estimates.of, tests))
+        units, blocks = queues.units_of(
+            [test.partition("::")[0] for test in tests],
+            self._seconds,
+            {index: groups[test] for index, test in enumerate(tests) if test in groups},
+        )
+        overheads = [estimates.modules.get(module, 0.0) for module in blocks]
+        # pytest splits a module up to save on parametrized fixtures, and then its order matters.
+        lanes = queues.deal(
+            units, self.numnodes, overheads, keep_order=len(set(blocks)) < len(blocks)
+        )
+        self._queues = queues.Queues(lanes, overheads)
+
+    def check_schedule(self, node: Any, duration: float = math.inf) -> None:
+        if self.pending:  # Another plugin wants these run again.
+            self._give_back(node, self.pending)
+            self.pending.clear()
+        # One slow test ends the batches at once; only a run of quick ones brings them back.
+        recent = self._recent[node] = max(min(duration, 1.0), self._recent.get(node, 0.1) * 0.7)
+        is_long = len(self._queues.lanes[_lane_of(node)].units) > 4 * _BATCH
+        if recent > _QUICK_SECONDS or not is_long:
+            self._top_up(node, _MIN_IN_HAND)
+        elif len(self.node2pending[node]) <= _BATCH // 2:
+            self._top_up(node, _BATCH)
+
+    def _top_up(self, node: Any, wanted: int) -> None:
+        if node.shutting_down or node not in self.node2collection:
+            return
+        in_hand, own, batch = self.node2pending[node], _lane_of(node), []
+        while len(in_hand) < wanted:
+            unit = self._queues.take(own, () if self._queues.lanes[own].units else self._busy())
+            if unit is None:
+                break
+            in_hand += unit.tests
+            batch += unit.tests
+        if batch:
+            node.send_runtest_some(batch)
+        if len(in_hand) < min(wanted, _MIN_IN_HAND):
+            node.shutdown()
+
+    def _busy(self) -> list[float]:
+        busy = [math.inf] * self.numnodes
+        for node, in_hand in self.node2pending.items():
+            if node in self.node2collection and not node.shutting_down:
+                busy[_lane_of(node)] = sum(self._seconds[index] for index in in_hand)
+        return busy
+
+    def _give_back(self, node: Any, tests: list[int]) -> None:
+        seconds = sum(self._seconds[index] for index in tests)
+        self._queues.give_back(_lane_of(node), queues.Unit(list(tests), seconds, 0))
+
+    def remove_node(self, node: Any) -> str | None:
+        """What a crashed worker had in hand goes to its replacement, but for the test that ran."""
+        in_hand = self.node2pending.pop(node)
+        if in_hand[1:]:
+            self._give_back(node, in_hand[1:])
+        return str(self.collection[in_hand[0]]) if in_hand else None
+
+
+def _lane_of(node: Any) -> int:
+    return int(node.gateway.spec.accelci_lane)
