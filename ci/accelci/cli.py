@@ -39,7 +39,7 @@ def _run(argv: list[str]) -> int:
     if words[0] not in COMMANDS:
         raise UsageError(f"Unknown task {words[0]!r}. {suggestion(words[0], COMMANDS)}")
     command = COMMANDS[words[0]]
-    options, extra = _parser(command).parse_known_args(words[1:])
+    options, extra = parser(command).parse_known_args(words[1:])
     if unknown := [word for word in extra if word.startswith("-") or not command.several]:
         flags = [_flag(name) for name in command.defaults]
         hint = "Arguments for pytest go after `--`. " if "pytest" in command.summary else ""
@@ -52,16 +52,16 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _parser(command: Command) -> _Parser:
-    parser = _Parser(f"accelci {command.name}", description=command.summary, allow_abbrev=False)
+def parser(command: Command) -> _Parser:
+    result = _Parser(f"accelci {command.name}", description=command.summary, allow_abbrev=False)
     for name, default in command.defaults.items():
         text = command.helps[name]
         if default is inspect.Parameter.empty:
-            parser.add_argument(name, help=text)
+            result.add_argument(name, help=text)
         elif default is False:
-            parser.add_argument(_flag(name), action="store_true", help=text)
+            result.add_argument(_flag(name), action="store_true", help=text)
         elif default == ():
-            parser.add_argument(_flag(name), action="append", default=[], help=text)
+            result.add_argument(_flag(name), action="append", default=[], help=text)
         else:
-            parser.add_argument(_flag(name), default=default, help=text)
-    return parser
+            result.add_argument(_flag(name), default=default, help=text)
+    return result

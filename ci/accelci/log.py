@@ -3,9 +3,11 @@
 import contextlib
 import os
 import re
+import shutil
 import sys
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TextIO
 
 from accelci import redact
@@ -91,6 +93,30 @@ def step(title: str) -> Iterator[None]:
         elif provider == "azure":
             _write("\n##[endgroup]", sys.stdout)
         info(f"    {title}: {time.monotonic() - start:.1f} s")
+
+
+@contextlib.contextmanager
+def progress(detail: Callable[[], str]) -> Iterator[None]:
+    """A line that keeps a terminal informed while silent work goes on."""
+    if ci_provider() or not sys.stderr.isatty():
+        yield
+        return
+    done, start = threading.Event(), time.monotonic()
+
+    def show() -> None:
+        while not done.wait(0.5):
+            width = shutil.get_terminal_size().columns - 1
+            line = f"    {time.monotonic() - start:3.0f} s  {plain(detail())}"
+            print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def table(rows: Sequence[Sequence[object]]) -> None:

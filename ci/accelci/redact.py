@@ -1,10 +1,14 @@
 """Keeping credentials out of logs, locks and records."""
 
+import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
 # `git@` is ssh's account name and `${NAME}` is a reference; neither is a secret.
-_USER_INFO = re.compile(r"(?<=://)(?!git@|(?:[\w-]+:)?\$\{\w+\}@)[^/\s]+@")
+_USER_INFO = re.compile(
+    r"(?<=://)(?!git@|(?:[\w-]+:)?\$\{\w+\}@)([^/\s]+|[^/\s:@]+:(?!\d+/)[^\s@]*)@"
+)
 _SIGNED_QUERY = re.compile(
     r"([?&][\w-]*(?:token|sig|signature|key|secret|password|credential)=)[^&\s#'\"`)]+", re.I
 )
@@ -17,7 +21,10 @@ def urls(text: str) -> str:
 
 
 def is_secret(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable))
+    # JAX's keys are for random numbers, as in JAX_DEBUG_KEY_REUSE.
+    return bool(
+        _SECRET_NAME.search(variable.replace("KEY", "") if variable[:4] == "JAX_" else variable)
+    )
 
 
 def arguments(args: Sequence[str]) -> list[str]:
@@ -43,3 +50,11 @@ def known_secrets(text: str, env: Mapping[str, str]) -> str:
         if len(value) >= 8 and is_secret(name) and not value.startswith("/"):
             text = text.replace(value, "****")
     return text
+
+
+def command(argv: Sequence[str]) -> str:
+    return shlex.join(arguments(argv))
+
+
+def everything(text: str) -> str:
+    return urls(known_secrets(text, os.environ))

@@ -1,5 +1,6 @@
 """Checking, inside each test process, that JAX and its devices are the ones asked for."""
 
+import importlib.util
 import os
 import sys
 import warnings
@@ -26,6 +27,8 @@ class BackendCheck:
         if not problem and session.items and not session.config.getoption("collectonly"):
             if needs_jax or (self._plan.simulated and "jax" in sys.modules):
                 problem = self._wrong_backend()
+        elif not problem and session.testsfailed:
+            problem = _broken_jax()
         if problem:
             self._plan.emit("unusable", message=problem)
             pytest.exit(problem, returncode=pytest.ExitCode.TESTS_FAILED)
@@ -87,3 +90,13 @@ class BackendCheck:
                 "Check for a conftest.py or test module that chooses devices itself."
             )
         return None
+
+
+def _broken_jax() -> str | None:
+    """A JAX that cannot be imported is the environment's fault, not that of the tests."""
+    try:
+        if importlib.util.find_spec("jax"):
+            importlib.import_module("jax")
+    except Exception as error:
+        return f"JAX cannot be imported: {type(error).__name__}: {error}"
+    return None

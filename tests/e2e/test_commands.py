@@ -78,6 +78,16 @@ def test_dry_run_shows_the_plan_and_writes_nothing(scratch):
     assert not (scratch.root / "test-artifacts").exists()
 
 
+def test_help_where_a_path_is_expected(scratch):
+    scratch.run("invoke", "repro", "--help").expect(0, "--order")
+
+
+def test_the_environments_hardware_replaces_the_files(scratch):
+    scratch.configure("simulate = 'v4-8'")
+    scratch.accelci("test.tpu", "--dry-run").expect(0, "SIMULATED TPU v4-8")
+    scratch.accelci("test.tpu", "--dry-run", ACCELCI_TPU="v5e-8").expect(3, "No TPU")
+
+
 def test_doctor(scratch):
     sysfs.add_tpu(scratch.root / "sysroot", "v7x", 4)
     facts = json.loads(scratch.accelci("doctor", "--json", JAXCI_TPU_CORES="2").expect(0).stdout)

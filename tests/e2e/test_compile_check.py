@@ -91,8 +91,17 @@ def test_crashes_libtpu():
     with jax.enable_x64():
         jnp.ones((), "int64").astype("complex128")
 def test_after_the_crash(): jnp.sin(x)
+@pytest.fixture(scope="module")
+def shared(): return bad(x)
+def test_first_user(shared): pass
+def test_second_user(shared): pass
+import unittest
+class Case(unittest.TestCase):
+    def test_skips_too_late(self): bad(x), self.skipTest("later")
 """,
     )
+    exempt = "pytestmark = pytest.mark.no_compile_check\ndef test_in_an_exempt_module(): pass"
+    scratch.write("test_exempt.py", EIG + "bad(x)\n" + exempt)
     scratch.write("test_import.py", EIG + "bad(x)\ndef test_never_runs(): pass")
     simulate(scratch, jax_python).expect(1, "libtpu crashed", "ERROR test_import.py")
     assert scratch.outcomes("tpu") == {
@@ -100,8 +109,13 @@ def test_after_the_crash(): jnp.sin(x)
         "test_same_program": "failed",
         "test_crashes_libtpu": "failed",
         "test_after_the_crash": "passed",
+        "test_first_user": "error",
+        "test_second_user": "error",
+        "test_skips_too_late": "failed",
+        "test_in_an_exempt_module": "passed",
     }
-    simulate(scratch, jax_python, "--no-compile-check").expect(0, "TPU compile check: OFF")
+    off = simulate(scratch, jax_python, "--no-compile-check", "--", "-k", "same_program")
+    off.expect(0, "TPU compile check: OFF")
 
 
 @pytest.mark.slow

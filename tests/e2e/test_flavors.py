@@ -115,6 +115,10 @@ def test_oldest_libtpu(scratch, nightly, versions):
     legacy = versions("nightly" + OLDEST, LIBTPU_OLDEST_VERSION_DATE="20240722")
     assert legacy["libtpu-nightly"] == "0.1.dev20240722+nightly"
     assert "libtpu" not in legacy
+    other = {"ACCELCI_OLDEST_LIBTPU_VERSION": "0.0.10"}
+    install(scratch, "tpu_tests-nightly" + OLDEST, "--lock", "out.txt", **other).expect(
+        1, "in place of"
+    )
 
 
 def test_own_flavors(scratch, nightly, versions, lock):

@@ -130,6 +130,13 @@ def test_the_failed_workers_order(scratch, jax_python):
     ]
 
 
+def test_a_mended_import_error_passes(scratch, jax_python):
+    scratch.write("test_a.py", "import nowhere")
+    scratch.accelci("test.cpu", "--python", jax_python, "--workers", "1").expect(1)
+    scratch.write("test_a.py", "def test_a(): pass")
+    scratch.accelci("repro", "test-artifacts/cpu", "--python", jax_python).expect(0, "1 passed")
+
+
 def test_shards_run_each_test_once_and_report_sees_when_they_do_not(scratch, jax_python):
     def shard(number, tests):
         scratch.write("test_a.py", "".join(f"def test_{n}(): pass\n" for n in range(tests)))

@@ -37,7 +37,10 @@ def tpu(scratch, jax_python):
     scratch.write("conftest.py", NOTE_CHIP)
 
     def run(*args, tool="accelci", **env):
-        return scratch.run(tool, "test.tpu", "--python", jax_python, *args, **env)
+        # The check has tests of its own, and would make every worker here import JAX.
+        return scratch.run(
+            tool, "test.tpu", "--no-compile-check", "--python", jax_python, *args, **env
+        )
 
     return run
 
@@ -113,8 +116,8 @@ def test_the_users_selection_applies_to_both_phases(scratch, tpu):
     ("test", "args", "code", "message"),
     [
         ("", [], 1, "No tests ran"),
-        ("def test_a(): pytest.skip()", [], 1, "Every test was skipped"),
         ("def test_a(): pytest.exit('bye', 0)\ndef test_b(): pass", ["-n0"], 1, "without running"),
+        ("def test_a(): pytest.skip()", ["-rs"], 1, "Every test was skipped"),
         ("import nowhere", [], 1, "No module named 'nowhere'"),
         ("import os; os.abort()", [], 1, "ended before its first test"),
         ("def test_a(): pass", ["--no-such-option"], 2, "pytest refused"),
@@ -146,6 +149,12 @@ def test_a_hung_test_is_ended_with_its_stack_and_the_run_goes_on(scratch, tpu):
         "test_hangs": "failed",
         "test_next": "passed",
     }
+
+
+def test_a_jax_that_does_not_import_is_exit_3(scratch, tpu):
+    scratch.write("jaxlib/__init__.py", "raise ImportError('broken build')")
+    scratch.write("test_a.py", "import jax")
+    tpu("--workers", "1").expect(3, "JAX cannot be imported")
 
 
 def test_pdb(scratch, tpu):

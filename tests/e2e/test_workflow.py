@@ -161,7 +161,9 @@ def test_on_github(scratch, failing):
     assert text.startswith("An earlier step.\n### cpu: failed")
     assert r"| ValueError: 100% &lt;b&gt;\|\`x\` |" in text
     assert "gh run download 7 --name job --dir test-artifacts/job-7 && accelci repro" in text
-    assert "hunter2" not in text + scratch.artifact("cpu", "run.json").read_text()
+    assert "hunter2" not in text + "".join(
+        f.read_text() for f in scratch.root.glob("test-artifacts/*/*")
+    )
 
 
 def test_on_azure(scratch, failing):

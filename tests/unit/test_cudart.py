@@ -245,6 +245,8 @@ def test_what_cannot_be_judged_is_never_a_pass(shop):
     ):
         assert verdicts(shop.folder / name) == ("unknown", []), name
         assert code(shop.folder / "whole.so", shop.folder / name) == 3, name
+    (shop.folder / "program").write_bytes(whole[:3])
+    assert code(shop.folder / "whole.so", shop.folder / "program") == 3
     cut = shop.changed(shop.compile("bad.so", CALL), lambda data: data[:-9])
     assert code(cut, mode="dynamic") == 1
 

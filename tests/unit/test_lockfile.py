@@ -54,6 +54,8 @@ def test_the_oldest_libtpu_is_never_newer_than_the_pin(pin, limit):
             "https://host/x.whl?a=1&X-Goog-Signature=abc",
             "https://host/x.whl?a=1&X-Goog-Signature=****",
         ),
+        ("https://me:ab/cd+ef@host/x", "https://host/x"),
+        ("git+https://host:8443/x@v1", "git+https://host:8443/x@v1"),
         ("git+ssh://git@host/x", "git+ssh://git@host/x"),
         ("https://${TOKEN}@host/x", "https://${TOKEN}@host/x"),
     ],
@@ -66,3 +68,13 @@ def test_text_is_never_a_log_command(monkeypatch):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     shown = log.plain("a::b\n ::error::x ##vso[task.complete] ##[group]\r\x1b")
     assert shown == "a::b\n : :error::x # #vso[task.complete] # #[group]\\r\\x1b"
+
+
+def test_which_names_are_secret():
+    names = ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "JAX_DEBUG_KEY_REUSE", "JAX_TOKEN", "XLA_FLAGS"]
+    assert list(map(redact.is_secret, names)) == [True, True, False, True, False]
+
+
+def test_a_marker_cannot_pose_as_a_url():
+    lock = lockfile.parse('a==1 ; os_name != " @ "\nb @ https://host/b.whl\n./c', "lock")
+    assert [entry.is_direct for entry in lock.entries] == [False, True, True]

@@ -103,6 +103,9 @@ def load(start: Path | None = None, env: Mapping[str, str] = os.environ) -> Proj
     for variable, name in _variables(env).items():
         changes[name] = _from_text(name, env[variable].strip(), variable)
         origins[name] = variable
+    for name, rival in (("tpu", "simulate"), ("simulate", "tpu")):
+        if name in changes:  # The environment's choice of hardware replaces the file's.
+            changes.setdefault(rival, None)
     return Project(
         root, dataclasses.replace(settings, **changes), origins, None if found is None else file
     )

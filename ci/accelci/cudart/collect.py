@@ -89,14 +89,17 @@ def _binaries_in(
             yield Binary(name, Path(path))
         return
     try:
-        with open(path, "rb", buffering=0) as file:
-            head = file.read(_HEAD_BYTES)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            head = os.read(descriptor, _HEAD_BYTES)
+        finally:
+            os.close(descriptor)
     except OSError as error:
         yield Binary(name, Path(path), f"unreadable: {error.strerror}")
         return
     if name.endswith(".whl"):
         yield from _unpack(name, Path(path), scratch / str(len(os.listdir(scratch))))
-    elif _is_binary(name, head) or (was_named and b"\0" in head):
+    elif _is_binary(name, head) or (was_named and (b"\0" in head or elf.MAGIC.startswith(head))):
         if head.startswith(archive.MAGICS):
             _refuse_if_too_large(name, os.stat(path).st_size)
         yield Binary(name, Path(path))

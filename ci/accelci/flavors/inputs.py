@@ -79,6 +79,7 @@ class Inputs:
             *self.dependencies,
             *(line for line in self.file_lines if not _SOURCE.fullmatch(line)),
             repr(self.groups),
+            str(self.project.settings.oldest_libtpu_weeks) * (flavor.libtpu == "oldest"),
             f"{flavor.jax} {flavor.jaxlib} {flavor.libtpu} {flavor.nightly_date} {flavor.wheels}",
         ]
         return hashlib.sha256(redact.urls("\n".join(parts)).encode()).hexdigest()[:16]
@@ -106,7 +107,7 @@ def _lines(path: Path, seen: set[Path]) -> Iterator[str]:
         elif source and (path.parent / source[2]).exists():
             yield f"{source[1]} {(path.parent / source[2]).resolve().as_uri()}"
         elif not line.startswith("#"):
-            yield line
+            yield re.sub(r"\s+--hash[=\s]\S+", "", line)
 
 
 def _groups(project: config.Project) -> dict[str, object]:

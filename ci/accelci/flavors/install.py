@@ -39,9 +39,7 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     _stamp(python).unlink(missing_ok=True)
     options = [f"--reinstall-package={name}" for name in sorted(stale)]
     if wheels_only:  # Building an sdist runs its code.
-        options += [
-            f"--only-binary={e.name}" for e in lock.entries if e.name and " @ " not in e.requirement
-        ]
+        options += [f"--only-binary={e.name}" for e in lock.entries if not e.is_direct]
     inputs.uv.pip("sync", "-", *options, goal="install the lock", text_in="\n".join(lines))
     files.write_text(_stamp(python), str(lock))
 

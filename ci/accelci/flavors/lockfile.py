@@ -29,6 +29,11 @@ class Entry:
     hashes: tuple[str, ...] = ()
     source: str | None = None  # None is the ordinary index.
 
+    @property
+    def is_direct(self) -> bool:
+        """From a URL or a path, not from an index."""
+        return self.name is None or Requirement(self.requirement).url is not None
+
     def __str__(self) -> str:
         return " \\\n    --hash=".join([self.requirement, *self.hashes])
 

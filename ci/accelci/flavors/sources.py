@@ -63,6 +63,10 @@ class Source:
         self._location = location
         self._timeout = project.settings.index_timeout
         self._folder = None
+        try:
+            urlsplit(location).port  # noqa: B018
+        except ValueError:
+            raise UsageError(f"{kind} is not a valid URL. Percent-encode its password.") from None
         if not location.lower().startswith(("http://", "https://")):
             is_url = location.startswith("file://")
             self._folder = project.root / (unquote(urlsplit(location).path) if is_url else location)

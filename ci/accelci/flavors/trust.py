@@ -37,8 +37,7 @@ def _address(requirement: str) -> str:
 def check_sources(lock: Lock, inputs: Inputs) -> None:
     configured = set(map(_address, _declared(inputs)))
     for entry in lock.entries:
-        is_direct = entry.name is None or Requirement(entry.requirement).url
-        if is_direct and _address(entry.requirement) not in configured:
+        if entry.is_direct and _address(entry.requirement) not in configured:
             raise UsageError(
                 f"The record installs {entry.requirement}, a source that this project does not "
                 f"name. {_REMEDY}"

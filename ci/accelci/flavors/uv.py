@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 from uv import find_uv_bin
 
-from accelci import config, process
+from accelci import config, log, process
 from accelci.errors import AccelciError, Unavailable, UsageError
 from accelci.flavors import mirror
 from accelci.flavors.interpreter import Interpreter
@@ -30,7 +30,8 @@ class Uv:
     def pip(self, command: str, *args: str | Path, goal: str, text_in: str = "") -> process.Output:
         argv: list[str | Path] = [find_uv_bin(), "--no-config", "--color=never", "pip", command]
         argv += ["--python", self.interpreter.path, *args]
-        output = process.capture(argv, env=self._env, cwd=self.project.root, text_in=text_in)
+        with log.progress(lambda: f"uv is working to {goal}"):
+            output = process.capture(argv, env=self._env, cwd=self.project.root, text_in=text_in)
         if output.code:
             raise _error(goal, output.stderr.strip())
         return output

@@ -29,8 +29,11 @@ def _difference(lock: Lock, inputs: Inputs) -> str | None:
         if name in plugins:
             if version.release != versions["jaxlib"].release:
                 return f"JAX would ignore {name} {version} beside jaxlib {versions['jaxlib']}"
-        elif name in local or (name.startswith("libtpu") and flavor.libtpu == "oldest"):
+        elif name in local:
             continue
+        elif name.startswith("libtpu") and flavor.libtpu == "oldest" and name not in exact:
+            if wanted := stack.exact_libtpu(inputs):
+                return f"it has {name} {version} in place of {wanted[0]} {wanted[1]}"
         elif name in exact:
             if exact[name] not in (version, Version(version.public)):
                 return f"it has {name} {version} in place of {exact[name]}"

@@ -75,7 +75,7 @@ class Wheelhouse:
                 return path
             log.info(f"Downloading {wheel.filename}")
             with files.replacing(note) as scratch:
-                with scratch.open("wb") as file:
+                with scratch.open("wb") as file, log.progress(lambda: f"{file.tell() >> 20} MiB"):
                     file.writelines(response.iter_content(2**20))
                 path = self._copy(scratch, source, wheel)
                 scratch.write_text(path.parent.name)

@@ -16,11 +16,13 @@ from accelci import config, files, log
 from accelci.errors import Unavailable, UsageError
 from accelci.flavors import candidates, interpreter
 from accelci.jobs import recording, test, venv
+from accelci.testrun import replay
 from accelci.testrun.options import Options
 from accelci.testrun.verdict import TestsFailed
 
 NAME = "bisect"
 STATE_VERSION = 1
+_INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class _Trials:
             dataclasses.replace(question, good="", bad=""),
             project.settings,
             _sources(project),
+            replay.variables(os.environ, project.settings),
         )
         self._key = hashlib.sha256(repr(subject).encode()).hexdigest()
         self._outcomes: dict[str, bool] = {}
@@ -168,12 +171,12 @@ class _Trials:
 
 
 def _sources(project: config.Project) -> list[tuple[str, int]]:
-    """Changes when a test or the code under it is edited, with or without git."""
+    """Changes when code, config or requirements are edited, with or without git."""
     found = []
     for folder, folders, names in os.walk(project.root):
         folders[:] = sorted(
             name for name in folders if not name.startswith(".") and name != "build"
         )
-        paths = (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+        paths = (Path(folder, name) for name in sorted(names) if name.endswith(_INPUTS))
         found += [(str(path), path.lstat().st_mtime_ns) for path in paths]
     return found

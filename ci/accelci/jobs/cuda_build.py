@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelci import config, files, log, process
+from accelci import config, files, log, process, redact
 from accelci.config.cuda import CudaBuild
 from accelci.cudart import cells, check, collect, policy, toolkit
 from accelci.errors import CheckFailed
@@ -17,6 +17,7 @@ from accelci.flavors.uv import Uv
 from accelci.hardware import host
 from accelci.jobs import recording
 from accelci.record import Build, Record
+from accelci.workflow import halt
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def show(job: Job) -> None:
     recipe = job.recipe()
     log.info(f"{job.cell.label}, in {job.folder}, with the toolkit in {job.cuda}")
     for command in (*recipe.bootstrap, *recipe.build, *recipe.test):
-        log.info(f"  {shlex.join(command)}")
+        log.info(f"  {redact.command(command)}")
     if job.cell.mode:
         log.info(f"  accelci cudart.check --mode {job.cell.mode} {shlex.join(job.build.check)}")
 
@@ -93,14 +94,19 @@ def install(job: Job) -> Lock:
 def run(job: Job) -> None:
     artifacts = recording.artifacts_folder(job.project, job.cell.session)
     record = Record(job.cell.session, "cuda", build=Build(job.cell.label, job.cell.mode))
-    with recording.exclusive(artifacts), recording.recorded(job.project, record, artifacts):
+    settings, env = job.project.settings, dict(os.environ)
+    with (
+        recording.exclusive(artifacts),
+        halt.on_failure(settings, record.name, lambda: (job.source, env)),
+        recording.recorded(job.project, record, artifacts),
+    ):
         assert record.build is not None
         recipe, cuda = job.recipe(), job.cuda
         lock = install(job)
         record.lock = str(lock)
         record.packages = {name: str(version) for name, version in lock.versions.items()}
         files.write_text(artifacts / "lock.txt", record.lock)
-        env = {**os.environ, "PATH": f"{job.python.parent}{os.pathsep}{os.environ['PATH']}"}
+        env["PATH"] = f"{job.python.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
         if cuda:
             record.build.toolkit, record.build.toolkit_version = (
                 job.build.toolkit,
@@ -109,6 +115,7 @@ def run(job: Job) -> None:
             log.info(f"{job.cell.label}: CUDA {record.build.toolkit_version} ({job.build.toolkit})")
             env |= toolkit.environment(cuda, env)
         env |= recipe.env
+        halt.before_tests(settings, record.name, job.source, env)
 
         if not job.keep_installed:  # What an earlier build left must not pass for this one's.
             shutil.rmtree(job.folder, ignore_errors=True)
@@ -127,9 +134,9 @@ def run(job: Job) -> None:
 
 def _run_all(commands: Sequence[cells.Command], cwd: Path, env: Mapping[str, str]) -> None:
     for command in commands:
-        with log.step(shlex.join(command)):
+        with log.step(redact.command(command)):
             if code := process.run(command, env=env, cwd=cwd):
-                raise CheckFailed(f"`{shlex.join(command)}` exited with {code}.")
+                raise CheckFailed(f"`{redact.command(command)}` exited with {code}.")
 
 
 def _check_linkage(job: Job, built: Build, env: Mapping[str, str], artifacts: Path) -> None:

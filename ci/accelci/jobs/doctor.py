@@ -68,6 +68,8 @@ def _without_secrets(name: str, value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_secrets(key, item) for key, item in value.items()}
     if isinstance(value, tuple):
+        if all(isinstance(item, str) for item in value):
+            return redact.arguments(value)
         return [_without_secrets("", item) for item in value]
     if isinstance(value, str):
         return "****" if name.isupper() and redact.is_secret(name) else redact.urls(value)

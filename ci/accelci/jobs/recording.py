@@ -64,7 +64,7 @@ def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[
         yield
         record.status, record.exit_code = "passed", 0
     except BaseException as error:
-        record.exit_code, record.error = exit_code_of(error), redact.urls(str(error))
+        record.exit_code, record.error = exit_code_of(error), redact.everything(str(error))
         stopped = isinstance(error, KeyboardInterrupt)
         record.status = "interrupted" if stopped else "failed" if record.exit_code == 1 else "error"
         record.allowed_failure = isinstance(error, AllowedFailure)

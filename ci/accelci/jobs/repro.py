@@ -44,6 +44,8 @@ def repro(project: config.Project, path: Path, wishes: Wishes) -> None:
         raise UsageError(f"That run {why}, so it has no tests to repeat. Run `{session}`.")
     accelerator = convert(config.Accelerator, record.accelerator, "The record's accelerator")
     settings = replay.with_recorded_settings(project.settings, record)
+    # The lock says which libtpu it was.
+    settings = dataclasses.replace(settings, oldest_libtpu_date=None, oldest_libtpu_version=None)
     project = dataclasses.replace(project, settings=settings).for_investigation()
 
     env, unset = replay.environment(record, os.environ, settings, wishes.trust)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from accelci import config, files, log, redact
-from accelci.errors import AccelciError, AllowedFailure, Interrupted, Unavailable
+from accelci.errors import AllowedFailure, Unavailable
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
 from accelci.record import Record
@@ -56,27 +56,17 @@ def test(job: Job) -> None:
         planning.show(_plan(job), os.environ)
         return
     record = Record(job.name, job.accelerator, job.request.flavor if job.request else None)
-    halt_at = config.halt_moment(job.project.settings.halt)
-    with recording.exclusive(job.artifacts):
-        try:
-            with recording.recorded(job.project, record, job.artifacts):
-                _test(job, record)
-        except AccelciError as error:
-            if halt_at == "on-failure" and record.hardware:
-                _halt_after(error, job)
-            raise
 
-
-def _halt_after(error: AccelciError, job: Job) -> None:
-    """Whatever becomes of the halt, the job keeps its own result."""
-    try:
+    def shell() -> tuple[Path, Mapping[str, str]]:
         plan = _plan(job)
-        halt.wait(job.project.settings, job.name, plan.cwd, plan.shell_env)
-    except Interrupted as stop:
-        stop.exit_code = error.exit_code
-        raise
-    except (AccelciError, OSError) as problem:
-        log.warning(f"Cannot halt: {problem}")
+        return plan.cwd, plan.shell_env
+
+    with (
+        recording.exclusive(job.artifacts),
+        halt.on_failure(job.project.settings, job.name, shell),
+        recording.recorded(job.project, record, job.artifacts),
+    ):
+        _test(job, record)
 
 
 def _plan(job: Job) -> planning.Plan:
@@ -113,8 +103,7 @@ def _test(job: Job, record: Record) -> None:
     summary.versions(record)
     if job.before_tests:
         job.before_tests(record)
-    if config.halt_moment(settings.halt) == "before-tests":
-        halt.wait(settings, job.name, plan.cwd, plan.shell_env)
+    halt.before_tests(settings, job.name, plan.cwd, plan.shell_env)
 
     with claim.chips(plan.target.chips, settings.chip_wait):
         run.phases(job.project, plan, found, record)

@@ -7,6 +7,7 @@ from typing import Any
 
 from invoke import Collection, Context, Exit, Task
 
+from accelci import cli
 from accelci.tasks.command import Body, Command
 
 
@@ -25,7 +26,11 @@ def _task(command: Command) -> Task[Body]:
         # Invoke's own remainder is one string, which loses quoting and empty arguments.
         rest = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
         options |= dict(zip(command.defaults, args, strict=False))
-        if code := command.run(options, rest if command.takes_rest else (), context.config.run.dry):
+        if any(value in ("--help", "-h") for value in options.values()):  # Taken for a path.
+            cli.parser(command).print_help()
+        elif code := command.run(
+            options, rest if command.takes_rest else (), context.config.run.dry
+        ):
             raise Exit(code=code)
 
     repeated = [name for name, default in command.defaults.items() if default == ()]

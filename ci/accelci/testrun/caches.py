@@ -10,7 +10,7 @@ from pathlib import Path
 from accelci.record import Hardware
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -23,11 +23,11 @@ def _cpu() -> list[str]:
 
 
 def xla_folder(cache: Path, hardware: Hardware, compiler: str) -> Path:
-    return cache / "xla" / _digest(compiler, hardware.type, hardware.simulated, _cpu())
+    return cache / "xla" / digest(compiler, hardware.type, hardware.simulated, _cpu())
 
 
 def timings_file(cache: Path, root: Path, hardware: Hardware) -> Path:
-    return cache / "timings" / f"{_digest(str(root), hardware.type, hardware.simulated)}.json"
+    return cache / "timings" / f"{digest(str(root), hardware.type, hardware.simulated)}.json"
 
 
 def prune(cache: Path, max_bytes: int) -> None:

@@ -44,7 +44,7 @@ def apply(folder: Path, phase: Phase, started: float, root: Path) -> list[dict[s
         elif kind == "backend":
             phase.backend = Backend(**event)
         elif kind == "problem":
-            phase.problems.append(redact.urls(event["message"]))
+            phase.problems.append(redact.everything(event["message"]))
         else:
             others.append({"event": kind, **event})
     return others

@@ -1,10 +1,12 @@
 """JUnit files: one for a phase whose pytest wrote none, and marks for flaky tests."""
 
+import html
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from accelci import files
+from accelci import files, redact
 from accelci.record import Phase, Test
 
 _TAGS = {
@@ -65,3 +67,10 @@ def _write(path: Path, root: ElementTree.Element) -> None:
         for attribute, query in totals.items():
             suite.set(attribute, str(len(suite.findall(query))))
     files.write_text(path, _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode")))
+
+
+def remove_secrets(path: Path, env: Mapping[str, str]) -> None:
+    text = path.read_text(encoding="utf-8", errors="replace")
+    escaped = {name: html.escape(value, quote=False) for name, value in env.items()}
+    if (clean := redact.known_secrets(text, escaped)) != text:
+        files.write_text(path, clean)

@@ -35,16 +35,20 @@ class PhasePlan:
     junit: Path
     only: Sequence[str] | None
 
+    def with_at_most(self, workers: int) -> "PhasePlan":
+        lanes, argv = self.lanes[:workers], list(self.argv)
+        at = argv.index(f"--junitxml={self.junit}") - 1
+        if argv[at] != "--numprocesses=0":
+            argv[at] = f"--numprocesses={len(lanes)}"
+        return dataclasses.replace(self, argv=tuple(argv), lanes=lanes)
+
     def for_only(self, tests: Sequence[str], junit: Path) -> "PhasePlan":
-        """The same phase for a few tests, with no more workers than those."""
-        lanes, argv = self.lanes[: len(tests)], list(self.argv)
+        argv = list(self.argv)
         at = argv.index(f"--junitxml={self.junit}")
-        workers = (
-            argv[at - 1] if argv[at - 1] == "--numprocesses=0" else f"--numprocesses={len(lanes)}"
-        )
         # Other schedulers regroup the tests, and every one of them must run.
-        argv[at - 1 : at + 1] = ["--dist=load", "--maxfail=0", workers, f"--junitxml={junit}"]
-        return dataclasses.replace(self, argv=tuple(argv), lanes=lanes, junit=junit, only=tests)
+        argv[at - 1 : at + 1] = ["--dist=load", "--maxfail=0", argv[at - 1], f"--junitxml={junit}"]
+        chosen = dataclasses.replace(self, argv=tuple(argv), junit=junit, only=tests)
+        return chosen.with_at_most(max(len(tests), 1))
 
 
 @dataclass(frozen=True)
@@ -174,10 +178,10 @@ def show(plan: Plan, inherited: Env) -> None:
     if plan.target.hardware.simulated:
         log.info(f"Compile check: {'on' if plan.compile_check else 'off'}")
     for command in plan.before_test:
-        log.info(f"Before the tests: {shlex.join(command)}")
+        log.info(f"Before the tests: {redact.command(command)}")
     for phase in plan.phases:
         selection = plan.marker if phase.name == "multi" else f"not {plan.marker}"
-        log.info(f"Phase {phase.name} ({selection}): {shlex.join(phase.argv)}")
+        log.info(f"Phase {phase.name} ({selection}): {redact.command(phase.argv)}")
         for number, lane in enumerate(phase.lanes):
             log.info(f"  worker {number}: {_assignments(lane)}")
 

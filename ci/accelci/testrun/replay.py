@@ -53,7 +53,7 @@ def variables(env: Mapping[str, str], settings: config.Settings) -> dict[str, st
     wanted = (
         name for name in sorted(env) if matters(name, settings) and not redact.is_secret(name)
     )
-    return {name: redact.urls(env[name]) for name in wanted}
+    return {name: " ".join(redact.arguments(env[name].split(" "))) for name in wanted}
 
 
 def settings_of(settings: config.Settings, flavor: config.Flavor | None) -> dict[str, str]:

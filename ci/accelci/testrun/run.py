@@ -1,6 +1,5 @@
 """Carrying out a plan: the phases, and their retries."""
 
-import shlex
 import tempfile
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from accelci import config, files, log, process, redact
 from accelci.errors import CheckFailed, Unavailable, UsageError
 from accelci.record import BAD_OUTCOMES, CompileCheck, Phase, Record
-from accelci.testrun import caches, compile_check, events, junit, timeline, timings, venv
+from accelci.testrun import caches, compile_check, events, junit, sizes, timeline, timings, venv
 from accelci.testrun.launch import Launcher
 from accelci.testrun.plan import PhasePlan, Plan
 
@@ -18,9 +17,9 @@ _PYTEST_USAGE_ERROR = 4
 
 def before_test(plan: Plan) -> None:
     for command in plan.before_test:
-        with log.step(shlex.join(command)):
+        with log.step(redact.command(command)):
             if code := process.run(command, env=plan.env, cwd=plan.cwd):
-                raise CheckFailed(f"before-test: `{shlex.join(command)}` exited with {code}.")
+                raise CheckFailed(f"before-test: `{redact.command(command)}` exited with {code}.")
 
 
 def phases(project: config.Project, plan: Plan, contents: venv.Contents, record: Record) -> None:
@@ -34,7 +33,10 @@ def phases(project: config.Project, plan: Plan, contents: venv.Contents, record:
             if (planned.only is not None and not planned.only) or run.knows_to_be_empty(planned):
                 phase.pytest_exit_code = 0
                 continue
-            run.phase(planned, phase, f"{phase.name}-device tests")
+            fitted = sizes.fitted(plan, planned)
+            del phase.lanes[len(fitted.lanes) :]
+            run.phase(fitted, phase, f"{phase.name}-device tests")
+            sizes.remember(plan, planned, phase)
             run.retry(planned, phase)
     finally:
         if record.simulated:
@@ -42,6 +44,7 @@ def phases(project: config.Project, plan: Plan, contents: venv.Contents, record:
             compile_check.count(record.compile_check, run.events)
         for planned, phase in zip(plan.phases, record.phases, strict=True):
             junit.ensure(planned.junit, phase)
+            junit.remove_secrets(planned.junit, plan.env)
         record.utilisation = round(timeline.utilisation(record), 3)
     files.write_text(plan.phases[0].junit.with_name("timeline.svg"), timeline.svg(record))
     timings.merge(timings_file, record)

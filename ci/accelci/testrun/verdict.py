@@ -24,12 +24,12 @@ def judge(plan: Plan, record: Record) -> None:
         return
     if counts["not run"] or counts["unfinished"]:
         raise CheckFailed(f"pytest stopped without running every test: {describe_counts(counts)}.")
-    for planned, phase in zip(plan.phases, record.phases, strict=True):
-        ran = {part for test in phase.tests for part in (test.id, test.id.partition("::")[0])}
-        if absent := [name for name in planned.only or () if name not in ran]:
-            raise Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
-    if any(phase.tests_in_all_shards for phase in record.phases):
-        return  # One shard may get nothing, or only skipped tests.
+    tests = [test.id for phase in record.phases for test in phase.tests]
+    ran = {*tests, *(test.partition("::")[0] for test in tests)}
+    if absent := [name for phase in plan.phases for name in phase.only or () if name not in ran]:
+        raise Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
+    if sum(phase.tests_in_all_shards or 0 for phase in record.phases) > len(tests):
+        return  # One shard may get nothing, or only skipped tests. `report` judges them together.
     if not counts:
         raise CheckFailed("No tests ran in either phase. Check the paths, -k, -m and test-paths.")
     if set(counts) == {"skipped"}:

@@ -8,11 +8,11 @@ import socket
 import stat
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from accelci import config, log, redact
-from accelci.errors import Unavailable
+from accelci.errors import AccelciError, Interrupted, Unavailable
 
 
 def socket_folder(settings: config.Settings) -> Path:
@@ -25,6 +25,30 @@ def socket_folder(settings: config.Settings) -> Path:
             f"{folder} is not a private folder of this user. Remove it, or set halt-dir."
         )
     return folder
+
+
+def before_tests(settings: config.Settings, name: str, cwd: Path, env: Mapping[str, str]) -> None:
+    if config.halt_moment(settings.halt) == "before-tests":
+        wait(settings, name, cwd, env)
+
+
+@contextlib.contextmanager
+def on_failure(
+    settings: config.Settings, name: str, shell: Callable[[], tuple[Path, Mapping[str, str]]]
+) -> Iterator[None]:
+    """Whatever becomes of the halt, the job keeps its own result."""
+    try:
+        yield
+    except AccelciError as error:
+        try:
+            if settings.halt == "on-failure":
+                wait(settings, name, *shell())
+        except Interrupted as stop:
+            stop.exit_code = error.exit_code
+            raise
+        except (AccelciError, OSError) as problem:
+            log.warning(f"Cannot halt: {problem}")
+        raise
 
 
 def wait(settings: config.Settings, name: str, cwd: Path, env: Mapping[str, str]) -> None:

@@ -15,7 +15,11 @@ from accelci_pytest.plan import Plan
 MARKER = "no_compile_check"
 _MAX_SHOWN = 3
 _MAX_MESSAGE_LENGTH = 3000
-_PLACE = pytest.StashKey[Place]()
+_REJECTION = pytest.StashKey[tuple[str, Place | None]]()
+
+
+def _is_exempt(node: pytest.Item | pytest.Collector) -> bool:
+    return node.get_closest_marker(MARKER) is not None
 
 
 class CompileCheck:
@@ -26,12 +30,13 @@ class CompileCheck:
         self._programs = programs
         self._proved = False
         self._counted: set[tuple[str, str]] = set()
+        self._of_fixtures: dict[str, dict[Program, Place | None]] = {}
         self._must_forget = False
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         report = yield
-        if (rejection := self._settle(exempt=False)) and report.passed:
+        if (rejection := self._settle(_is_exempt(collector))) and report.passed:
             report.outcome, report.longrepr, report.result = "failed", rejection[0], []
         return report
 
@@ -47,7 +52,7 @@ class CompileCheck:
                 self._plan.emit("check off", reason=self._programs.off)
 
     def _stage(self, item: pytest.Item) -> Generator[None, object, object]:
-        exempt = item.get_closest_marker(MARKER) is not None
+        exempt = _is_exempt(item)
         try:
             result = yield
         except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
@@ -61,8 +66,7 @@ class CompileCheck:
         return result
 
     def _fail(self, item: pytest.Item, message: str, place: Place | None) -> None:
-        if place:
-            item.stash[_PLACE] = place
+        item.stash[_REJECTION] = message, place
         raise pytest.fail.Exception(message, pytrace=False) from None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -71,7 +75,22 @@ class CompileCheck:
         if self._must_forget and not self._programs.off:
             jax_hooks.forget_fast_paths()
         self._must_forget = False
+        # On a TPU, every user of a shared fixture would get that fixture's error.
+        for name in self._of_fixtures.keys() & set(getattr(item, "fixturenames", ())):
+            self._programs.put_back(self._of_fixtures[name])
         return (yield from self._stage(item))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        earlier = self._programs.take_used()
+        try:
+            return (yield)
+        finally:
+            own = self._of_fixtures[fixturedef.argname] = self._programs.take_used()
+            self._programs.put_back(earlier | own)
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        self._of_fixtures.pop(fixturedef.argname, None)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -84,7 +103,13 @@ class CompileCheck:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
-        report.accelci_place = item.stash.get(_PLACE, None)
+        if rejection := item.stash.get(_REJECTION, None):
+            del item.stash[_REJECTION]
+            report.accelci_place = rejection[1]
+            if report.skipped and not hasattr(
+                report, "wasxfail"
+            ):  # unittest's skip beat our failure.
+                report.outcome, report.longrepr = "failed", rejection[0]
         return report
 
     def _settle(self, exempt: bool) -> tuple[str, Place | None] | None:

@@ -56,6 +56,9 @@ class Programs:
         used, self._used = self._used, {}
         return used
 
+    def put_back(self, used: dict[Program, Place | None]) -> None:
+        self._used = used | self._used
+
     def _note_use(self, program: Program) -> None:
         if program not in self._used:
             stack = traceback.walk_stack(sys._getframe())

@@ -1,0 +1,39 @@
+"""How many tests a command had last time. xdist starts its workers before any test is known."""
+
+import contextlib
+import json
+from pathlib import Path
+
+from accelci import files
+from accelci.record import Phase
+from accelci.testrun import caches
+from accelci.testrun.plan import PhasePlan, Plan
+
+
+def _file(plan: Plan, phase: PhasePlan) -> Path:
+    return plan.cache_dir / "sizes" / caches.digest(plan.cwd, phase.argv, plan.shard, phase.only)
+
+
+def _state(folders: list[str]) -> str:
+    paths = sorted(path for folder in folders for path in Path(folder).glob("*.py"))
+    return caches.digest([(path, path.stat().st_mtime_ns) for path in paths])
+
+
+def fitted(plan: Plan, phase: PhasePlan) -> PhasePlan:
+    """With no more workers than tests, unless a file beside those tests has changed since."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        count, folders, state = json.loads(_file(plan, phase).read_text())
+        if state == _state(folders):
+            return phase.with_at_most(max(count, 1))
+    return phase
+
+
+def remember(plan: Plan, phase: PhasePlan, result: Phase) -> None:
+    with contextlib.suppress(OSError):
+        _file(plan, phase).unlink(missing_ok=True)
+        if 0 < result.collected < len(phase.lanes) and not result.collection_errors:
+            modules = [plan.cwd / test.id.partition("::")[0] for test in result.tests]
+            folders = sorted({str(module.parent) for module in modules})
+            files.write_text(
+                _file(plan, phase), json.dumps([result.collected, folders, _state(folders)])
+            )

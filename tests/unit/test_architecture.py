@@ -1,0 +1,71 @@
+"""Imports point down only, and the reference keeps up with the code."""
+
+import ast
+import re
+
+import pytest
+
+from accelci import config
+from accelci.config import ci, cuda, values
+from accelci.tasks import COMMANDS
+from support.scratch import REPO
+
+ADAPTERS = {"sessions", "tasks", "cli", "arguments", "__main__"}
+FEATURES = {"flavors", "testrun", "cudart", "workflow"}
+REFERENCE = (REPO / "docs/reference.md").read_text()
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def layer(part):
+    return 3 if part in ADAPTERS else 2 if part == "jobs" else 1 if part in FEATURES else 0
+
+
+def test_imports_point_down():
+    for path in (REPO / "ci/accelci").rglob("*.py"):
+        own = path.relative_to(REPO / "ci/accelci").parts[0].removesuffix(".py")
+        for top, *rest in imports(path):
+            assert top != "jax", path
+            assert top not in ("nox", "invoke") or own in ADAPTERS, path
+            if top == "accelci" and rest[0] != own:
+                assert layer(rest[0]) <= layer(own), (path, rest)
+                assert not {own, rest[0]} <= FEATURES, (path, rest)
+
+
+def test_the_plugin_stands_apart():
+    for path in (REPO / "ci/accelci_pytest").rglob("*.py"):
+        for name in imports(path):
+            assert name[0] != "accelci", path
+            assert "_src" not in name or path.name == "jax_hooks.py", path
+
+
+@pytest.mark.parametrize(
+    ("heading", "table"),
+    [
+        ("Settings", config.Settings),
+        ("Flavors", config.Flavor),
+        ("Runners", ci.Runner),
+        ("Matrix", ci.Matrix),
+        ("CUDA builds", cuda.CudaBuild),
+    ],
+)
+def test_the_reference_has_every_key_and_no_other(heading, table):
+    section = re.search(rf"\n#+ {heading}\n(.*?)\n#", REFERENCE, re.S)[1]
+    first_cells = " ".join(re.findall(r"^\|([^|]*)", section, re.M))
+    assert set(re.findall("`(.*?)`", first_cells)) == set(
+        map(values.key_name, values.field_types(table))
+    )
+
+
+def test_the_reference_has_every_task_and_option():
+    tasks = REFERENCE.partition("## Exit codes")[0]
+    for command in COMMANDS.values():
+        (row,) = re.findall(rf"^\|[^|]*`{command.name}[ `].*", tasks, re.M)
+        options = {f"--{values.key_name(name)}" for name in command.helps} - {"--path", "--record"}
+        assert set(re.findall(r"--\w[\w-]*", row)) == options, command.name
