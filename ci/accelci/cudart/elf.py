@@ -1,7 +1,10 @@
 """ELF's tables, for any class and byte order. Linked files are read as the loader reads them."""
 
+import array
+import itertools
 import struct
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from accelci.cudart.window import Damaged, Window
@@ -16,6 +19,7 @@ DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ = 1, 2
 DT_STRSZ, DT_SONAME, DT_RPATH, DT_REL, DT_RELSZ, DT_PLTREL = 10, 14, 15, 17, 18, 20
 DT_JMPREL, DT_RUNPATH = 23, 29
 DT_GNU_HASH, DT_VERSYM, DT_VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFE
+_SYMBOLS_AT_ONCE = 2**16
 
 
 class Segment(NamedTuple):
@@ -91,6 +95,21 @@ class Elf:
     def symbols(self, table: Window) -> Iterator[tuple[int, ...]]:
         """Each symbol's name offset, `info` byte and section, which is 0 if it is undefined."""
         return table.rows(self.layout("I8xBxH", "IBxH16x"))
+
+    def symbols_named(
+        self, table: Window, wanted: Set[int], limit: int
+    ) -> Iterator[tuple[int, ...]]:
+        """Those whose name is at a wanted offset. Whole columns at a time, for speed."""
+        width = 24 if self.is_64 else 16
+        for start in range(0, table.size - table.size % width, width * _SYMBOLS_AT_ONCE):
+            count = min(_SYMBOLS_AT_ONCE, (table.size - start) // width)
+            offsets = array.array("I", table.read(start, count * width))[:: width // 4]
+            if (self.order == "<") != (sys.byteorder == "little"):
+                offsets.byteswap()
+            if max(offsets) >= max(limit, 1):
+                raise Damaged("corrupt: a symbol's name lies outside the string table")
+            for row in itertools.compress(range(count), map(wanted.__contains__, offsets)):
+                yield from self.symbols(table.part(start + row * width, width, "a symbol"))
 
 
 class Dynamic:

@@ -130,11 +130,7 @@ def _read_object(file: elf.Elf, facts: Facts) -> None:
 
 def _read_symbols(file: elf.Elf, table: Window, strings: Window, facts: Facts) -> None:
     wanted = _interesting_offsets(strings)
-    for offset, info, section in file.symbols(table):
-        if offset >= max(strings.size, 1):
-            raise Damaged("corrupt: a symbol's name lies outside the string table")
-        if offset not in wanted:
-            continue
+    for offset, info, section in file.symbols_named(table, wanted.keys(), strings.size):
         name = strings.string(offset).partition("@")[0]
         if name == _LTO_MARK:
             raise Damaged("a slim LTO object, which hides its calls; use -ffat-lto-objects")
