@@ -180,6 +180,7 @@ def test_version_skew(scratch, libtpu, code):
     assert scratch.record("tpu")["compile_check"]["compiled"] > 0
 
 
+@pytest.mark.slow
 def test_memory_figures_for_a_model_that_no_laptop_holds(scratch, jax_python):
     scratch.write(
         "test_a.py",

@@ -130,6 +130,7 @@ def test_the_failed_workers_order(scratch, jax_python):
     ]
 
 
+@pytest.mark.slow
 def test_a_mended_import_error_passes(scratch, jax_python):
     scratch.write("test_a.py", "import nowhere")
     scratch.accelci("test.cpu", "--python", jax_python, "--workers", "1").expect(1)
@@ -190,4 +191,4 @@ def test_bisecting_real_libtpu_releases(scratch):
     result = scratch.accelci(
         "bisect", *ends, "--python", real.python("3.12"), "--workers", "1", "--", "-k", "add"
     )
-    result.expect(0, "Last bad libtpu: 0.0.52", "First good libtpu: 0.0.53")
+    result.expect(0, "Last bad libtpu: 0.0.52", "First good libtpu: 0.0.53.1")

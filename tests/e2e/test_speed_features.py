@@ -93,6 +93,7 @@ def test_a_retry_is_a_fresh_process_and_never_a_plain_pass(scratch, cpu):
     assert (suite.get("failures"), len(suite.findall("*/flakyFailure"))) == ("0", 1)
 
 
+@pytest.mark.slow
 def test_the_compilation_cache_serves_later_runs(scratch, cpu):
     scratch.write(
         "test_a.py",

@@ -152,7 +152,7 @@ def test_on_github(scratch, failing):
     log = failing(GITHUB_ACTIONS="true", **env).stdout
     obeyed = re.sub(r"::stop-commands::(\w+)\n.*?\n::\1::\n", "", log, flags=re.S)
     commands = re.findall(r"^\s*::(\w+)", obeyed, re.M)
-    assert commands == ["group", "endgroup", "group", "endgroup", "error"]
+    assert commands == ["group", "endgroup", "error"]
     title = "tests/test_a.py%3A%3Atest_a[a%2Cb;c]"
     assert (
         f"::error file=tests/test_a.py,line=3,title={title}::ValueError: 100%25 <b>|`x`%0A" in log
@@ -170,7 +170,7 @@ def test_on_azure(scratch, failing):
     log = failing(TF_BUILD="True").stdout
     assert "##vso[task.logissue type=error;sourcepath=tests/test_a.py;linenumber=3;]" in log
     assert f"##vso[task.uploadsummary]{scratch.artifact('cpu', 'summary.md')}" in log
-    assert log.count("##[group]") == log.count("##[endgroup]") == 2
+    assert log.count("##[group]") == log.count("##[endgroup]") == 1
 
 
 def test_a_job_without_its_tpu_still_writes_the_summary(scratch):

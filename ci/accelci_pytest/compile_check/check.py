@@ -35,6 +35,7 @@ class CompileCheck:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        self._look_again()
         report = yield
         if (rejection := self._settle(_is_exempt(collector))) and report.passed:
             report.outcome, report.longrepr, report.result = "failed", rejection[0], []
@@ -50,6 +51,12 @@ class CompileCheck:
             proof.prove(self._programs)
             if self._programs.off:
                 self._plan.emit("check off", reason=self._programs.off)
+
+    def _look_again(self) -> None:
+        """JAX runs a known program from C++, unseen. That is fine only for one that passed."""
+        if self._must_forget and not self._programs.off:
+            jax_hooks.forget_fast_paths()
+        self._must_forget = False
 
     def _stage(self, item: pytest.Item) -> Generator[None, object, object]:
         exempt = _is_exempt(item)
@@ -71,10 +78,7 @@ class CompileCheck:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
-        # JAX runs a known program from C++, unseen. That is fine only for one that passed.
-        if self._must_forget and not self._programs.off:
-            jax_hooks.forget_fast_paths()
-        self._must_forget = False
+        self._look_again()
         # On a TPU, every user of a shared fixture would get that fixture's error.
         for name in self._of_fixtures.keys() & set(getattr(item, "fixturenames", ())):
             self._programs.put_back(self._of_fixtures[name])
