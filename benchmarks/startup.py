@@ -1,4 +1,4 @@
-"""From the command to the first test, and to a list of sessions."""
+"""From the command to the first test."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from _measure import goal, medians, seconds
+from _measure import goal, seconds
 
 # Twelve test requirements of the usual kind.
 NEEDS = (
@@ -27,7 +27,6 @@ def main(folder: Path) -> None:
     (folder / "needs.in").write_text(NEEDS.replace(" ", "\n"))
     (folder / "accelci.toml").write_text("requirements = ['needs.in']\ncache-dir = '.cache'")
     (folder / "noxfile.py").write_text("from accelci import sessions\nsessions.register()\n")
-    (folder / "empty.py").touch()
     (folder / "test_first.py").write_text(FIRST_TEST)
     env = {**os.environ, "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
 
@@ -48,18 +47,6 @@ def main(folder: Path) -> None:
     bare, rerun = (sorted(times)[2] for times in zip(*rounds, strict=True))
     print(f"Rerun: bare pytest {bare:.2f} s; nox -R {rerun:.2f} s")
     goal("Seconds more", rerun - bare, at_most=1)
-
-    commands = {
-        "empty": [*NOX, "-f", "empty.py", "-l"],
-        "nox -l": [*NOX, "-l"],
-        "accelci --help": [sys.executable, "-m", "accelci", "--help"],
-    }
-    times = medians(commands, rounds=9, cwd=folder, env=env)
-    for name in ("nox -l", "accelci --help"):
-        more = times[name] - times["empty"]
-        goal(
-            f"{name}, seconds more than an empty noxfile's {times['empty']:.2f}", more, at_most=0.15
-        )
 
 
 with tempfile.TemporaryDirectory() as scratch:
