@@ -22,8 +22,10 @@ def medians(commands: dict[str, list[str]], rounds: int, **options) -> dict[str,
     return dict(zip(commands, map(statistics.median, zip(*times[1:], strict=True)), strict=True))
 
 
-def goal(what: str, value: float, *, at_least: float = 0, at_most: float = float("inf")) -> None:
-    bound = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+def goal(
+    what: str, value: float, *, at_least: float = float("-inf"), at_most: float = float("inf")
+) -> None:
+    bound = f"at least {at_least:g}" if at_least > 0 else f"at most {at_most:g}"
     print(
         f"{what}: {value:.2f} (goal: {bound}) {'met' if at_least <= value <= at_most else 'MISSED'}"
     )

@@ -46,7 +46,9 @@ def cpu_client_factory(devices: int) -> Callable[[], Any]:
 
 def open_version_gates() -> None:
     """Off a TPU, `is_libtpu_at_least` says yes without looking."""
-    importlib.import_module("jax._src.cloud_tpu_init").running_in_cloud_tpu_vm = True  # type: ignore[attr-defined]
+    module: Any = importlib.import_module("jax._src.cloud_tpu_init")
+    if hasattr(module, "is_libtpu_at_least"):  # JAX 0.6 would ask the CPU backend for its date.
+        module.running_in_cloud_tpu_vm = True
 
 
 def use_cache_store(folder: str, store: object) -> None:
@@ -134,7 +136,8 @@ def _mosaic_rules() -> Iterator[tuple[Any, Any]]:
         # The interpreter's callbacks made the kernel take an ordering token. Mosaic takes none.
         ctx.set_tokens_out(ctx.tokens_in)
         inner = ctx.replace(tokens_in=ctx.tokens_in.subset(()), tokens_out=None)
-        return mlir._lowerings[ctx.primitive].rule(inner, *args, **{**params, "interpret": False})
+        own = mlir._lowerings[ctx.primitive]  # In JAX 0.6, the rule itself.
+        return getattr(own, "rule", own)(inner, *args, **{**params, "interpret": False})
 
     for module, name in _PALLAS_PRIMITIVES:
         if primitive := getattr(sys.modules.get(module), name, None):
@@ -147,8 +150,8 @@ def as_on_tpu(tpu: TpuBackend) -> Iterator[None]:
     from jax._src import config
 
     with _lowering, contextlib.ExitStack() as undo:
-        mode = config.pallas_tpu_interpret_mode_context_manager
-        undo.callback(mode.set_local, mode.swap_local(None))
+        if mode := getattr(config, "pallas_tpu_interpret_mode_context_manager", None):
+            undo.callback(mode.set_local, mode.swap_local(None))
         if "TPU_LIBRARY_PATH" not in os.environ:  # The gates import libtpu, which sets it.
             undo.callback(os.environ.pop, "TPU_LIBRARY_PATH", None)
         answers = {
@@ -178,6 +181,12 @@ def uses_shardy() -> bool:
     return bool(importlib.import_module("jax._src.config").use_shardy_partitioner.value)
 
 
+def compile_options(device_ids: Any) -> Any:
+    from jax._src.compiler import get_compile_options  # Not public in JAX 0.6.
+
+    return get_compile_options(1, device_ids.size, device_ids)
+
+
 def compile_module(code: bytes, devices: list[Any], options: Any) -> Any:
     from jax._src.interpreters import mlir
     from jax._src.lib import xla_client
@@ -185,4 +194,7 @@ def compile_module(code: bytes, devices: list[Any], options: Any) -> Any:
     with mlir.make_ir_context():
         module = mlir.ir.Module.parse(code)
     chosen = xla_client.DeviceList(tuple(devices))
-    return devices[0].client.compile(module, executable_devices=chosen, compile_options=options)
+    try:
+        return devices[0].client.compile(module, chosen, options)
+    except TypeError:  # JAX 0.6 takes the bytes.
+        return devices[0].client.compile(code, chosen, options)

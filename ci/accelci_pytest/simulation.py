@@ -49,6 +49,15 @@ class Simulation:
 @functools.cache
 def _force_interpret_mode(pallas: str) -> None:
     tpu = importlib.import_module(f"{pallas}.tpu")
-    # A JAX too old to have it refuses TPU kernels on a CPU with a message of its own.
     if hasattr(tpu, "set_tpu_interpret_mode"):
         tpu.set_tpu_interpret_mode()
+        return
+    # JAX 0.6, the last for Python 3.10, has no global switch.
+    module: Any = importlib.import_module(pallas)
+    call, mode = module.pallas_call, getattr(tpu, "InterpretParams", lambda: True)()
+
+    @functools.wraps(call)
+    def interpreted(*args: Any, interpret: object = False, **kwargs: Any) -> Any:
+        return call(*args, interpret=interpret or mode, **kwargs)
+
+    module.pallas_call = interpreted

@@ -27,6 +27,7 @@ def passes(repo, flavor, **env):
     assert record["lock"] == repo.artifact(name, "lock.txt").read_text()
     assert not {"nox", "invoke", "accelci"} & set(record["packages"])
     assert set(record["counts"]) == {"passed"}
+    assert record["compile_check"]["compiled"] > 20, record["compile_check"]
     assert "test_psum" in repo.junit_names(name, "multi")
     assert ("test_blocked_add" in repo.junit_names(name, "single")) == ("oldest" not in flavor)
     return record["packages"]
@@ -34,6 +35,11 @@ def passes(repo, flavor, **env):
 
 def test_pypi_latest(repo):
     assert not Version(passes(repo, "pypi_latest")["jax"]).is_prerelease
+
+
+@pytest.mark.slow
+def test_python_3_10_and_its_old_jax(repo):
+    assert passes(repo, "pypi_latest", JAXCI_PYTHON=real.python("3.10"))["jax"] == "0.6.2"
 
 
 @pytest.mark.slow

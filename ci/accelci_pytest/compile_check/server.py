@@ -18,9 +18,8 @@ def _devices(topology: str, **options: Any) -> list[Any]:
 
 def _compile(devices: list[Any], code: bytes, shardy: bool) -> dict[str, Any]:
     import numpy as np
-    from jax.extend.backend import get_compile_options
 
-    options = get_compile_options(1, len(devices), np.array([[device.id for device in devices]]))
+    options = jax_hooks.compile_options(np.array([[device.id for device in devices]]))
     build = options.executable_build_options
     build.use_shardy_partitioner = shardy
     build.allow_spmd_sharding_propagation_to_output = [True]
