@@ -1,5 +1,6 @@
 """The plan that accelci hands to one phase, and the events that go back."""
 
+import functools
 import json
 import os
 from dataclasses import dataclass
@@ -34,12 +35,12 @@ class Plan:
 
     def emit(self, event: str, **details: Any) -> None:
         """One appended line, so that what happened survives any process being killed."""
+        os.write(self._events, json.dumps({"event": event, **details}).encode() + b"\n")
+
+    @functools.cached_property
+    def _events(self) -> int:
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        descriptor = os.open(Path(self.folder, "events.jsonl"), flags, 0o600)
-        try:
-            os.write(descriptor, json.dumps({"event": event, **details}).encode() + b"\n")
-        finally:
-            os.close(descriptor)
+        return os.open(Path(self.folder, "events.jsonl"), flags, 0o600)
 
     def stack_file(self, worker: str) -> Path:
         return Path(self.folder, f"stack-{worker}.txt")

@@ -37,16 +37,22 @@ def _build_stamp(library: Path) -> str | None:
     return None
 
 
+def _name_and_version(distribution: metadata.Distribution) -> dict[str, str]:
+    """`distribution.metadata` would parse each package's whole README as an email."""
+    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    return dict(reversed(re.findall(r"(?m)^(Name|Version): *(\S+)", text.partition("\n\n")[0])))
+
+
 def main() -> None:
     packages: dict[str, str] = {}
     origins: dict[str, str] = {}
     stamp, builds = None, []
     for distribution in metadata.distributions():
-        headers = distribution.metadata
-        name = re.sub(r"[-_.]+", "-", headers["Name"] or "").lower()
+        headers = _name_and_version(distribution)
+        name = re.sub(r"[-_.]+", "-", headers.get("Name", "")).lower()
         if not name or name in packages:
             continue
-        packages[name] = headers["Version"]
+        packages[name] = headers.get("Version", "")
         origins |= _origins(distribution, name)
         if name.startswith(("jaxlib", "libtpu", "jax-cuda", "nvidia-")):
             # RECORD has each file's hash. Its other lines depend on the installer.

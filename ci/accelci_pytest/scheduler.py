@@ -15,7 +15,7 @@ from accelci_pytest.timings import Estimates
 # A worker starts a test only once it knows the next one.
 _MIN_IN_HAND = 2
 # Tests quicker than a round trip go in batches, but a batch cannot be taken over.
-_QUICK_SECONDS, _BATCH = 0.005, 16
+_QUICK_SECONDS, _MAX_BATCH, _BATCHES_LEFT = 0.01, 128, 16
 
 
 class ByDuration(LoadScheduling):  # type: ignore[misc]
@@ -72,11 +72,11 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
             self.pending.clear()
         # One slow test ends the batches at once; only a run of quick ones brings them back.
         recent = self._recent[node] = max(min(duration, 1.0), self._recent.get(node, 0.1) * 0.7)
-        is_long = len(self._queues.lanes[_lane_of(node)].units) > 4 * _BATCH
-        if recent > _QUICK_SECONDS or not is_long:
+        batch = min(len(self._queues.lanes[_lane_of(node)].units) // _BATCHES_LEFT, _MAX_BATCH)
+        if recent > _QUICK_SECONDS or batch < 2 * _MIN_IN_HAND:
             self._top_up(node, _MIN_IN_HAND)
-        elif len(self.node2pending[node]) <= _BATCH // 2:
-            self._top_up(node, _BATCH)
+        elif len(self.node2pending[node]) <= batch // 2:
+            self._top_up(node, batch)
 
     def _top_up(self, node: Any, wanted: int) -> None:
         if node.shutting_down or node not in self.node2collection:

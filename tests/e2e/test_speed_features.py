@@ -117,3 +117,28 @@ def test_the_compilation_cache_serves_later_runs(scratch, cpu):
     for entry in scratch.root.parent.glob("cache/results/xla/*/*"):
         entry.write_bytes(entry.read_bytes()[:50])
     assert [hit(), hit()] == [False, True]
+
+
+def test_the_deadline_is_for_tests_and_not_for_a_worker_that_waits(scratch):
+    scratch.write(
+        "conftest.py",
+        """
+        import os, time
+        def pytest_runtest_logreport(report):
+            if "PYTEST_XDIST_WORKER" not in os.environ and report.nodeid.endswith("[0]"):
+                time.sleep(0.8)  # The controller is held up, as by a full pipe.
+        """,
+    )
+    scratch.write(
+        "test_a.py",
+        """
+        import pytest, time
+        @pytest.mark.parametrize("n", range(4))
+        def test_quick(n): pass
+        @pytest.fixture
+        def hangs_at_the_end(): yield; time.sleep(600)
+        def test_fails(hangs_at_the_end): assert False
+        """,
+    )
+    result = scratch.accelci("test.cpu", "--workers=1", ACCELCI_TEST_TIMEOUT="1")
+    result.expect(1, "1 failed, 4 passed", "in hangs_at_the_end")
