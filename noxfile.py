@@ -63,5 +63,6 @@ def dev_lock(session: nox.Session) -> None:
     session.run(
         *("uv", "pip", "compile", "pyproject.toml", "requirements/dev.in", "--quiet", "--upgrade"),
         *("--universal", "--python-version=3.10", "--generate-hashes", "--no-annotate"),
+        *("--extra=azure", "--extra=gcp"),
         *("--custom-compile-command=nox -s dev_lock", "--output-file=requirements/dev.txt"),
     )

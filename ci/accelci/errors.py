@@ -1,7 +1,8 @@
 """The error family. Each class carries the exit code that users' scripts rely on."""
 
+import contextlib
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class AccelciError(Exception):
@@ -36,6 +37,17 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(signal_number).name}")
         self.exit_code = 128 + signal_number
+
+
+@contextlib.contextmanager
+def needing_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise Unavailable(
+            f"This needs accelci's `{name}` extra ({error}). Install accelci[{name}] from where "
+            "you got accelci; for nox, name it so in the script block of noxfile.py."
+        ) from None
 
 
 def exit_code_of(error: BaseException) -> int:

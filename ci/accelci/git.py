@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from accelci import process
+from accelci.errors import Unavailable
 
 
 def _ask(folder: Path, *args: str) -> str | None:
@@ -28,6 +30,27 @@ def state(folder: Path) -> tuple[str | None, bool | None]:
     lines = status.splitlines()
     commit = lines[0].removeprefix("# branch.oid ")
     return commit if commit.isalnum() else None, any(line[0] != "#" for line in lines)
+
+
+def unignored_files(folder: Path) -> list[Path]:
+    """Tracked or not, and those of submodules. Outside a repository, .gitignore counts too."""
+    if not shutil.which("git"):
+        raise Unavailable("There is no git here to tell which files are ignored. Install it.")
+    with tempfile.TemporaryDirectory(prefix="accelci-") as empty:
+        if checkout := top(folder):
+            options = ["-c", f"safe.directory={checkout}"]
+        else:
+            process.capture(["git", "init", "--quiet", "--bare", empty])
+            options = [f"--git-dir={empty}", "--work-tree=."]
+        listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        output = process.capture(["git", *options, *listing], cwd=folder)
+    if output.code:
+        raise Unavailable(f"git cannot list the files of {folder}: {output.stderr.strip()}")
+    found = []
+    for path in (folder / name for name in output.stdout.split("\0") if name):
+        is_repository = not path.is_symlink() and (path / ".git").exists()
+        found += unignored_files(path) if is_repository else [path]
+    return found
 
 
 def main_branch(folder: Path) -> str:

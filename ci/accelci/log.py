@@ -12,6 +12,7 @@ from typing import TextIO
 
 from accelci import redact
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 # GitHub obeys `::` at the start of a line; both providers obey `##[` anywhere in one.
 _COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#(?:vso)?\[)", re.M)
@@ -28,6 +29,10 @@ def plain(text: str) -> str:
     """Text that a terminal or a CI log shows and does not obey."""
     text = _CONTROL.sub(lambda match: repr(match[0])[1:-1], redact.urls(text))
     return _COMMAND.sub(r"\g<0> ", text) if ci_provider() else text
+
+
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
 
 
 def _write(line: str, stream: TextIO) -> None:

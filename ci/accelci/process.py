@@ -1,18 +1,20 @@
 """The one supervisor. No process that it starts outlives accelci, however accelci ends."""
 
 import contextlib
+import io
 import os
 import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import IO
 
-from accelci.errors import Interrupted, Unavailable
+from accelci import log, redact
+from accelci.errors import CheckFailed, Interrupted, Unavailable
 
 # GitHub allows 7.5 s after SIGINT, and the record still has to be written.
 GRACE_SECONDS = 3.0
@@ -62,16 +64,8 @@ def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
 
 
 @contextlib.contextmanager
-def started(
-    argv: Argv,
-    *,
-    env: Mapping[str, str] | None = None,
-    cwd: Path | None = None,
-    stdin: IO[bytes] | int | None = subprocess.DEVNULL,
-    stdout: IO[bytes] | None = None,
-    stderr: IO[bytes] | None = None,
-) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a command in its own process group, and end that group when the block ends."""
+def _guard() -> Iterator[IO[bytes]]:
+    """Write a process group's id to it, and that group dies if accelci does within the block."""
     with subprocess.Popen(
         ["/bin/sh", "-c", _GUARD],
         stdin=subprocess.PIPE,
@@ -81,6 +75,25 @@ def started(
         start_new_session=True,
     ) as guard:
         assert guard.stdin is not None
+        yield guard.stdin
+
+
+@contextlib.contextmanager
+def started(
+    argv: Argv,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: IO[bytes] | int | None = subprocess.DEVNULL,
+    stdout: IO[bytes] | int | None = None,
+    stderr: IO[bytes] | int | None = None,
+    guarded: bool = True,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a command in its own process group, and end that group when the block ends.
+
+    Only a command that ends by itself when accelci dies may go without the guard.
+    """
+    with _guard() if guarded else contextlib.nullcontext(io.BytesIO()) as guard:
         try:
             child = subprocess.Popen(
                 argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr,
@@ -88,19 +101,26 @@ def started(
             )  # fmt: skip
         except OSError as error:
             raise Unavailable(f"Cannot start {error.filename}: {error.strerror}.") from None
-        try:
-            guard.stdin.write(b"%d\n" % child.pid)
-            yield child
-        finally:
-            if child.poll() is None:
-                # SIGINT is the signal on which pytest still writes its reports.
-                _signal_group(child, signal.SIGINT)
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(GRACE_SECONDS)
-            _signal_group(child, signal.SIGKILL)
-            child.wait()
-            with contextlib.suppress(BrokenPipeError):
-                guard.stdin.write(b"\n")
+        with child:
+            try:
+                guard.write(b"%d\n" % child.pid)
+                yield child
+            finally:
+                _end(child)
+                with contextlib.suppress(BrokenPipeError):
+                    guard.write(b"\n")
+
+
+def _end(child: subprocess.Popen[bytes]) -> None:
+    try:
+        if child.poll() is None:
+            # SIGINT is the signal on which pytest still writes its reports.
+            _signal_group(child, signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(GRACE_SECONDS)
+    finally:
+        _signal_group(child, signal.SIGKILL)
+        child.wait()
 
 
 def run(
@@ -122,6 +142,14 @@ def run(
             return child.wait()
         finally:
             signal.signal(signal.SIGINT, previous)
+
+
+def run_each(commands: Iterable[Sequence[str]], cwd: Path, env: Mapping[str, str]) -> None:
+    """The user's commands, each as a step of the log, up to the first that fails."""
+    for command in commands:
+        with log.step(redact.command(command)):
+            if code := run(command, env=env, cwd=cwd):
+                raise CheckFailed(f"`{redact.command(command)}` exited with {code}.")
 
 
 def capture(

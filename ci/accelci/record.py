@@ -104,6 +104,30 @@ class Build:
 
 
 @dataclass
+class Rank:
+    rank: int
+    host: str
+    exit_code: int | None = None  # None if it was stopped.
+
+
+@dataclass
+class Step:
+    name: str
+    on: str
+    status: str  # passed, warning, failed, unfinished, disabled or not run
+    seconds: float = 0
+    cause: str | None = None
+    ranks: list[Rank] = field(default_factory=list)
+
+
+@dataclass
+class ClusterRun:
+    provider: str
+    hosts: list[str]
+    steps: list[Step]
+
+
+@dataclass
 class Record:
     name: str
     accelerator: str
@@ -132,6 +156,7 @@ class Record:
     utilisation: float | None = None
     compile_check: CompileCheck | None = None  # Simulated runs only.
     build: Build | None = None
+    cluster: ClusterRun | None = None
 
     @property
     def counts(self) -> Counter[str]:
@@ -139,7 +164,13 @@ class Record:
 
     @property
     def verdict(self) -> str:
-        return self.status + " (allowed)" * self.allowed_failure
+        warns = self.status == "passed" and bool(self.steps_with("warning"))
+        return self.status + " (allowed)" * self.allowed_failure + " with warnings" * warns
+
+    def steps_with(self, status: str) -> list[Step]:
+        return (
+            [step for step in self.cluster.steps if step.status == status] if self.cluster else []
+        )
 
     @property
     def jax_packages(self) -> dict[str, str]:

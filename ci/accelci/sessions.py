@@ -11,7 +11,14 @@ from accelci import arguments, config, log, process
 from accelci.config.cuda import CudaBuild, Toolkit
 from accelci.config.values import convert
 from accelci.cudart import cells
-from accelci.errors import AccelciError, AllowedFailure, Interrupted, UsageError, exit_code_of
+from accelci.errors import (
+    AccelciError,
+    AllowedFailure,
+    Interrupted,
+    UsageError,
+    exit_code_of,
+    suggestion,
+)
 
 __all__ = ["register"]
 
@@ -40,6 +47,10 @@ def register() -> None:
         for cell in cells.cells(build):
             body = functools.partial(_cuda_build, project, build, cell)
             _add(cell.session, f"Build and check {cell.label}.", project, body)
+    for name, cluster in project.settings.clusters.items():
+        summary = f"Bring {name} up, deploy, run its steps and bring it down."
+        body = functools.partial(_nodes, project, name)
+        _add(f"nodes-{name}", summary, project, body, has_venv=cluster.flavor is not None)
 
 
 def _add(
@@ -96,24 +107,15 @@ def _matrix(project: config.Project, session: nox.Session) -> None:
 def _tests(
     project: config.Project, accelerator: config.Accelerator, flavor: str, session: nox.Session
 ) -> None:
-    from accelci.flavors import lockfile
-    from accelci.jobs import test, venv
+    from accelci.jobs import test
 
-    values = (*arguments.TEST_VALUES, "--lock", "--as-of", "--python")
-    given, rest = arguments.split(session.posargs, values, (*arguments.TEST_SWITCHES, "--locked"))
+    values = (*arguments.TEST_VALUES, *arguments.VENV_VALUES, "--python")
+    switches = (*arguments.TEST_SWITCHES, *arguments.VENV_SWITCHES)
+    given, rest = arguments.split(session.posargs, values, switches)
     if "python" in given:
         raise UsageError("A session's Python is chosen by nox: put --force-python before `--`.")
-    if len(given.keys() & {"lock", "locked", "as_of"}) > 1:
-        raise UsageError("--lock, --locked and --as-of each decide the versions. Give one of them.")
-    request = venv.Request(
-        flavor,
-        # Read now: it may be the last run's lock.txt, which this run clears.
-        lock=lockfile.read(Path(session.invoked_from, given["lock"])) if "lock" in given else None,
-        lock_name=given.get("lock", ""),
-        locked="locked" in given,
-        as_of=config.parse_date(given["as_of"], "--as-of") if "as_of" in given else None,
-        keep_installed=not _would(session.run_install),
-    )
+    keep = not _would(session.run_install)
+    request = arguments.venv_request(flavor, given, session.invoked_from, keep)
     options = arguments.test_options(given, rest)
     job = test.Job(project, session.name, accelerator, _own_python(session), options, request)
     if _would(session.run) or options.dry_run:
@@ -144,3 +146,22 @@ def _cuda_build(
         cuda_build.run(job)
     else:
         cuda_build.install(job)
+
+
+def _nodes(project: config.Project, name: str, session: nox.Session) -> None:
+    from accelci.cluster import plan as planning
+    from accelci.jobs import nodes
+
+    values = (*arguments.VENV_VALUES, "--step")
+    switches = (*arguments.VENV_SWITCHES, "--local", "--dry-run")
+    given, rest = arguments.split(session.posargs, values, switches)
+    if rest:
+        hint = suggestion(rest[0], (*values, *switches))
+        raise UsageError(f"{session.name} does not take {rest[0]!r}. {hint}")
+    plan = planning.for_run(project, name, "local" in given, given.get("step", ()))
+    flavor, keep = plan.cluster.flavor, not _would(session.run_install)
+    request = arguments.venv_request(flavor, given, session.invoked_from, keep)
+    if "dry_run" in given or not _would(session.run):
+        planning.show(plan)
+    else:
+        nodes.run(nodes.Job(project, plan, request, _own_python(session) if request else None))

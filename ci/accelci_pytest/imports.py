@@ -1,5 +1,7 @@
 """Acting on a module when the tests import it, so that conftests still configure JAX first."""
 
+from __future__ import annotations  # rank.py runs under whichever Python a node has.
+
 import importlib.util
 import sys
 from collections.abc import Callable

@@ -1,11 +1,14 @@
 """The fixtures of tests/unit and tests/e2e."""
 
+from pathlib import Path
+
 import hypothesis
 import pytest
 
 from support import real
 from support.index import Index
 from support.scratch import Scratch
+from support.sshd import Servers
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")
@@ -28,6 +31,16 @@ def serve(tmp_path):
     yield start
     for index in indexes:
         index.close()
+
+
+@pytest.fixture
+def servers(scratch):
+    """Two real sshd. The scratch project gets a home folder without any ssh settings."""
+    with Servers(2) as running:
+        scratch.env["HOME"] = str(running.folder)
+        scratch.env.setdefault("XDG_CACHE_HOME", str(real.CACHE.parent))
+        scratch.env.setdefault("XDG_CONFIG_HOME", str(Path.home() / ".config"))
+        yield running
 
 
 @pytest.fixture(scope="session")

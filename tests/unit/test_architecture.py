@@ -6,12 +6,12 @@ import re
 import pytest
 
 from accelci import config
-from accelci.config import ci, cuda, values
+from accelci.config import ci, cluster, cuda, values
 from accelci.tasks import COMMANDS
 from support.scratch import REPO
 
 ADAPTERS = {"sessions", "tasks", "cli", "arguments", "__main__"}
-FEATURES = {"flavors", "testrun", "cudart", "workflow"}
+FEATURES = {"flavors", "testrun", "cudart", "workflow", "cluster", "pools"}
 REFERENCE = (REPO / "docs/reference.md").read_text()
 
 
@@ -53,6 +53,8 @@ def test_the_plugin_stands_apart():
         ("Runners", ci.Runner),
         ("Matrix", ci.Matrix),
         ("CUDA builds", cuda.CudaBuild),
+        ("Clusters", cluster.Cluster),
+        ("Steps", cluster.Step),
     ],
 )
 def test_the_reference_has_every_key_and_no_other(heading, table):

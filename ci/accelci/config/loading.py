@@ -41,6 +41,7 @@ class Project:
     settings: Settings
     origins: Mapping[str, str]
     config_file: str | None = None
+    can_be_editable: bool = True
 
     def origin(self, name: str) -> str:
         return self.origins.get(name, "default")
@@ -70,6 +71,10 @@ class Project:
             self.settings, flavors=strict, halt="never", shard=None, retries=0
         )
         return dataclasses.replace(self, settings=settings)
+
+    def for_other_hosts(self) -> "Project":
+        """An editable install would point at this machine's checkout."""
+        return dataclasses.replace(self, can_be_editable=False)
 
     @property
     def results_cache(self) -> Path:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from accelci.config.ci import Matrix, Runner
+from accelci.config.cluster import Cluster
 from accelci.config.cuda import CudaBuild
 from accelci.config.types import Accelerator, Command, Count, Dependency, Env, Name, Seconds
 from accelci.config.values import Check, at_least, matching
@@ -57,6 +58,10 @@ class Flavor:
     @property
     def is_nightly(self) -> bool:
         return self.jax == "nightly" or self.nightly_date is not None
+
+    @property
+    def own_env(self) -> dict[str, str]:
+        return {} if self.libtpu == "matching" else {"ENABLE_PJRT_COMPATIBILITY": "true"}
 
     def suits(self, accelerator: Accelerator) -> bool:
         if self.accelerators is not None:
@@ -142,3 +147,4 @@ class Settings:
     halt_dir: str | None = None
 
     cuda_build: CudaBuild | None = None
+    clusters: dict[Name, Cluster] = field(default_factory=dict)

@@ -23,3 +23,11 @@ Command = Annotated[tuple[str, ...], Check(bool, 'a command such as ["make", "ch
 Dependency = Annotated[str, Check(_is_requirement, 'a requirement such as "flax>=0.10"')]
 Count = Annotated[int, at_least(1)]
 Seconds = Annotated[float, at_least(0)]
+Limit = Annotated[float, at_least(0.1)]  # Seconds, for a wait that must end.
+Endpoint = Annotated[
+    str,
+    matching(
+        r"(https://[\w.-]+|http://(127\.0\.0\.1|localhost))(:\d+)?/?",
+        "an https address, or an http one on 127.0.0.1",
+    ),
+]

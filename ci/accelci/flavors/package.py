@@ -86,6 +86,8 @@ def find(uv: Uv) -> Package | None:
             f'{project.place("install")} is "{install}", but {folder} has no setup.py and no '
             '[project] table. Set package-dir, or install = "none".'
         )
+    if install == "editable" and not project.can_be_editable:
+        install = "wheel"
     metadata = Metadata("", (), ())
     if install != "none":
         metadata = _static_metadata(pyproject.get("project", {})) or _built_metadata(folder, uv)

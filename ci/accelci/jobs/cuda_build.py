@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,10 +102,7 @@ def run(job: Job) -> None:
     ):
         assert record.build is not None
         recipe, cuda = job.recipe(), job.cuda
-        lock = install(job)
-        record.lock = str(lock)
-        record.packages = {name: str(version) for name, version in lock.versions.items()}
-        files.write_text(artifacts / "lock.txt", record.lock)
+        recording.add_lock(record, install(job), artifacts)
         env["PATH"] = f"{job.python.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
         if cuda:
             record.build.toolkit, record.build.toolkit_version = (
@@ -120,23 +117,16 @@ def run(job: Job) -> None:
         if not job.keep_installed:  # What an earlier build left must not pass for this one's.
             shutil.rmtree(job.folder, ignore_errors=True)
         job.folder.mkdir(exist_ok=True)
-        _run_all(recipe.bootstrap, job.source, env)
-        _run_all(recipe.build, job.folder, env)
+        process.run_each(recipe.bootstrap, job.source, env)
+        process.run_each(recipe.build, job.folder, env)
         try:
-            _run_all(recipe.test, job.folder, env)
+            process.run_each(recipe.test, job.folder, env)
         except CheckFailed as error:
             log.error(str(error))
             _check_linkage(job, record.build, env, artifacts)  # It often names the cause.
             raise
         _check_linkage(job, record.build, env, artifacts)
     log.info(f"{job.cell.label}: passed")
-
-
-def _run_all(commands: Sequence[cells.Command], cwd: Path, env: Mapping[str, str]) -> None:
-    for command in commands:
-        with log.step(redact.command(command)):
-            if code := process.run(command, env=env, cwd=cwd):
-                raise CheckFailed(f"`{redact.command(command)}` exited with {code}.")
 
 
 def _check_linkage(job: Job, built: Build, env: Mapping[str, str], artifacts: Path) -> None:

@@ -12,6 +12,7 @@ import filelock
 
 from accelci import config, files, git, redact
 from accelci.errors import AllowedFailure, Unavailable, exit_code_of
+from accelci.flavors.lockfile import Lock
 from accelci.record import Record
 from accelci.testrun import summary
 from accelci.workflow import publish
@@ -30,6 +31,12 @@ _OUR_FILES = (
 def artifacts_folder(project: config.Project, name: str) -> Path:
     # With --force-python, nox puts the interpreter's path in the session's name.
     return project.root / project.settings.artifacts / name.replace("/", "_")
+
+
+def add_lock(record: Record, lock: Lock, folder: Path) -> None:
+    record.lock = str(lock)
+    record.packages = {name: str(version) for name, version in lock.versions.items()}
+    files.write_text(folder / "lock.txt", record.lock)
 
 
 @contextlib.contextmanager
@@ -74,4 +81,6 @@ def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[
         record.write(folder / "run.json")
         if record.phases:
             summary.closing(record, folder)
+        if record.cluster:
+            publish.show_steps(record, folder)
         publish.publish(project, record, folder)

@@ -41,6 +41,7 @@ def repro(project: config.Project, path: Path, wishes: Wishes) -> None:
     if record.build or record.hardware is None:
         session = shlex.join(["nox", "-s", record.name])
         why = "is a build" if record.build else "ended before it found its hardware"
+        why = "is a cluster's" if record.cluster else why
         raise UsageError(f"That run {why}, so it has no tests to repeat. Run `{session}`.")
     accelerator = convert(config.Accelerator, record.accelerator, "The record's accelerator")
     settings = replay.with_recorded_settings(project.settings, record)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from accelci import config, files, log, redact
+from accelci import config, log, process, redact
 from accelci.errors import AllowedFailure, Unavailable
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
@@ -89,9 +89,8 @@ def _test(job: Job, record: Record) -> None:
     lock = None
     if job.request:
         lock = venv.prepare(job.project, job.request, job.accelerator, job.python)
-        record.lock = str(lock)
-        files.write_text(job.artifacts / "lock.txt", record.lock)
-    run.before_test(plan)
+        recording.add_lock(record, lock, job.artifacts)
+    process.run_each(plan.before_test, plan.cwd, plan.env)
 
     found = contents.inspect(plan)
     record.python, record.packages = found.python, found.packages

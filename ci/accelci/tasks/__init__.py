@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from accelci.tasks import cudart, investigate, project, test, workflow
+from accelci.tasks import cudart, investigate, nodes, project, test, workflow
 
 if TYPE_CHECKING:
     from invoke import Collection
@@ -20,6 +20,7 @@ COMMANDS = {
         cudart.check,
         *investigate.COMMANDS,
         *workflow.COMMANDS,
+        *nodes.COMMANDS,
     )
 }
 

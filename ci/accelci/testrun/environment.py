@@ -45,10 +45,8 @@ def for_tests(
     flavor = flavor or config.Flavor()
     if settings.enable_x64 is not None:
         own["JAX_ENABLE_X64"] = str(int(settings.enable_x64))
-    if flavor.libtpu != "matching":
-        own["ENABLE_PJRT_COMPATIBILITY"] = "true"
     kept = {name: value for name, value in inherited.items() if not _NOT_INHERITED.fullmatch(name)}
-    env = layered(defaults, kept, own, settings.env, flavor.env, target.fixed)
+    env = layered(defaults, kept, own, flavor.own_env, settings.env, flavor.env, target.fixed)
     # jaxlib takes any other value, even an empty one, as a demand for identical API versions.
     if env.get("ENABLE_PJRT_COMPATIBILITY", "").lower() not in ("true", "1"):
         env.pop("ENABLE_PJRT_COMPATIBILITY", None)

@@ -2,17 +2,15 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from accelci import redact
+from accelci import log, redact
 from accelci.record import Backend, Phase, Test
 
 # A test has a report for each stage and subtest. The worst one stands.
 _SEVERITY = ("unfinished", "passed", "xpassed", "skipped", "xfailed", "error", "failed")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def read(folder: Path) -> Iterator[dict[str, Any]]:
@@ -57,5 +55,5 @@ def _add_report(test: Test, report: dict[str, Any], root: Path) -> None:
     if outcome in _SEVERITY and _SEVERITY.index(outcome) > _SEVERITY.index(test.outcome):
         test.outcome = outcome
         if "message" in report:
-            test.message = redact.urls(_COLOUR.sub("", report["message"]).replace("\0", "\\0"))
+            test.message = redact.urls(log.without_colour(report["message"]).replace("\0", "\\0"))
             test.file, test.line = os.path.relpath(report["file"], root), report["line"]

@@ -5,21 +5,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from accelci import config, files, log, process, redact
-from accelci.errors import CheckFailed, Unavailable, UsageError
+from accelci import config, files, log, redact
+from accelci.errors import Unavailable, UsageError
 from accelci.record import BAD_OUTCOMES, CompileCheck, Phase, Record
 from accelci.testrun import caches, compile_check, events, junit, sizes, timeline, timings, venv
 from accelci.testrun.launch import Launcher
 from accelci.testrun.plan import PhasePlan, Plan
 
 _PYTEST_USAGE_ERROR = 4
-
-
-def before_test(plan: Plan) -> None:
-    for command in plan.before_test:
-        with log.step(redact.command(command)):
-            if code := process.run(command, env=plan.env, cwd=plan.cwd):
-                raise CheckFailed(f"before-test: `{redact.command(command)}` exited with {code}.")
 
 
 def phases(project: config.Project, plan: Plan, contents: venv.Contents, record: Record) -> None:

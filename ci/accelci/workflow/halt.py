@@ -1,7 +1,9 @@
 """Holding a job for `attach`, on a socket that only this user can reach."""
 
 import contextlib
+import dataclasses
 import json
+import math
 import os
 import select
 import socket
@@ -34,7 +36,10 @@ def before_tests(settings: config.Settings, name: str, cwd: Path, env: Mapping[s
 
 @contextlib.contextmanager
 def on_failure(
-    settings: config.Settings, name: str, shell: Callable[[], tuple[Path, Mapping[str, str]]]
+    settings: config.Settings,
+    name: str,
+    shell: Callable[[], tuple[Path, Mapping[str, str]]],
+    latest: float = math.inf,
 ) -> Iterator[None]:
     """Whatever becomes of the halt, the job keeps its own result."""
     try:
@@ -42,7 +47,7 @@ def on_failure(
     except AccelciError as error:
         try:
             if settings.halt == "on-failure":
-                wait(settings, name, *shell())
+                wait(settings, name, *shell(), latest)
         except Interrupted as stop:
             stop.exit_code = error.exit_code
             raise
@@ -51,7 +56,16 @@ def on_failure(
         raise
 
 
-def wait(settings: config.Settings, name: str, cwd: Path, env: Mapping[str, str]) -> None:
+def wait(
+    settings: config.Settings,
+    name: str,
+    cwd: Path,
+    env: Mapping[str, str],
+    latest: float = math.inf,
+) -> None:
+    """`latest` is a time by which the job must go on, on the monotonic clock."""
+    longest = min(settings.halt_max_time, latest - time.monotonic())
+    settings = dataclasses.replace(settings, halt_max_time=longest)
     shared = {n: redact.urls(value) for n, value in env.items() if not redact.is_secret(n)}
     greeting = json.dumps({"name": name, "cwd": str(cwd), "env": shared}).encode() + b"\n"
     path = socket_folder(settings) / f"{os.getpid()}.sock"

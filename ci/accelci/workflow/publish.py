@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from accelci import config, files, git, log
-from accelci.record import Record, describe_counts
+from accelci.record import ClusterRun, Record, describe_counts
 from accelci.workflow import markdown
 
 MAX_ANNOTATIONS = 10  # GitHub shows no more for a step.
@@ -13,7 +13,7 @@ MAX_SUMMARY_FAILURES = 50
 
 
 def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
-    if record.build:
+    if record.build or record.cluster:
         return shlex.join(["nox", "-s", record.name])
     name, env = project.settings.artifact_name, os.environ
     run = env.get("GITHUB_RUN_ID") or env.get("BUILD_BUILDID")
@@ -36,6 +36,25 @@ def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
     return f"{shlex.join(fetch)} && {shlex.join(['accelci', 'repro', folder])}"
 
 
+def _nodes(run: ClusterRun) -> str:
+    kind = "processes on this machine" if run.provider == "local" else f"{run.provider} hosts"
+    return f"{len(run.hosts)} {kind}"
+
+
+def _steps(run: ClusterRun) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    rows = [(s.name, s.on, s.status, f"{s.seconds:.1f} s", s.cause or "") for s in run.steps]
+    return ("Step", "On", "Result", "Time", "Cause"), list(rows)
+
+
+def show_steps(record: Record, artifacts: Path) -> None:
+    assert record.cluster is not None
+    if record.cluster.hosts:
+        header, rows = _steps(record.cluster)
+        log.info(f"\n{record.name}: {record.verdict} on {_nodes(record.cluster)}")
+        log.table([header, *rows])
+        log.info(f"Artifacts: {files.shown(artifacts)}")
+
+
 def publish(project: config.Project, record: Record, artifacts: Path) -> None:
     repro = repro_line(project, record, artifacts)
     if record.status == "failed":
@@ -48,6 +67,8 @@ def publish(project: config.Project, record: Record, artifacts: Path) -> None:
     for test in record.failures[:MAX_ANNOTATIONS]:
         file = os.path.relpath(project.root / test.file, top) if test.file else None
         log.annotate(level, test.id, test.message or test.outcome, file, test.line)
+    for step in record.steps_with("warning"):
+        log.annotate("warning", step.name, step.cause or "", None, None)
     if record.error and not record.failures:
         log.annotate(level, record.name, record.error, None, None)
 
@@ -63,6 +84,7 @@ def publish(project: config.Project, record: Record, artifacts: Path) -> None:
 def summary(record: Record, repro: str) -> str:
     facts = {
         "Hardware": record.hardware,
+        "Nodes": record.cluster and _nodes(record.cluster),
         "Cell": record.build and record.build.label,
         "CUDA": record.build and record.build.toolkit_version,
         "Tests": record.phases and describe_counts(record.counts),
@@ -77,11 +99,13 @@ def summary(record: Record, repro: str) -> str:
         f"### {markdown.text(f'{record.name}: {record.verdict}')}",
         markdown.table(("What", "Value"), [row for row in facts.items() if row[1]]),
     ]
+    if record.cluster:
+        parts.append(markdown.table(*_steps(record.cluster)))
     if record.error:
         parts.append(markdown.code(record.error[:4000]))
     if failures := record.failures[:MAX_SUMMARY_FAILURES]:
         rows = [(t.id, f"{t.file}:{t.line or 1}", t.headline) for t in failures]
         parts.append(markdown.table(("Failed test", "At", "Message"), rows))
-    if (record.status != "passed" and record.phases) or record.build:
+    if (record.status != "passed" and (record.phases or record.cluster)) or record.build:
         parts += ["Reproduce with:", markdown.code(repro)]
     return "\n\n".join(parts) + "\n"

@@ -1,0 +1,1 @@
+"""Multi-node runs: machines, connections, deployment and steps."""

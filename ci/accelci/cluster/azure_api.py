@@ -1,0 +1,191 @@
+"""One Azure scale set through the official SDKs, with deadlines and plain errors."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from azure.core import MatchConditions, exceptions
+from azure.core.credentials import AccessToken
+from azure.core.pipeline.policies import RetryPolicy as SdkRetryPolicy
+from azure.core.pipeline.policies import SansIOHTTPPolicy
+from azure.core.polling import LROPoller
+from azure.identity import DefaultAzureCredential
+from azure.mgmt.compute import ComputeManagementClient, models
+from azure.mgmt.network import NetworkManagementClient
+
+from accelci import log
+from accelci.config.cluster import Cluster
+from accelci.errors import AccelciError, Unavailable, UsageError
+
+TOKEN_VARIABLE = "AZURE_ACCESS_TOKEN"
+MAX_RETRY_AFTER_SECONDS = 30
+
+
+class Denied(Unavailable):
+    """Asking again would not help."""
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str  # What `start` takes.
+    resource: str
+    computer_name: str
+    power: str
+    interface: str | None
+
+
+class _StaticToken:
+    def get_token(self, *_scopes: str, **_options: Any) -> AccessToken:
+        return AccessToken(os.environ[TOKEN_VARIABLE].strip(), int(time.time()) + 3600)
+
+
+class _RetryPolicy(SdkRetryPolicy[Any, Any]):
+    def get_retry_after(self, response: Any) -> float | None:
+        seconds = super().get_retry_after(response)
+        return seconds and min(seconds, MAX_RETRY_AFTER_SECONDS)
+
+
+class ScaleSet:
+    def __init__(self, cluster: Cluster) -> None:
+        assert cluster.resource_group is not None
+        assert cluster.scale_set is not None
+        self._group, self.name = cluster.resource_group, cluster.scale_set
+        subscription = cluster.subscription or os.environ.get("AZURE_SUBSCRIPTION_ID")
+        if not subscription:
+            raise UsageError(f"{self.name}: set `subscription` or AZURE_SUBSCRIPTION_ID.")
+        # nox shows every library's log, and the SDK's has each request.
+        logging.getLogger("azure").setLevel(logging.ERROR)
+        options: dict[str, Any] = {"connection_timeout": 10, "read_timeout": 30}
+        options |= {"polling_interval": 5, "retry_policy": _RetryPolicy(retry_total=4)}
+        has_token = bool(os.environ.get(TOKEN_VARIABLE))
+        if cluster.endpoint and cluster.endpoint.startswith("http:"):
+            options["authentication_policy"] = SansIOHTTPPolicy()  # No credential goes in clear.
+        elif cluster.endpoint:
+            options["credential_scopes"] = [f"{cluster.endpoint.rstrip('/')}/.default"]
+        credential: Any = _StaticToken() if has_token else DefaultAzureCredential()
+        self._compute = ComputeManagementClient(
+            credential, subscription, cluster.endpoint, **options
+        )
+        self._network = NetworkManagementClient(
+            credential, subscription, cluster.endpoint, **options
+        )
+        self._sets = self._compute.virtual_machine_scale_sets
+        self._flexible_id: str | None = None
+
+    @contextlib.contextmanager
+    def _trying(self, goal: str) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.AzureError as error:
+            raise _explained(f"Cannot {goal} the scale set {self.name}", error) from None
+
+    def _wait(self, poller: LROPoller[Any], goal: str, seconds: float) -> None:
+        with log.progress(lambda: f"Azure is working to {goal} {self.name}"):
+            poller.wait(max(seconds, 0.1))
+        if not poller.done():  # `result` would answer None, as it does for a success.
+            raise Unavailable(f"Azure did not {goal} {self.name} within {seconds:.0f} s.")
+        poller.result()
+
+    def tags(self) -> tuple[dict[str, str], str | None]:
+        """With the version that they belong to."""
+        with self._trying("read"):
+            found = self._sets.get(self._group, self.name)
+        is_flexible = found.properties and found.properties.orchestration_mode == "Flexible"
+        self._flexible_id = found.id if is_flexible else None
+        return dict(found.tags or {}), found.etag
+
+    def set_tags(self, tags: Mapping[str, str], etag: str | None, seconds: float) -> bool:
+        """False if someone else changed the scale set since that version."""
+        change = models.VirtualMachineScaleSetUpdate(tags=dict(tags))
+        condition = MatchConditions.IfNotModified if etag else None
+        with self._trying("tag"):
+            try:
+                poller = self._sets.begin_update(
+                    self._group, self.name, change, etag=etag, match_condition=condition
+                )
+            except exceptions.HttpResponseError as error:
+                if error.status_code == 412:
+                    return False
+                raise
+            self._wait(poller, "tag", seconds)
+        return True
+
+    def instances(self) -> list[Instance]:
+        """After `tags`, which finds the mode. Neither ids nor names can be computed."""
+        machines: Any
+        if self._flexible_id:
+            wanted = f"'virtualMachineScaleSet/id' eq '{self._flexible_id}'"
+            machines = self._compute.virtual_machines.list(
+                self._group, filter=wanted, expand="instanceView"
+            )
+        else:
+            machines = self._compute.virtual_machine_scale_set_vms.list(
+                self._group, self.name, expand="instanceView"
+            )
+        with self._trying("list"):
+            found = [_instance(machine.as_dict()) for machine in machines]
+        return sorted(found, key=lambda instance: (len(instance.id), instance.id))
+
+    def addresses(self, instances: Sequence[Instance]) -> dict[str, str]:
+        """Each instance's primary private address, by its id."""
+        api: Any = self._network.network_interfaces
+        with self._trying("find the addresses of"):
+            if self._flexible_id:
+                paths = [i.interface.split("/") for i in instances if i.interface]
+                cards = [api.get(path[4], path[-1]) for path in paths]
+            else:
+                cards = api.list_virtual_machine_scale_set_network_interfaces(
+                    self._group, self.name
+                )
+            details = [card.as_dict().get("properties", {}) for card in cards]
+        by_machine = {}
+        for card in sorted(details, key=lambda card: bool(card.get("primary"))):
+            machine = card.get("virtualMachine", {}).get("id", "").lower()
+            by_machine[machine] = _primary(card.get("ipConfigurations")).get("properties", {})
+        found = {i.id: by_machine.get(i.resource, {}).get("privateIPAddress") for i in instances}
+        return {name: address for name, address in found.items() if address}
+
+    def start(self, instances: Sequence[Instance], seconds: float) -> None:
+        ids = models.VirtualMachineScaleSetVMInstanceIDs(instance_ids=[i.id for i in instances])
+        with self._trying("start"):
+            self._wait(self._sets.begin_start(self._group, self.name, ids), "start", seconds)
+
+    def deallocate(self, seconds: float) -> None:
+        with self._trying("deallocate"):
+            self._wait(self._sets.begin_deallocate(self._group, self.name), "deallocate", seconds)
+
+
+def _primary(parts: list[dict[str, Any]] | None) -> dict[str, Any]:
+    return max(parts or [{}], key=lambda part: bool(part.get("properties", {}).get("primary")))
+
+
+def _instance(machine: dict[str, Any]) -> Instance:
+    facts = machine.get("properties", {})
+    codes = [status.get("code", "") for status in facts.get("instanceView", {}).get("statuses", [])]
+    powers = [code.partition("/")[2] for code in codes if code.startswith("PowerState/")]
+    return Instance(
+        machine.get("instanceId") or machine["name"],
+        machine["id"].lower(),
+        facts.get("osProfile", {}).get("computerName") or machine["name"],
+        powers[0] if powers else "unknown",
+        _primary(facts.get("networkProfile", {}).get("networkInterfaces")).get("id"),
+    )
+
+
+def _explained(what: str, error: exceptions.AzureError) -> AccelciError:
+    status, detail = getattr(error, "status_code", None), getattr(error, "error", None)
+    said = f"{detail.code}: {detail.message}" if detail else str(error.message).partition("\n")[0]
+    message = f"{what}: {said.rstrip('.')}."
+    if status == 404:
+        return UsageError(f"{message} Check subscription, resource-group and scale-set.")
+    if isinstance(error, exceptions.ClientAuthenticationError):
+        return Denied(f"{message} Run `az login`, or set the AZURE_* variables of an identity.")
+    if status == 403:
+        return Denied(f"{message} The identity needs the role Virtual Machine Contributor.")
+    if "Allocation" in said or "quota" in said.lower():
+        return Unavailable(f"{message} Try later, or ask Azure for quota or capacity.")
+    return Unavailable(message)

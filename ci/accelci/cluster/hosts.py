@@ -1,0 +1,266 @@
+"""One open connection to each node, which lasts as long as the run and cleans up after it."""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelci import log, process
+from accelci.cluster import lease, streams
+from accelci.cluster.nodes import Node
+from accelci.cluster.streams import Stream
+from accelci.config.cluster import Cluster
+from accelci.errors import Unavailable
+
+STOP_SECONDS = 20
+CLOSE_SECONDS = 4  # A keeper that needs longer goes on without us.
+_SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "RemoteCommand=none", "LogLevel=ERROR")
+_HINTS = {
+    "HOST IDENTIFICATION HAS CHANGED": "If you know why its key changed, update known_hosts.",
+    "Host key verification failed": "Add its key to the file that known-hosts names.",
+    "Permission denied": "Check `user` and `key`.",
+}
+
+
+class Busy(Unavailable):
+    """Another run has the host."""
+
+
+@dataclass(frozen=True)
+class Host:
+    node: Node
+    index: int
+    shell: tuple[str, ...]  # Followed by a command line, this runs it there.
+    keeper: Stream
+    token: str
+    folder: str
+    # As the host itself sees them, which is how its peers reach it.
+    address: str
+    port: str
+    user: str
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+
+class Hosts:
+    """`ssh_config` is None for processes on this machine."""
+
+    def __init__(self, cluster: Cluster, run: str, ssh_config: Path | None, scratch: Path) -> None:
+        self.cluster = cluster
+        self.ssh_config = ssh_config
+        self.scratch = scratch
+        self.all: list[Host] = []
+        self._run = run
+        self._keepers: list[Stream] = []
+        self._writing = threading.Lock()
+        self._stack = contextlib.ExitStack()
+
+    @property
+    def is_local(self) -> bool:
+        return self.ssh_config is None
+
+    def ssh(self, node: Node, *options: str) -> tuple[str, ...]:
+        alive = f"ServerAliveInterval={max(int(self.cluster.heartbeat_timeout) // 3, 1)}"
+        settings = (f"-o{option}" for option in (*_SSH_OPTIONS, alive, "ControlPersist=no"))
+        return ("ssh", "-F", str(self.ssh_config), "-T", *options, *settings, "--", node.name)
+
+    def _shells(self, node: Node, index: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The one that opens the connection, and the one that shares it."""
+        if self.is_local:
+            return ("/bin/sh", "-c"), ("/bin/sh", "-c")
+        control = str(self.scratch / str(index))
+        # Without its connection, the second must fail and not open another.
+        sharing = ("ssh", "-F", "none", "-T", "-S", control, "-oProxyCommand=false", node.name)
+        return self.ssh(node, "-M", "-S", control), sharing
+
+    def _keeper_command(self, token: str, evicts: str) -> str:
+        cluster, here = self.cluster, Path(__file__).parent
+        values = {
+            "sweeper": (here / "sweep.sh").read_text(),
+            "run": token,
+            "owner": lease.owner(),
+            "evicts": evicts,
+            "base": tempfile.gettempdir() if self.is_local else cluster.remote_dir or "",
+            "shared": "" if self.is_local else "yes",
+            "containers": " ".join(sorted({s.container for s in cluster.steps if s.container})),
+            "patience": f"{cluster.heartbeat_timeout / 2:g}",
+        }
+        values["base"] = values["base"].removeprefix("~/")  # The keeper starts there.
+        lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
+        lines.append(f'in_container() {{ {shlex.join(cluster.container_exec)} "$@"; }}')
+        script = "\n".join([*lines, (here / "keeper.sh").read_text()])
+        return f"exec sh -c {shlex.quote(script)}"
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        over = threading.Event()
+
+        def beat() -> None:
+            while not over.wait(self.cluster.heartbeat_timeout / 10):
+                self._tell(self._keepers, "")
+
+        with self._stack:
+            threading.Thread(target=beat, daemon=True).start()
+            try:
+                yield
+            finally:
+                over.set()
+                with self._writing:
+                    for keeper in self._keepers:
+                        assert keeper.child.stdin is not None
+                        keeper.child.stdin.close()
+                for _ in streams.lines(self._keepers, time.monotonic() + CLOSE_SECONDS):
+                    pass
+
+    def _tell(self, keepers: Sequence[Stream], line: str) -> None:
+        with self._writing:
+            for keeper in list(keepers):
+                assert keeper.child.stdin is not None
+                with contextlib.suppress(OSError, ValueError):  # It is gone, or closed.
+                    os.write(keeper.child.stdin.fileno(), f"{line}\n".encode())
+
+    def connect(self, nodes: Sequence[Node], evicts: str = "") -> None:
+        """`evicts` is an owner whose run is ended if it has a host, or * for any."""
+        deadline = time.monotonic() + self.cluster.connect_timeout
+        waiting, told = dict(enumerate(nodes)), False
+        while True:
+            said = self._try_to_connect(waiting, evicts, deadline)
+            if not waiting:
+                self.all.sort(key=lambda host: host.index)
+                return
+            problems = "\n".join(f"  {waiting[index].name}: {text}" for index, text in said.items())
+            if time.monotonic() + 1 >= deadline:
+                limit = f"connect-timeout = {self.cluster.connect_timeout:g} s"
+                raise Unavailable(f"No connection within {limit}:\n{problems}")
+            if not told:
+                log.info(f"Waiting for:\n{problems}")
+            told = True
+            time.sleep(1)
+
+    def _try_to_connect(
+        self, waiting: dict[int, Node], evicts: str, deadline: float
+    ) -> dict[int, str]:
+        """Move nodes from `waiting` to `all`, and return what ssh said of the others."""
+        attempts: dict[Stream, int] = {}
+        for index, node in waiting.items():
+            command = self._keeper_command(f"{self._run}.{index}", evicts)
+            argv, pipe = [*self._shells(node, index)[0], command], subprocess.PIPE
+            # A keeper ends by itself with our end of its pipe, and must get to clean up.
+            child = process.started(
+                argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, guarded=False
+            )
+            self._keepers.append(keeper := Stream(self._stack.enter_context(child)))
+            attempts[keeper] = index
+        said: dict[int, list[str]] = {index: [] for index in waiting}
+        busy = []
+        for keeper, line in streams.lines(attempts, deadline):
+            index = attempts[keeper]
+            if index not in waiting:
+                continue
+            node, token = waiting[index], f"{self._run}.{index}"
+            if line is None:
+                self._keepers.remove(keeper)
+                _raise_if_final(node, keeper, "\n".join(said[index]))
+            elif match := re.search(rf"{token} ready (\S+) (\S+) (\S+) (.+)", line):
+                address, port, user, folder = match.groups()
+                address = node.address if self.is_local or address == "-" else address
+                shell = self._shells(node, index)[1]
+                self.all.append(
+                    Host(node, index, shell, keeper, token, folder, address, port, user)
+                )
+                del waiting[index], said[index]
+            elif match := re.search(rf"{token} busy (\S*) ?(\S*)", line):
+                if match[2].startswith(f"{self._run}."):
+                    raise Unavailable(
+                        f"{node.name} is listed twice, or shares its remote-dir with another "
+                        "host. Set remote-dir to a folder on each host's own disk."
+                    )
+                busy.append(f"{node.name} is in use by {match[1]}.")
+                del waiting[index], said[index]
+            else:
+                said[index].append(line)
+            if all(stream.is_over or i not in waiting for stream, i in attempts.items()):
+                if not any(stream.pending for stream in attempts):
+                    break
+        if busy:
+            raise Busy(f"{busy[0]} Wait for that run, or end it: `accelci nodes.down --force`.")
+        return {index: lines[-1] if lines else "no answer" for index, lines in said.items()}
+
+    def stop(self, hosts: Sequence[Host], step: int, seconds: float = STOP_SECONDS) -> list[Host]:
+        """End what is left of a step. Returns the hosts that did not confirm that."""
+        waiting = {host.keeper: host for host in hosts}
+        self._tell(list(waiting), str(step))
+        for keeper, line in streams.lines(waiting, time.monotonic() + seconds):
+            if keeper in waiting and line == f"{waiting[keeper].token} stopped {step}":
+                del waiting[keeper]
+            if all(other.is_over for other in waiting):
+                break
+        return list(waiting.values())
+
+    def each(
+        self,
+        goal: str,
+        commands: Mapping[int, str],
+        seconds: float,
+        source: Path | None = None,
+    ) -> tuple[dict[int, Path], list[str]]:
+        """Run command lines side by side. Returns where the output of each is, and the failures."""
+        deadline, outputs, problems = time.monotonic() + seconds, {}, []
+        with contextlib.ExitStack() as stack:
+            children = {}
+            for index, command in commands.items():
+                out, err = (self.scratch / f"{index}.{kind}" for kind in ("out", "err"))
+                with (
+                    (source or Path(os.devnull)).open("rb") as stdin,
+                    out.open("wb") as stdout,
+                    err.open("wb") as stderr,
+                ):
+                    argv = [*self.all[index].shell, command]
+                    child = process.started(
+                        argv, stdin=stdin, stdout=stdout, stderr=stderr, guarded=self.is_local
+                    )
+                    children[index] = stack.enter_context(child), out, err
+            for index, (running, out, err) in children.items():
+                try:
+                    code = running.wait(max(deadline - time.monotonic(), 0))
+                    why = err.read_text(errors="replace").strip()[-1000:] or "the connection ended"
+                except subprocess.TimeoutExpired:
+                    code, why = 1, f"not done within {seconds:g} s"
+                if code:
+                    problems.append(f"Cannot {goal} on {self.all[index].name}: {why}")
+                else:
+                    outputs[index] = out
+        return outputs, problems
+
+
+def _raise_if_final(node: Node, keeper: Stream, said: str) -> None:
+    """A machine that is still booting refuses or drops connections. The rest would not pass."""
+    hint = next((hint for sign, hint in _HINTS.items() if sign in said), "")
+    try:
+        is_from_ssh = keeper.child.wait(5) == 255
+    except subprocess.TimeoutExpired:
+        is_from_ssh = True
+    for pipe in (keeper.child.stdin, keeper.pipe):
+        assert pipe is not None
+        pipe.close()
+    if not is_from_ssh:
+        raise Unavailable(f"Cannot prepare {node.name}: {said}")
+    if hint or "Bad configuration" in said or "bad configuration" in said:
+        raise Unavailable(f"Cannot log in to {node.name}: {said.splitlines()[-1]} {hint}")
+
+
+@contextlib.contextmanager
+def private_folder() -> Iterator[Path]:
+    """For sockets too, whose paths may be only about 100 characters long."""
+    short = None if len(tempfile.gettempdir()) < 50 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="accelci-", dir=short) as folder:
+        yield Path(folder)

@@ -1,0 +1,65 @@
+# Runs on a host for as long as a run does. It holds the host's lock, and when its input ends or
+# falls silent, it ends the run's processes and removes the run's folder.
+# It is given: sweeper, run, owner, evicts, base, shared, containers, patience and in_container().
+eval "$sweeper"
+trap '' HUP PIPE
+trap 'exit 1' TERM INT
+
+stop() {
+  for container in $containers; do
+    in_container "$container" sh -c "$sweeper sweep $1" </dev/null >/dev/null 2>&1 9>&- &
+    waiting="$waiting $!"
+  done
+  sweep "$1"
+  [ -z "$waiting" ] || wait $waiting
+  waiting=
+}
+
+clear_away() {
+  # First, so that a step which is only now starting finds no folder.
+  mv "$1" "$1.old" 2>/dev/null
+  name=${1##*/accelci-run-}
+  stop "${name%.old}."
+  rm -rf "$1" "$1.old" 2>/dev/null
+}
+
+if [ -n "$shared" ]; then
+  if [ -z "$base" ]; then
+    base=${TMPDIR:-/tmp}/accelci-nodes-$(id -u)
+    [ -d "$base" ] || mkdir -m 700 "$base"
+    [ -O "$base" ] || { echo "$base belongs to another user. Set remote-dir." && exit 1; }
+  fi
+  cd 2>/dev/null
+  [ -d "$base" ] || mkdir -p "$base"
+  cd "$base" && base=$PWD && exec 9>>accelci.lock || exit 1
+  command -v flock >/dev/null || { echo "It has no flock. Install util-linux." && exit 1; }
+  if ! flock -n 9; then
+    read -r pid holder other <accelci.lock
+    if [ "$evicts" = "*" ] || [ "$evicts" = "$holder" ]; then
+      # Unless it is of this very run, on a host that shares the folder.
+      [ "${other%.*}" = "${run%.*}" ] || kill "$pid"
+    fi
+    # A run that has just ended may still be clearing away.
+    for try in 1 2 3 4 5 6 7 8 no; do sleep 0.5 && flock -n 9 && break; done
+    [ "$try" != no ] || { echo "$run busy $holder $other" && exit 1; }
+  fi
+  echo "$$ $owner $run" >accelci.lock
+  for stale in "$base"/accelci-run-*; do
+    [ ! -e "$stale" ] || clear_away "$stale"
+  done
+fi
+
+folder=$base/accelci-run-$run
+trap 'trap "" TERM INT; clear_away "$folder"; kill -s KILL 0' EXIT
+mkdir -m 700 "$folder" && mkdir "$folder/tree" "$folder/results" || exit 1
+(
+  while sleep "$patience" && rm "$folder/heartbeat"; do :; done
+  kill $$
+) </dev/null >/dev/null 2>&1 9>&- &
+
+set -- ${SSH_CONNECTION:-- - - -}
+echo "$run ready $3 $4 ${USER:-$(id -un)} $folder"
+while read -r step; do
+  true >"$folder/heartbeat"
+  [ -z "$step" ] || { stop "$run.$step." && echo "$run stopped $step"; }
+done

@@ -1,0 +1,68 @@
+"""Who has a cluster, and until when."""
+
+import datetime
+import getpass
+import os
+import re
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+UP = "up"  # In place of a run's token: `nodes.up` holds it, for whoever called that.
+TAGS = ("accelci-owner", "accelci-run", "accelci-expires")
+_JOB_VARIABLES = (
+    # The jobs of a matrix share all of these but the runner, which has one job at a time.
+    ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME"),
+    ("BUILD_BUILDID", "SYSTEM_JOBATTEMPT", "SYSTEM_JOBID"),
+)
+
+
+def owner(env: Mapping[str, str] = os.environ) -> str:
+    """The same in every step of one CI job, so that `nodes.down` needs no file."""
+    for provider, names in zip(("github", "azure"), _JOB_VARIABLES, strict=True):
+        if env.get(names[0]):
+            text = ":".join([provider, *(env.get(name, "") for name in names)])
+            break
+    else:
+        try:
+            text = f"{getpass.getuser()}@{socket.gethostname()}"
+        except (KeyError, OSError):  # A container's user may have no name.
+            text = f"{os.getuid()}@{socket.gethostname()}"
+    return re.sub(r"[^\w:@.-]", "_", text, flags=re.ASCII)[:256]
+
+
+def _now() -> datetime.datetime:
+    return datetime.datetime.now(datetime.timezone.utc)
+
+
+@dataclass(frozen=True)
+class Lease:
+    owner: str
+    run: str
+    expires: str
+
+    @classmethod
+    def new(cls, run: str, seconds: float) -> "Lease":
+        end = _now() + datetime.timedelta(seconds=seconds)
+        return cls(owner(), run, end.isoformat(timespec="seconds"))
+
+    @classmethod
+    def from_tags(cls, tags: Mapping[str, str]) -> "Lease | None":
+        lowered = {name.lower(): value for name, value in tags.items()}
+        values = [lowered.get(tag, "") for tag in TAGS]
+        return cls(*values) if any(values) else None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return dict(zip(TAGS, (self.owner, self.run, self.expires), strict=True))
+
+    @property
+    def is_expired(self) -> bool:
+        """A time that cannot be read is no reason to stop someone's machines."""
+        try:
+            return datetime.datetime.fromisoformat(self.expires.replace("Z", "+00:00")) <= _now()
+        except (ValueError, TypeError):
+            return False
+
+    def __str__(self) -> str:
+        return f"{self.owner or 'an unknown owner'} until {self.expires or 'further notice'}"

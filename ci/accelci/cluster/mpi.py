@@ -1,0 +1,146 @@
+"""Running a step under Open MPI's mpirun, on the head node. No private key leaves this machine."""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from accelci import process
+from accelci.cluster import login
+from accelci.cluster.hosts import Host, Hosts
+from accelci.cluster.scripts import LAUNCHER, Scripts, writing
+from accelci.errors import Unavailable
+
+TAG = re.compile(r"\[[^\]\s]+,(\d+)\]<std(?:out|err)>: ?")  # From --tag-output.
+AGENT_SECONDS = 10
+
+# As variables, since Open MPI 4 and 5 name these differently and each ignores the other's.
+_DEFAULTS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",  # JAX would get a single core.
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_plm_rsh_no_tree_spawn": "1",  # Only the head can log in to the others.
+    "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+}
+_ENTER_RANK = 'rank=$OMPI_COMM_WORLD_RANK; shift $((rank / $1 + 1)); . "$1/rank.sh"'
+
+
+def _alias(host: Host) -> str:
+    """Open MPI shortens and compresses real names, and runs in place on one that it knows."""
+    return f"accelci-node{host.index}"
+
+
+@contextlib.contextmanager
+def launch(
+    hosts: Hosts, access: login.Login | None, scripts: Scripts
+) -> Iterator[tuple[list[str], str]]:
+    """The command that starts mpirun, and its input."""
+    _write_rank_scripts(hosts, scripts)
+    head, step = hosts.all[0], scripts.step
+    folder, count = scripts.folder(head), len(scripts.ranks)
+    argv = ["mpirun", "--tag-output", "-np", str(count), "--hostfile", f"{folder}/hostfile"]
+    argv += [*step.mpi_args, "sh", "-c", _ENTER_RANK, "sh", str(step.processes_per_node)]
+    argv += [scripts.folder(host) for host in hosts.all]
+    env, written = dict(_DEFAULTS), {"hostfile": f"localhost slots={count}\n"}
+    with contextlib.ExitStack() as stack:
+        shell = head.shell
+        if access:
+            written = _head_files(hosts, access, scripts)
+            agent = f"sh {folder}/launch.sh"
+            env |= {"OMPI_MCA_plm_rsh_agent": agent, "PRTE_MCA_plm_ssh_agent": agent}
+            # Into the run's folder, where a container sees it too, and for this step only.
+            forward = (
+                f"{head.folder}/agent{scripts.number}:{stack.enter_context(_agent(hosts, access))}"
+            )
+            shell = hosts.ssh(head.node, "-S", "none", "-R", forward, "-oExitOnForwardFailure=yes")
+        lines = [writing(f"{folder}/{name}", text) for name, text in written.items()]
+        lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
+        before = "".join(f"{line}\n" for line in lines)
+        script = scripts.whole(head, LAUNCHER, f"exec {shlex.join(argv)}", before)
+        yield [*shell, scripts.shell(head)], script
+
+
+def _write_rank_scripts(hosts: Hosts, scripts: Scripts) -> None:
+    """Every host gets the same input and keeps its own part."""
+    cases = []
+    for host in hosts.all:
+        setting = scripts.setting(host)
+        rank = f"{setting}trap : TERM\n{scripts.reporting(scripts.command(host))}exit $code\n"
+        texts = {f"{host.folder}/setting.sh": setting, f"{host.folder}/rank.sh": rank}
+        cases.append(f"{host.index}) {' && '.join(writing(*pair) for pair in texts.items())} ;;")
+    source = hosts.scratch / "mpi.sh"
+    source.write_text("\n".join(["case $1 in", *cases, "esac\n"]), "utf-8", "surrogateescape")
+    commands = {host.index: f"sh -s {host.index}" for host in hosts.all}
+    try:
+        _, problems = hosts.each("prepare MPI", commands, hosts.cluster.transfer_timeout, source)
+    finally:
+        source.unlink()
+    if problems:
+        raise Unavailable("\n".join(problems))
+
+
+def _head_files(hosts: Hosts, access: login.Login, scripts: Scripts) -> dict[str, str]:
+    folder = scripts.folder(hosts.all[0])
+    config, keys, cases = [], [], []
+    for host in hosts.all:
+        name, lines = _host_keys(hosts, access, host)
+        keys += lines
+        config += [f"Host {_alias(host)}", f"HostName {host.address}", f"HostKeyAlias {name}"]
+        config += [f"Port {host.port}", f"User {host.user}"]
+        enter = shlex.quote(scripts.shell(host))
+        cases.append(f"{_alias(host)}) folder={shlex.quote(scripts.folder(host))} enter={enter} ;;")
+    config += ["Host *", "BatchMode yes", "StrictHostKeyChecking yes", "ConnectTimeout 30"]
+    config += [f"UserKnownHostsFile {folder}/known_hosts", "UpdateHostKeys no"]
+    config.append(f"IdentityAgent {folder}/agent{scripts.number}")
+    # mpirun calls this in ssh's place, so that its daemons start where the step runs.
+    launcher = [
+        "case $1 in",
+        *cases,
+        "esac",
+        "host=$1; shift",
+        """printf '. %s/setting.sh\\n%s\\n' "$folder" "$*" |""",
+        f'ssh -F {folder}/ssh_config "$host" "$enter"',
+    ]
+    slots = [f"{_alias(host)} slots={scripts.step.processes_per_node}" for host in hosts.all]
+    texts = {"ssh_config": config, "known_hosts": keys, "launch.sh": launcher, "hostfile": slots}
+    return {name: "\n".join(lines) + "\n" for name, lines in texts.items()}
+
+
+def _host_keys(hosts: Hosts, access: login.Login, host: Host) -> tuple[str, list[str]]:
+    """The name under which we trust this host, and the lines that say so."""
+    assert hosts.ssh_config is not None
+    shown = process.capture(["ssh", "-G", "-F", hosts.ssh_config, "--", host.name]).stdout
+    options = dict(line.partition(" ")[::2] for line in shown.splitlines())
+    name, port = options["hostname"], options["port"]
+    name = options.get("hostkeyalias") or (name if port == "22" else f"[{name}]:{port}")
+    paths = login.trusted_files(access, hosts.ssh_config.parent)
+    paths += map(Path, options.get("globalknownhostsfile", "").split())
+    found = (process.capture(["ssh-keygen", "-F", name, "-f", path]) for path in paths)
+    return name, [line for output in found for line in output.stdout.splitlines()]
+
+
+@contextlib.contextmanager
+def _agent(hosts: Hosts, access: login.Login) -> Iterator[str]:
+    """The socket of an agent that holds the cluster's key alone, or else the user's own."""
+    if access.key is None:
+        yield os.environ["SSH_AUTH_SOCK"]
+        return
+    path, quiet = hosts.scratch / "agent", subprocess.DEVNULL
+    path.unlink(missing_ok=True)
+    with process.started(["ssh-agent", "-D", "-a", path], stdout=quiet, stderr=quiet):
+        deadline = time.monotonic() + AGENT_SECONDS
+        env = {**os.environ, "SSH_AUTH_SOCK": str(path), "SSH_ASKPASS_REQUIRE": "never"}
+        # 2 means that the agent does not listen yet.
+        while (added := process.capture(["ssh-add", access.key], env=env)).code:
+            if added.code != 2 or time.monotonic() > deadline:
+                raise Unavailable(
+                    f"ssh-agent does not take {access.key}: {added.stderr.strip()}\n"
+                    "For a key with a passphrase, add it to your own agent and leave `key` out."
+                )
+            time.sleep(0.05)
+        yield str(path)

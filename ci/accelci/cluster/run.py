@@ -1,0 +1,128 @@
+"""Deploying to open connections, running the steps and collecting what they left."""
+
+import contextlib
+import random
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from accelci import files, log, record, redact
+from accelci.cluster import steps, transfer
+from accelci.cluster.hosts import Hosts
+from accelci.cluster.plan import Plan
+from accelci.cluster.scripts import Scripts
+from accelci.config.cluster import Step
+from accelci.errors import CheckFailed, Unavailable
+
+# GitHub kills a cancelled job after 10 s, and the machines must be given back first.
+CANCEL_COLLECT_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Payload:
+    tree: Path
+    venv: transfer.Venv | None = None
+    venv_archive: Path | None = None  # Local nodes use the venv where it is.
+
+    @property
+    def venv_on_hosts(self) -> str | None:
+        return "venv" if self.venv_archive else str(self.venv.folder) if self.venv else None
+
+
+class Run:
+    def __init__(self, plan: Plan, hosts: Hosts, payload: Payload, artifacts: Path) -> None:
+        self._plan, self._hosts, self._payload, self._artifacts = plan, hosts, payload, artifacts
+        self._due_junit: dict[Path, str] = {}
+
+    def deploy(self) -> None:
+        with log.step(f"Deploy to {len(self._hosts.all)} nodes"):
+            transfer.send(self._hosts, "unpack the working tree", self._payload.tree)
+            if self._payload.venv and self._payload.venv_archive:
+                transfer.send_venv(self._hosts, self._payload.venv, self._payload.venv_archive)
+
+    def steps(self, results: list[record.Step], end_of_life: float) -> None:
+        for number, (step, result) in enumerate(
+            zip(self._plan.cluster.steps, results, strict=True)
+        ):
+            if not step.enabled:
+                continue
+            start, left = time.monotonic(), end_of_life - time.monotonic()
+            result.status = "unfinished"
+            try:
+                with log.step(f"Step {step.name}, on {step.on}"):
+                    code = self._step(step, number, min(step.timeout, max(left, 0)), result)
+            finally:
+                result.seconds = round(time.monotonic() - start, 3)
+            is_too_late = time.monotonic() >= end_of_life
+            if result.cause is None:
+                result.status = "passed"
+            elif (step.continue_on_error or code in step.warn_exit_codes) and not is_too_late:
+                result.status = "warning"
+                log.warning(f"The step {step.name} failed, which is allowed: {result.cause}.")
+            else:
+                result.status = "failed"
+                limit = " The cluster's max-lifetime is over." * is_too_late
+                raise CheckFailed(f"The step {step.name} failed: {result.cause}.{limit}")
+
+    def _step(self, step: Step, number: int, seconds: float, result: record.Step) -> int | None:
+        plan, hosts, payload = self._plan, self._hosts, self._payload
+        scripts = Scripts(
+            cluster=plan.cluster,
+            step=step,
+            number=number,
+            hosts=hosts.all,
+            env=plan.env,
+            venv=payload.venv_on_hosts,
+            coordinator_port=plan.cluster.coordinator_port or _some_port(hosts.is_local),
+            signature=f"accelci-exit-{secrets.token_hex(4)}",
+            is_local=hosts.is_local,
+        )
+        for rank, host in enumerate(scripts.ranks if scripts.runs_pytest else ()):
+            path = transfer.folder_of(host, self._artifacts) / scripts.junit_name(rank)
+            self._due_junit[path] = f"rank {rank} of {step.name}"
+        return steps.run(hosts, plan.access, scripts, seconds, self._artifacts, result)
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        """However the block ends. Lost results fail a run that would otherwise have passed."""
+        try:
+            yield
+        except BaseException as error:
+            is_cancelled = isinstance(error, KeyboardInterrupt)
+            for problem in self._collect(CANCEL_COLLECT_SECONDS if is_cancelled else None):
+                log.warning(problem)
+            raise
+        if problems := self._collect(None):
+            raise Unavailable("\n".join(problems))
+
+    def _collect(self, seconds: float | None) -> list[str]:
+        with log.step("Collect the results"):
+            limit = seconds or self._plan.cluster.transfer_timeout
+            problems = transfer.collect(self._hosts, self._artifacts, limit)
+        for path, rank in self._due_junit.items():
+            text = path.read_text("utf-8", "replace") if path.exists() else ""
+            if not text.rstrip().endswith("</testsuites>"):
+                text = _junit_of_stopped(rank)
+            files.write_text(path, redact.known_secrets(text, self._plan.env))
+        return problems
+
+
+def _some_port(is_local: bool) -> int:
+    if not is_local:  # Below the ports that Linux hands out by itself.
+        return random.randrange(20000, 30000)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _junit_of_stopped(rank: str) -> str:
+    """A rank that hangs in a collective cannot write its own."""
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="pytest", tests="1", errors="1")
+    case = ElementTree.SubElement(suite, "testcase", classname="accelci", name=rank)
+    ElementTree.SubElement(case, "error", message="It ended before pytest wrote a report.")
+    return ElementTree.tostring(root, encoding="unicode")

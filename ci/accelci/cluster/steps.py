@@ -1,0 +1,170 @@
+"""Running one step: live output, a deadline, and the first failure as its cause."""
+
+import contextlib
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TextIO
+
+from accelci import log, process, redact
+from accelci.cluster import mpi, streams, transfer
+from accelci.cluster.hosts import Host, Hosts
+from accelci.cluster.login import Login
+from accelci.cluster.scripts import LAUNCHER, Scripts
+from accelci.cluster.streams import Stream
+from accelci.errors import Unavailable
+from accelci.record import Rank, Step
+
+SETTLE_SECONDS = 0.5  # Ranks that fail together all get to say so.
+DRAIN_SECONDS = 1
+CANCEL_SECONDS = 2.5
+_ABORTED = 128 + signal.SIGABRT  # What JAX does when it loses a peer.
+
+
+class _Watch:
+    """What the processes of a step print, and how they end."""
+
+    def __init__(self, scripts: Scripts, logs: Mapping[int, TextIO], result: Step) -> None:
+        self.streams: dict[Stream, int | None] = {}  # Each one's rank; None for mpirun.
+        self.failures: list[tuple[int | None, int | None]] = []  # Rank and code, as they came.
+        self.is_stopping = False
+        self._scripts, self._logs, self._result = scripts, logs, result
+        self._ranks = scripts.ranks
+        self._secrets = {**scripts.env, **scripts.step.env}
+        self._status = re.compile(rf"{scripts.signature}:(\d+|{LAUNCHER}):(\d+)")
+        self._ended: set[int | None] = set()
+
+    def label(self, rank: int | None) -> str:
+        if rank is None:
+            return f"{LAUNCHER} on {self._ranks[0].name}"
+        name = self._ranks[rank].name
+        return f"rank {rank} on {name}" if self._scripts.step.is_one_job else name
+
+    @property
+    def running(self) -> list[int | None]:
+        ranks: list[int | None] = [r for r in range(len(self._ranks)) if r not in self._ended]
+        return ranks or [rank for rank in self.streams.values() if rank not in self._ended]
+
+    def until(self, deadline: float, stop_at_failure: bool = False) -> None:
+        for stream, line in streams.lines(self.streams, deadline):
+            if line is None:
+                self._end(self.streams[stream], None)
+            else:
+                self._line(self.streams[stream], line)
+            is_done = not self.is_stopping and self._ended >= set(self.streams.values())
+            if is_done or (stop_at_failure and self.failures):
+                return
+
+    def _line(self, rank: int | None, line: str) -> None:
+        if rank is None and (tag := mpi.TAG.match(line)) and int(tag[1]) < len(self._ranks):
+            rank, line = int(tag[1]), mpi.TAG.sub("", line)
+        if status := self._status.search(line):
+            self._end(None if status[1] == LAUNCHER else int(status[1]), int(status[2]))
+            if not (line := line[: status.start()]):
+                return
+        host, line = self._ranks[rank or 0], redact.known_secrets(line, self._secrets)
+        is_shared = self._scripts.step.processes_per_node > 1 and rank is not None
+        label = f"{host.name} {rank}" if is_shared else host.name
+        print(f"[{rank}] " * is_shared + redact.urls(line), file=self._logs[host.index], flush=True)
+        log.info(f"[{label}] {log.without_colour(line)}")
+
+    def _end(self, rank: int | None, code: int | None) -> None:
+        if rank not in self._ended and not self.is_stopping:
+            self._ended.add(rank)
+            if rank is not None:
+                self._result.ranks[rank].exit_code = code
+            if code != 0:
+                self.failures.append((rank, code))
+
+    def first_failure(self) -> tuple[int | None, int | None]:
+        """The peers of a killed rank fail within moments, and their news may come sooner."""
+
+        def order(failure: tuple[int | None, int | None]) -> int:
+            rank, code = failure
+            if rank is None or code == _ABORTED:
+                return 3 if rank is None else 2
+            return 0 if code is None or code in (137, 139) else 1
+
+        return min(self.failures, key=order) if self._scripts.step.is_one_job else self.failures[0]
+
+
+def run(
+    hosts: Hosts,
+    access: Login | None,
+    scripts: Scripts,
+    seconds: float,
+    artifacts: Path,
+    result: Step,
+) -> int | None:
+    """Fill in the result's ranks and its cause of failure, and return that cause's exit code."""
+    result.ranks = [Rank(rank, host.name) for rank, host in enumerate(scripts.ranks)]
+    deadline = time.monotonic() + seconds
+    with contextlib.ExitStack() as stack:
+        logs = {
+            h.index: stack.enter_context(_log(h, scripts, artifacts)) for h in scripts.participants
+        }
+        watch = _Watch(scripts, logs, result)
+        try:
+            if scripts.step.on == "mpi":
+                argv, script = stack.enter_context(mpi.launch(hosts, access, scripts))
+                watch.streams[stack.enter_context(_started(argv, script, guarded=True))] = None
+            else:
+                for rank, host in enumerate(scripts.ranks):
+                    argv = [*host.shell, scripts.shell(host)]
+                    script = scripts.whole(host, rank, scripts.command(host))
+                    watch.streams[stack.enter_context(_started(argv, script, hosts.is_local))] = (
+                        rank
+                    )
+            watch.until(deadline, stop_at_failure=True)
+            if watch.failures and watch.running:
+                watch.until(time.monotonic() + SETTLE_SECONDS)
+            watch.is_stopping = True
+            lost = hosts.stop(scripts.participants, scripts.number)
+        except KeyboardInterrupt:
+            watch.is_stopping = True
+            hosts.stop(scripts.participants, scripts.number, CANCEL_SECONDS)
+            watch.until(time.monotonic() + 0.1)
+            raise
+        watch.until(time.monotonic() + DRAIN_SECONDS)
+    if lost:  # Not the step's fault, so continue-on-error does not excuse it.
+        result.cause = f"the connection to {', '.join(host.name for host in lost)} was lost"
+        raise Unavailable(f"In the step {scripts.step.name}, {result.cause}.")
+    if watch.failures:
+        culprit, code = watch.first_failure()
+        result.cause = f"{watch.label(culprit)} {_ending(code)}"
+        return code
+    if watch.running:
+        late = ", ".join(map(watch.label, watch.running[:8]))
+        result.cause = f"{late} had not ended after {seconds:.3g} s"
+    return None
+
+
+def _ending(code: int | None) -> str:
+    if code is None:
+        return "could not start or was killed; see its output"
+    with contextlib.suppress(ValueError):
+        return f"exited with {code} ({signal.Signals(code - 128).name})"
+    return f"exited with {code}" + " (command not found)" * (code == 127)
+
+
+def _log(host: Host, scripts: Scripts, artifacts: Path) -> TextIO:
+    folder = transfer.folder_of(host, artifacts)
+    folder.mkdir(parents=True, exist_ok=True)
+    return (folder / f"{scripts.step.slug}.log").open("w", encoding="utf-8", errors="replace")
+
+
+@contextlib.contextmanager
+def _started(argv: list[str], script: str, guarded: bool) -> Iterator[Stream]:
+    """A shared connection's client needs no guard: it ends with the keeper."""
+    with tempfile.TemporaryFile() as source:
+        source.write(script.encode(errors="surrogateescape"))
+        source.seek(0)
+        with process.started(
+            argv, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, guarded=guarded
+        ) as child:
+            source.close()
+            yield Stream(child)

@@ -1,0 +1,57 @@
+"""Reading lines from many processes at once, up to a deadline."""
+
+import os
+import re
+import selectors
+import subprocess
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+MAX_LINE_BYTES = 2**16
+_KEPT_TAIL = 256  # A line that is cut for its length keeps its end, where a status may begin.
+_BREAK = re.compile(rb"\r*\n|\r(?=[^\r\n])")
+
+
+class Stream:
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+        assert child.stdout is not None
+        self.child = child
+        self.pipe = child.stdout
+        self.is_over = False
+        self.pending: deque[str | None] = deque()
+        self._rest = b""
+
+    def fill(self) -> None:
+        data = os.read(self.pipe.fileno(), 2**16)
+        *whole, self._rest = _BREAK.split(self._rest + data)
+        if not data and self._rest:
+            whole.append(self._rest)
+        elif len(self._rest) > MAX_LINE_BYTES:
+            whole.append(self._rest[:-_KEPT_TAIL])
+            self._rest = self._rest[-_KEPT_TAIL:]
+        self.pending += (line.decode(errors="replace") for line in whole)
+        if not data:
+            self.is_over = True
+            self.pending.append(None)
+
+
+def lines(streams: Iterable[Stream], deadline: float) -> Iterator[tuple[Stream, str | None]]:
+    """None is a stream's end. Nothing is lost if the caller stops early and calls again."""
+    ready = list(streams)
+    with selectors.DefaultSelector() as selector:
+        for stream in ready:
+            if not stream.is_over:
+                selector.register(stream.pipe, selectors.EVENT_READ, stream)
+        while True:
+            for stream in ready:
+                while stream.pending:
+                    yield stream, stream.pending.popleft()
+            left = deadline - time.monotonic()
+            if left <= 0 or not selector.get_map():
+                return
+            ready = [key.data for key, _ in selector.select(min(left, 3600))]
+            for stream in ready:
+                stream.fill()
+                if stream.is_over:
+                    selector.unregister(stream.pipe)

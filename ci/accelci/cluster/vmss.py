@@ -1,0 +1,153 @@
+"""Borrowing an Azure scale set, and giving it back."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from accelci import log
+from accelci.cluster import lease, nodes
+from accelci.cluster.lease import Lease
+from accelci.cluster.nodes import Node
+from accelci.config.cluster import Cluster
+from accelci.errors import AccelciError, Unavailable, UsageError, needing_extra
+
+TAG_ATTEMPTS = 5
+MAX_PAUSE_SECONDS = 30
+
+
+class Vmss:
+    def __init__(self, cluster: Cluster) -> None:
+        with needing_extra("azure"):
+            from accelci.cluster.azure_api import ScaleSet
+
+        self._cluster = cluster
+        self._api = ScaleSet(cluster)
+        self.name = self._api.name
+        # Each is set before its request, whose answer may never arrive.
+        self._may_be_tagged = self._may_be_started = False
+
+    def holder(self) -> Lease | None:
+        return Lease.from_tags(self._api.tags()[0])
+
+    def nodes(self) -> list[Node]:
+        self._api.tags()
+        instances = self._api.instances()[: self._cluster.nodes]
+        addresses, found = self._api.addresses(instances), []
+        for instance in instances:
+            name, address = instance.computer_name.lower(), addresses.get(instance.id, "")
+            if not (nodes.HOST_NAME.fullmatch(name) and nodes.is_address(address)):
+                raise Unavailable(f"Azure gives no private address for the instance {name!r}.")
+            found.append(Node(name, address, self._cluster.user, self._cluster.port))
+        self._check_size(len(found))
+        return found
+
+    def _check_size(self, count: int) -> None:
+        if count < (wanted := self._cluster.nodes or 1):
+            raise UsageError(
+                f"The scale set {self.name} has {count} instances, and the cluster needs {wanted}. "
+                "Add instances, or lower `nodes`."
+            )
+
+    @contextlib.contextmanager
+    def borrowed(self, run: str, keep: bool = False) -> Iterator[list[Node]]:
+        """The running nodes. With `keep`, they stay up if the block succeeds."""
+        is_due = True
+
+        def give_back() -> None:
+            nonlocal is_due
+            if is_due and self._may_be_tagged:
+                with log.step(f"Deallocate {self.name}"):
+                    self.give_back(lambda held: held.run == run if held else self._may_be_started)
+            is_due = False
+
+        try:
+            try:
+                with log.step(f"Start {self.name}"):
+                    started = self._start(Lease.new(run, self._cluster.max_lifetime))
+                yield started
+                is_due = not keep
+            except AccelciError as error:
+                try:
+                    give_back()
+                except AccelciError as second:
+                    is_due = False
+                    raise Unavailable(f"{error}\n{second}") from None
+                raise
+            except KeyboardInterrupt:
+                raise
+            except BaseException:
+                give_back()
+                raise
+            give_back()
+        except KeyboardInterrupt:  # Only the first signal raises, also if it hits the teardown.
+            try:
+                give_back()
+            except AccelciError as error:
+                log.error(str(error))
+            raise
+
+    def _start(self, own: Lease) -> list[Node]:
+        seconds = self._cluster.up_timeout
+        for _ in range(TAG_ATTEMPTS):
+            tags, etag = self._api.tags()
+            held = Lease.from_tags(tags)
+            is_ours = held and held.owner == own.owner and held.run in (own.run, lease.UP)
+            if held and not is_ours and not held.is_expired:
+                self._may_be_tagged = False
+                raise Unavailable(
+                    f"{self.name} is in use by {held}. Wait for that run; if it is dead, "
+                    "run `accelci nodes.down --force`."
+                )
+            instances = self._api.instances()[: self._cluster.nodes]
+            self._check_size(len(instances))
+            self._may_be_tagged = True
+            if self._api.set_tags(_without_lease(tags) | own.tags, etag, seconds):
+                break
+        else:
+            raise Unavailable(f"Someone keeps changing {self.name}. Try again later.")
+        self._may_be_started = True
+        self._api.start(instances, seconds)
+        return self.nodes()
+
+    def give_back(self, is_ours: Callable[[Lease | None], bool]) -> bool:
+        """Deallocate, check and untag, until that has worked or down-timeout is over."""
+        from accelci.cluster.azure_api import Denied
+
+        deadline, pause = time.monotonic() + self._cluster.down_timeout, 0.5
+        while True:
+            try:
+                return self._try_to_give_back(is_ours, deadline)
+            except Unavailable as error:
+                if isinstance(error, Denied) or time.monotonic() + pause >= deadline:
+                    raise Unavailable(
+                        f"{error} {self.name} MAY STILL BE BILLED: run `accelci nodes.down`."
+                    ) from None
+                log.warning(f"{error} Trying again.")
+            time.sleep(pause)
+            pause = min(2 * pause, MAX_PAUSE_SECONDS)
+
+    def _try_to_give_back(self, is_ours: Callable[[Lease | None], bool], deadline: float) -> bool:
+        held = self.holder()
+        if not is_ours(held):
+            log.info(f"{self.name} is left alone: it is in use by {held or 'no run of accelci'}.")
+            return False
+        # Under a lease, a start may be on its way while the instances still look deallocated.
+        if held or self._billed():
+            self._api.deallocate(deadline - time.monotonic())
+            if billed := self._billed():
+                raise Unavailable(f"Azure reported success, but {', '.join(billed)}.")
+        tags, etag = self._api.tags()
+        if held and Lease.from_tags(tags) == held:
+            if not self._api.set_tags(_without_lease(tags), etag, deadline - time.monotonic()):
+                raise Unavailable(f"{self.name} changed while its tags were removed.")
+        log.info(f"{self.name} is deallocated.")
+        return True
+
+    def _billed(self) -> list[str]:
+        """A machine that is only stopped is billed too."""
+        found = self._api.instances()
+        return [f"{i.computer_name} is {i.power}" for i in found if i.power != "deallocated"]
+
+
+def _without_lease(tags: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in tags.items() if name.lower() not in lease.TAGS}

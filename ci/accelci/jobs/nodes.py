@@ -1,0 +1,225 @@
+"""The `nodes` tasks: up, deploy, steps, collect, down, and each end on its own."""
+
+import contextlib
+import dataclasses
+import os
+import secrets
+import shlex
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelci import config, files, log, process, record
+from accelci.cluster import bundles, lease, login, transfer
+from accelci.cluster import plan as planning
+from accelci.cluster.hosts import Busy, Hosts, private_folder
+from accelci.cluster.nodes import Node
+from accelci.cluster.plan import Plan
+from accelci.cluster.run import Payload, Run
+from accelci.cluster.vmss import Vmss
+from accelci.errors import AccelciError, Unavailable, UsageError
+from accelci.flavors import interpreter
+from accelci.jobs import recording, venv
+from accelci.workflow import halt
+
+DOWN_CONNECT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Job:
+    project: config.Project
+    plan: Plan
+    request: venv.Request | None  # For the cluster's flavor, if it has one.
+    python: Path | None = None  # Of the venv that gets it.
+
+
+def _artifacts(project: config.Project, plan: Plan) -> Path:
+    return recording.artifacts_folder(project, f"nodes-{plan.name}")
+
+
+def run_in_fresh_venv(job: Job, python: str | None) -> None:
+    base = interpreter.find(python or job.project.settings.python) if job.request else None
+    with venv.scratch(job.project, "nodes", base) as fresh:
+        run(dataclasses.replace(job, python=fresh))
+
+
+def run(job: Job) -> None:
+    project, plan, cluster = job.project, job.plan, job.plan.cluster
+    artifacts, token = _artifacts(project, plan), secrets.token_hex(4)
+    steps = [
+        record.Step(s.name, s.on, "not run" if s.enabled else "disabled") for s in cluster.steps
+    ]
+    result = record.ClusterRun(cluster.provider if plan.access else "local", [], steps)
+    whole = record.Record(
+        artifacts.name, cluster.accelerator or "cpu", cluster.flavor, cluster=result
+    )
+    with (
+        recording.exclusive(artifacts),
+        recording.recorded(project, whole, artifacts),
+        private_folder() as scratch,
+    ):
+        shutil.rmtree(artifacts / "hosts", ignore_errors=True)
+        is_azure = plan.access and cluster.provider == "azure-vmss"
+        machines = Vmss(cluster).borrowed(token) if is_azure else contextlib.nullcontext(plan.nodes)
+        payload = _payload(job, whole, artifacts, scratch)  # Before any machine is billed.
+        end_of_life = time.monotonic() + cluster.max_lifetime
+        with machines as nodes:
+            result.hosts = [node.name for node in nodes]
+            _on_machines(job, nodes, token, payload, result, end_of_life)
+
+
+def _on_machines(
+    job: Job,
+    nodes: Sequence[Node],
+    token: str,
+    payload: Payload,
+    result: record.ClusterRun,
+    end_of_life: float,
+) -> None:
+    project, plan, artifacts = job.project, job.plan, _artifacts(job.project, job.plan)
+    settings, name = project.settings, artifacts.name
+    with _connected(plan, nodes, token, artifacts) as hosts:
+        running = Run(plan, hosts, payload, artifacts)
+
+        def shell() -> tuple[Path, dict[str, str]]:
+            for host in hosts.all:
+                enter = ["ssh", "-F", str(hosts.ssh_config), host.name] if plan.access else []
+                log.info(f"  {shlex.join(enter) or host.name}: {host.folder}/tree")
+            return project.root, dict(os.environ)
+
+        with running.collecting(), halt.on_failure(settings, name, shell, end_of_life):
+            running.deploy()
+            if config.halt_moment(settings.halt) == "before-tests":
+                halt.wait(settings, name, *shell(), end_of_life)
+            running.steps(result.steps, end_of_life)
+
+
+@contextlib.contextmanager
+def _connected(plan: Plan, nodes: Sequence[Node], token: str, folder: Path) -> Iterator[Hosts]:
+    if plan.access:
+        login.write_files(nodes, plan.access, folder)
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(private_folder())
+        hosts = Hosts(plan.cluster, token, folder / "ssh_config" if plan.access else None, scratch)
+        stack.enter_context(hosts.opened())
+        with log.step(f"Connect to {len(nodes)} nodes"):
+            # The scale set's lease is ours, so whatever still holds one of its hosts is dead.
+            hosts.connect(nodes, evicts="*" if plan.cluster.provider == "azure-vmss" else "")
+        if plan.access and not plan.access.known_hosts and (folder / "known_hosts").stat().st_size:
+            log.warning(
+                "Host keys were trusted on first use. To check them, keep a copy of "
+                f"{files.shown(folder / 'known_hosts')} and name it in known-hosts."
+            )
+        yield hosts
+
+
+def _payload(job: Job, whole: record.Record, artifacts: Path, scratch: Path) -> Payload:
+    project, plan = job.project, job.plan
+    payload = Payload(scratch / "tree.tar", _venv(job, whole, artifacts))
+    env = dict(os.environ)
+    if job.python:
+        env["PATH"] = f"{job.python.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
+    process.run_each(plan.cluster.build, project.root, env)
+    key = [plan.access.key] if plan.access and plan.access.key else []
+    never = [*key, artifacts, project.cache_dir, project.root / ".nox"]
+    paths = bundles.tree_files(project.root, plan.cluster, plan.place, never)
+    bundles.write_tree(project.root, paths, payload.tree)
+    if payload.venv and plan.access:
+        with log.step("Pack the venv"):
+            bundles.write_venv(payload.venv.folder, scratch / "venv.tar")
+        return dataclasses.replace(payload, venv_archive=scratch / "venv.tar")
+    return payload
+
+
+def _venv(job: Job, whole: record.Record, artifacts: Path) -> transfer.Venv | None:
+    if job.python is None or job.request is None:
+        return None
+    accelerator = job.plan.cluster.accelerator or "cpu"
+    lock = venv.prepare(job.project.for_other_hosts(), job.request, accelerator, job.python)
+    recording.add_lock(whole, lock, artifacts)
+    found = interpreter.inspect(job.python)
+    whole.python = found.markers["python_full_version"]
+    return transfer.Venv(job.python.parents[1], found.version, found.platform)
+
+
+def up(project: config.Project, name: str | None) -> None:
+    plan = planning.for_machines(project, name)
+    machines: contextlib.AbstractContextManager[Sequence[Node]] = contextlib.nullcontext(plan.nodes)
+    if plan.cluster.provider == "azure-vmss":
+        machines = Vmss(plan.cluster).borrowed(lease.UP, keep=True)
+    folder = _artifacts(project, plan)
+    with (
+        recording.exclusive(folder),
+        machines as nodes,
+        _connected(plan, nodes, secrets.token_hex(4), folder),
+    ):
+        _list(nodes)
+    if plan.access:
+        log.info(f"Log in with: ssh -F {shlex.quote(files.shown(folder / 'ssh_config'))} NODE")
+
+
+def _list(nodes: Sequence[Node]) -> None:
+    log.table([("node", "address"), *((node.name, node.address) for node in nodes)])
+
+
+def down(project: config.Project, name: str | None, force: bool) -> None:
+    name, cluster = planning.chosen(project, name)
+    if cluster.provider == "local":
+        log.info(f"{name} has no machines, and its processes end with their run.")
+    elif cluster.provider == "azure-vmss":  # It must work without the key.
+        own = lease.owner()
+        Vmss(cluster).give_back(
+            lambda held: force or not held or held.owner == own or held.is_expired
+        )
+    else:
+        _clear_hosts(planning.for_machines(project, name), "*" if force else lease.owner())
+
+
+def _clear_hosts(plan: Plan, evicts: str) -> None:
+    """A new keeper ends the old one, and clears away what that left."""
+    assert plan.access is not None
+    patience = min(plan.cluster.connect_timeout, DOWN_CONNECT_SECONDS)
+    cluster = dataclasses.replace(plan.cluster, connect_timeout=patience)
+    with private_folder() as folder:
+        login.write_files(plan.nodes, plan.access, folder)
+        hosts = Hosts(cluster, secrets.token_hex(4), folder / "ssh_config", folder)
+        try:
+            with hosts.opened():
+                hosts.connect(plan.nodes, evicts)
+        except Busy as busy:
+            log.info(f"Left alone: {busy}")
+            return
+    log.info(f"Nothing of accelci's is left on {plan.name}.")
+
+
+def reap(project: config.Project, name: str | None) -> None:
+    clusters = dict([planning.chosen(project, name)]) if name else project.settings.clusters
+    rented = [cluster for cluster in clusters.values() if cluster.provider == "azure-vmss"]
+    if not rented:
+        raise UsageError("nodes.reap is for azure-vmss clusters, and there is none to look at.")
+    problems = []
+    for cluster in rented:  # One that fails must not keep the others running.
+        try:
+            Vmss(cluster).give_back(lambda held: bool(held and held.is_expired))
+        except AccelciError as error:
+            problems.append(str(error))
+    if problems:
+        raise Unavailable("\n".join(problems))
+
+
+def write_files(
+    project: config.Project, name: str | None, output: Path | None, hosts_file: Path | None
+) -> None:
+    plan = planning.for_machines(project, name)
+    if plan.access is None:
+        raise UsageError(f"{plan.name} is local: there is nothing to log in to.")
+    nodes = plan.nodes or Vmss(plan.cluster).nodes()
+    if hosts_file:
+        login.add_entries(hosts_file, nodes)
+    folder = output or _artifacts(project, plan)
+    with contextlib.nullcontext() if output else recording.exclusive(folder):
+        login.write_files(nodes, plan.access, folder)
+    _list(nodes)
+    log.info(f"Wrote ssh_config, hostfile and hostfile_mpi to {files.shown(folder)}.")

@@ -1,0 +1,137 @@
+"""Run as a script on a node: one Python rank of a multi-node step.
+
+Arguments: the kind of step, the signature of a status line, the JUnit file, the step's time
+limit, and then what would follow `python`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import runpy
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+# Peers that saw this rank go would fail too, and might be taken for the cause.
+LINGER_SECONDS = 5
+
+
+class _Jax:
+    def __init__(self, starts_by_itself: bool, seconds: float) -> None:
+        self.has_started = False
+        self._starts_by_itself = starts_by_itself
+        self._seconds = seconds
+
+    def prepare(self) -> None:
+        """Once the program imports JAX, so that it can still set variables before that."""
+        import jax
+
+        initialize = jax.distributed.initialize
+
+        @functools.wraps(initialize)
+        def join(*args: Any, **options: Any) -> None:
+            if self.has_started:
+                return
+            self.has_started = True
+            if not args and "coordinator_address" not in options:
+                ours = {
+                    "coordinator_address": os.environ["JAX_COORDINATOR_ADDRESS"],
+                    "coordinator_bind_address": os.environ["JAX_COORDINATOR_BIND_ADDRESS"],
+                    "num_processes": int(os.environ["JAX_NUM_PROCESSES"]),
+                    "process_id": int(os.environ["JAX_PROCESS_ID"]),
+                    "cluster_detection_method": "deactivate",
+                }
+                if "shutdown_timeout_seconds" in inspect.signature(initialize).parameters:
+                    ours["shutdown_timeout_seconds"] = int(self._seconds) + 1  # For a slow peer.
+                options = {**ours, **options}
+            initialize(*args, **options)
+
+        jax.distributed.initialize = join
+        if self._starts_by_itself:
+            join()
+
+
+class _Pytest:
+    def __init__(self) -> None:
+        self.has_tested = False
+
+    def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> None:
+        if early_config.pluginmanager.has_plugin("xdist"):
+            args.insert(args.index("--") if "--" in args else len(args), "--numprocesses=0")
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.has_tested |= report.when == "call" and not report.skipped
+
+
+def _pytest(args: list[str], junit: str) -> object:
+    import pytest
+
+    # The ranks must meet in the same tests in the same order. After a failure they would not.
+    ours = ["--exitfirst", "--tb=short", "-p", "no:randomly", f"--junitxml={junit}"]
+    code = pytest.main([*ours, *args], plugins=[plugin := _Pytest()])
+    return int(code) or (None if plugin.has_tested else "Every test was skipped.")
+
+
+def _program(words: list[str], junit: str) -> object:
+    """Do what `python WORDS` does, and return what it would exit with."""
+    if words[0] in ("-m", "-c"):
+        sys.path[0], sys.argv = os.getcwd(), [words[0], *words[2:]]  # noqa: PTH109
+    else:
+        sys.path[0], sys.argv = str(Path(words[0]).resolve().parent), words
+    try:
+        if words[:2] == ["-m", "pytest"]:
+            return _pytest(words[2:], junit)
+        if words[0] == "-m":
+            runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        elif words[0] == "-c":
+            exec(compile(words[1], "<string>", "exec"), {"__name__": "__main__"})
+        else:
+            runpy.run_path(words[0], run_name="__main__")
+    except SystemExit as error:
+        return error.code
+    except BaseException as error:
+        frame = error.__traceback__
+        while frame and (frame.tb_frame.f_globals is globals() or "runpy" in str(frame.tb_frame)):
+            frame = frame.tb_next
+        traceback.print_exception(type(error), error, frame)
+        return 1
+    return 0
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    """As for Ctrl-C: pytest then writes its report, and a script shows where it was."""
+    signal.signal(number, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    kind, signature, junit, seconds, *words = sys.argv[1:]
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from accelci_pytest.imports import after_import
+
+    del sys.path[0]
+    rank, jax = os.environ["JAX_PROCESS_ID"], _Jax(kind == "jax", float(seconds))
+    after_import("jax", jax.prepare)
+    signal.signal(signal.SIGTERM, _interrupt)
+    code = _program(words, junit.replace("{rank}", rank))
+    was_stopped = signal.signal(signal.SIGTERM, signal.SIG_DFL) == signal.SIG_DFL
+    if not code and kind == "jax" and not jax.has_started:
+        code = "The program never imported JAX, so it joined no distributed job."
+    if not code:
+        return
+    if not isinstance(code, int):
+        print(code, file=sys.stderr)
+    status = (code % 256 or 1) if isinstance(code, int) else 1
+    sys.stderr.flush()
+    print(f"{signature}:{rank}:{status}", file=sys.__stdout__, flush=True)
+    time.sleep(0 if was_stopped else LINGER_SECONDS)
+    os._exit(status)  # An ordinary exit would wait for the other ranks, for minutes.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,183 @@
+"""The real Azure SDKs against a stand-in, whose instances are real sshd."""
+
+import signal
+import threading
+
+import pytest
+
+from support.azure import Azure, error
+from support.scratch import wait_for
+
+PAST, FUTURE = "2001-01-01T00:00:00+00:00", "2999-01-01T00:00:00Z"
+STEP = "steps = [{ name = 's', on = 'all', run = ['work'] }]\n"
+
+
+@pytest.fixture
+def azure(scratch, servers):
+    cloud = Azure(servers.addresses)
+    scratch.env["AZURE_ACCESS_TOKEN"] = "static"
+    scratch.configure(cloud.table(servers.login) + STEP)
+    servers.install("work", 'echo works; touch "$NODE_RESULTS/evidence"')
+    yield cloud
+    cloud.close()
+
+
+def test_a_run_through_paging_and_throttling(scratch, servers, azure):
+    azure.addresses["85"], azure.power["85"] = "127.0.1.99", "deallocated"
+    scratch.configure(f"{azure.table(servers.login)}nodes = 2\n{STEP}")
+    for request in ("PATCH", "/start", "/virtualMachines", "/deallocate"):
+        azure.on(request, error(429, "TooManyRequests", **{"Retry-After": "0.01"}))
+    seen = {}
+    evidence = scratch.artifact("nodes-c", "hosts/gpu00000a/evidence")
+    azure.on("/deallocate", lambda: seen.update(azure.power, **azure.tags, got=evidence.exists()))
+    result = scratch.session("nodes-c").expect(0, "[gpu000003] works", "[gpu00000a] works")
+    assert "Request URL" not in result.text
+    assert [seen[key] for key in ("3", "10", "85")] == ["running", "running", "deallocated"]
+    assert seen["got"]
+    assert seen["team"] == "ml"
+    assert seen["accelci-expires"] > "2026"
+    azure.assert_given_back()
+    servers.assert_clean()
+
+
+def test_a_scale_set_in_use_is_left_alone(scratch, azure):
+    # It is taken between our reading and our writing.
+    azure.on("PATCH", lambda: azure.lease("github:7", FUTURE))
+    scratch.accelci("nodes.run").expect(3, "in use by github:7 until 2999")
+    scratch.accelci("nodes.down").expect(0, "left alone")
+    scratch.accelci("nodes.reap").expect(0, "left alone")
+    assert azure.count("POST") == 0
+    scratch.accelci("nodes.down", "--force").expect(0, "deallocated")
+    azure.assert_given_back()
+
+
+@pytest.mark.slow
+def test_a_lost_runner(scratch, servers, azure):
+    servers.install("work", f'touch "{scratch.root}/reached"; sleep 600')
+    run = scratch.start("accelci", "nodes.run", BUILD_BUILDID="9")
+    wait_for((scratch.root / "reached").exists)
+    run.kill()
+    run.wait()
+    servers.assert_clean()
+    assert azure.power["3"] == "running"
+    servers.key.unlink()
+    for _ in range(2):
+        scratch.accelci("nodes.down", BUILD_BUILDID="9", ACCELCI_ARTIFACTS="none").expect(0)
+    assert azure.count("/deallocate") == 1
+    azure.assert_given_back()
+
+    azure.power["3"] = "running"  # By hand: no lease, so nothing that expires.
+    scratch.accelci("nodes.reap").expect(0, "left alone")
+    azure.lease("github:7", PAST)
+    scratch.accelci("nodes.reap").expect(0, "deallocated")
+    azure.assert_given_back()
+
+
+@pytest.mark.slow
+def test_up_files_and_run_on_a_flexible_scale_set(scratch, azure):
+    azure.is_flexible = True
+    scratch.accelci("nodes.up").expect(0, "gpu00000a  127.0.1.2")
+    assert set(azure.power.values()) == {"running"}
+    scratch.accelci("nodes.files", "--hosts-file=hosts").expect(0)
+    assert (scratch.root / "hosts").read_text() == "127.0.1.1 gpu000003\n127.0.1.2 gpu00000a\n"
+    scratch.accelci("nodes.run", GITHUB_RUN_ID="1").expect(3, "in use")
+    scratch.accelci("nodes.run").expect(0)
+    azure.assert_given_back()
+
+
+@pytest.mark.slow
+def test_a_halt_comes_before_the_teardown(scratch, servers, azure):
+    servers.install("work", "exit 1")
+    run = scratch.start("accelci", "nodes.run", ACCELCI_HALT="on-failure")
+    wait_for(lambda: "is halted" in (scratch.root / "output.txt").read_text())
+    assert azure.power["3"] == "running"
+    assert list(servers.home("127.0.1.1").glob("*/accelci-run-*/tree/accelci.toml"))
+    run.terminate()
+    assert run.wait() == 1
+    azure.assert_given_back()
+
+
+# What each stage runs on the hosts, or asks of Azure.
+PROGRAMS = {
+    "connect": ("flock", ""),
+    "deploy": ("tar", '[ "$1" = -xf ] || exec /bin/tar "$@"'),
+    "step": ("work", ""),
+    "collect": ("tar", '[ "$1" != -xf ] || exec /bin/tar "$@"'),
+}
+REQUESTS = {
+    "tag": "PATCH",
+    "start": "/start",
+    "wait": "/operations/0",
+    "addresses": "/networkInterfaces",
+    "deallocate": "/deallocate",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", [*REQUESTS, *PROGRAMS])
+def test_a_failure_at_any_stage(scratch, servers, azure, stage):
+    if stage in REQUESTS:
+        azure.on(REQUESTS[stage], error(409, "Conflict"))
+    else:
+        servers.install(PROGRAMS[stage][0], f"{PROGRAMS[stage][1]}\nexit 2")
+    scratch.accelci("nodes.run").expect({"step": 1, "deallocate": 0}.get(stage, 3))
+    azure.assert_given_back()
+    servers.assert_clean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", [*REQUESTS, *PROGRAMS, "untag"])
+def test_a_sigterm_at_any_stage(scratch, servers, azure, stage):
+    reached, sent = scratch.root / "reached", threading.Event()
+    if stage in PROGRAMS:
+        wait = 600 if stage == "step" else 2
+        servers.install(
+            PROGRAMS[stage][0], f'{PROGRAMS[stage][1]}\ntouch "{reached}"; sleep {wait}'
+        )
+    else:
+
+        def hold():
+            if not reached.exists() and (stage != "untag" or azure.count("/deallocate")):
+                reached.touch()
+                sent.wait()
+
+        azure.on(REQUESTS.get(stage, "PATCH"), hold, times=2)
+    run = scratch.start("accelci", "nodes.run")
+    wait_for(reached.exists)
+    run.send_signal(signal.SIGTERM)
+    sent.set()
+    assert run.wait() == 143, (scratch.root / "output.txt").read_text()
+    assert scratch.record("nodes-c")["status"] == "interrupted"
+    azure.assert_given_back()
+    servers.assert_clean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("verb", "outcomes", "code", "message"),
+    [
+        ("start", ["Failed"], 3, "AllocationFailed: No capacity. Try later"),
+        ("start", ["Hung"], 3, "did not start set within 1 s"),
+        ("deallocate", ["Failed", "Ignored"], 0, "reported success, but gpu000003 is stopped"),
+        ("deallocate", ["Hung"], 3, "MAY STILL BE BILLED"),
+    ],
+)
+def test_operations_that_go_wrong(scratch, servers, azure, verb, outcomes, code, message):
+    scratch.configure(f"{azure.table(servers.login)}up-timeout = 1\ndown-timeout = 5\n{STEP}")
+    azure.outcomes[verb] = list(outcomes)
+    scratch.accelci("nodes.run").expect(code, message)
+    if "BILLED" in message:
+        assert "accelci-expires" in azure.tags
+        scratch.accelci("nodes.down").expect(0)
+    azure.assert_given_back()
+
+
+@pytest.mark.slow
+def test_refusals_say_what_to_do(scratch, servers, azure):
+    azure.on("PATCH", error(403, "AuthorizationFailed"))
+    scratch.accelci("nodes.run").expect(3, "Virtual Machine Contributor")
+    scratch.configure(f"{azure.table(servers.login)}nodes = 3\n{STEP}")
+    scratch.accelci("nodes.run").expect(2, "has 2 instances")
+    scratch.configure(azure.table(servers.login).replace("'set'", "'other'") + STEP)
+    scratch.accelci("nodes.run").expect(2, "Check subscription, resource-group and scale-set")
+    assert azure.count("POST") == 0

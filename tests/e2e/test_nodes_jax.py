@@ -1,0 +1,118 @@
+"""Real distributed JAX and real Open MPI, on local nodes and over real sshd."""
+
+import os
+from xml.etree import ElementTree
+
+import pytest
+
+from support import real
+from support.scratch import need
+
+pytestmark = pytest.mark.slow
+
+ON_LOOPBACK = "mpi-args = ['--mca', 'oob_tcp_if_include', 'lo']"
+GATHER = """
+    import os, sys, jax
+    if "OMPI_COMM_WORLD_RANK" in os.environ:
+        jax.distributed.initialize()
+    from jax.experimental.multihost_utils import process_allgather
+    if sys.argv[1:] == ["raise"] and jax.process_index() == 1:
+        raise ValueError("only here")
+    every = process_allgather(10 + jax.process_index()).tolist()
+    print("gathered", every, "in", os.environ["NODE_NAME"])
+"""
+
+
+@pytest.fixture(params=["local", "ssh"])
+def table(request, scratch, jax_python):
+    need("mpirun")
+    venv = f"env.PATH = '{jax_python.parent}:/usr/local/bin:{os.defpath}'\naccelerator = 'cpu'\n"
+    if request.param == "local":
+        yield f"[clusters.c]\nprovider = 'local'\n{venv}"
+    else:
+        servers = request.getfixturevalue("servers")
+        yield servers.table + venv
+        servers.assert_clean()
+
+
+def step(name, on, run, more=""):
+    extra = ON_LOOPBACK if on == "mpi" else ""
+    keys = f"name = '{name}'\non = '{on}'\nrun = {run}\ntimeout = 120\n{extra}\n{more}\n"
+    return f"[[clusters.c.steps]]\n{keys}"
+
+
+@pytest.mark.parametrize("on", ["jax", "mpi"])
+def test_an_all_gather_and_a_rank_that_only_raises(scratch, table, on):
+    scratch.write("gather.py", GATHER)
+    scratch.configure(
+        table
+        + step("good", on, ["python", "-u", "gather.py"])
+        + step("bad", on, ["python", "-m", "gather", "raise"])
+    )
+    result = scratch.accelci("nodes.run").expect(1, "ValueError: only here")
+    run = scratch.record("nodes-c")["cluster"]
+    for host in run["hosts"]:
+        assert f"[{host}] gathered [10, 11] in {host}\n" in result.stdout
+    good, bad = run["steps"]
+    assert [rank["exit_code"] for rank in good["ranks"]] == [0, 0]
+    assert bad["cause"] == f"rank 1 on {run['hosts'][1]} exited with 1"
+
+
+def test_pytest_has_a_junit_file_for_each_rank(scratch, table):
+    scratch.write("pytest.ini", "[pytest]\naddopts = -n2")
+    scratch.write(
+        "test_ranks.py",
+        """
+        import jax, pytest
+        from jax.experimental.multihost_utils import process_allgather
+        def test_gather(): assert process_allgather(jax.process_index()).tolist() == [0, 1]
+        def test_one_rank_fails(): assert jax.process_index() == 0; process_allgather(1)
+        def test_skipped(): pytest.skip()
+        """,
+    )
+    scratch.configure(
+        table
+        + step("good", "jax", ["pytest", "-k", "gather"])
+        + step("empty", "jax", ["pytest", "-k", "skipped"], "continue-on-error = true")
+        + step("bad", "jax", ["python", "-m", "pytest"])
+    )
+    scratch.accelci("nodes.run").expect(1, "bad failed: rank 1 on", "Every test was skipped")
+
+    def counts(name, rank):
+        (path,) = scratch.artifact("nodes-c", "hosts").glob(f"*/junit-{name}-rank{rank}.xml")
+        suite = ElementTree.parse(path).find("testsuite")
+        return suite.get("tests"), suite.get("failures")
+
+    assert counts("good", 0) == counts("good", 1) == ("1", "0")
+    assert counts("bad", 1) == ("2", "1")
+    assert counts("bad", 0)
+
+
+def test_several_mpi_ranks_on_each_node_and_one_that_is_killed(scratch, table):
+    where = ["sh", "-c", "echo $OMPI_COMM_WORLD_RANK $NODE_RANK > $NODE_RESULTS/$JAX_PROCESS_ID"]
+    killed = ["sh", "-c", "[ $OMPI_COMM_WORLD_RANK = 2 ] && kill -KILL $$; setsid sleep 600"]
+    two = "processes-per-node = 2"
+    scratch.configure(table + step("where", "mpi", where, two) + step("killed", "mpi", killed, two))
+    scratch.accelci("nodes.run").expect(1, "killed failed: rank 2 on", "137 (SIGKILL)")
+    found = sorted(scratch.artifact("nodes-c", "hosts").glob("*/[0-9]"))
+    assert [path.read_text() for path in found] == ["0 0\n", "1 0\n", "2 1\n", "3 1\n"]
+    assert found[1].parent != found[2].parent
+
+
+def test_every_host_gets_the_locked_venv(scratch, servers):
+    python = real.python("3.11")
+    scratch.write("pyproject.toml", "[project]\nname = 'mine'\nversion = '1'")
+    scratch.write("src/mine/__init__.py", "")
+    scratch.write("gather.py", GATHER)
+    where = ["python", "-c", "import jax, mine; print(jax.__version__, mine.__file__)"]
+    config = f"python = '{python}'\n{servers.table}flavor = 'pypi_latest'\naccelerator = 'cpu'\n"
+    steps = step("where", "all", where) + step("script", "all", ["pytest", "--version"])
+    steps += step("gather", "jax", ["python", "gather.py"])
+    scratch.configure(f"{config}remote-python = '{python}'\n{steps}")
+    result = scratch.session("nodes-c").expect(0, "[127.0.1.2] gathered [10, 11]")
+    version = scratch.record("nodes-c")["packages"]["jax"]
+    for address in servers.addresses:
+        assert f"[{address}] {version} {servers.home(address)}/" in result.stdout
+    scratch.configure(f"{config}remote-python = 'false'\n{steps}")
+    scratch.session("nodes-c", nox=["-R"]).expect(1, "has no Python 3.11", "exit code 3")
+    servers.assert_clean()

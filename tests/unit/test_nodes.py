@@ -1,0 +1,91 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from accelci.cluster import login, nodes, scripts
+from accelci.cluster.nodes import Node
+from accelci.config import values
+from accelci.config.cluster import Cluster
+from accelci.errors import UsageError
+
+CLUSTER = Cluster("ssh", user="ci")
+
+
+def test_every_way_to_write_a_host():
+    lines = ["# a slice", "", "W0.example, me@w1:2222", "10.0.0.5 Alpha", "[::1]:23 slots=4"]
+    assert nodes.parse([*lines, "127.0.0.1:1,127.0.0.1:2"], CLUSTER, "hosts") == [
+        Node("w0.example", "w0.example", "ci"),
+        Node("w1", "w1", "me", 2222),
+        Node("alpha", "10.0.0.5", "ci"),
+        Node("__1", "::1", "ci", 23),
+        Node("127.0.0.1-1", "127.0.0.1", "ci", 1),
+        Node("127.0.0.1-2", "127.0.0.1", "ci", 2),
+    ]
+
+
+@pytest.mark.parametrize("line", ["a b", "a;b", "-x", "a:0", "a:70000", "10.0.0", "..", "a,A", "*"])
+def test_bad_hosts(line):
+    with pytest.raises(UsageError, match=r"is not a host|twice"):
+        nodes.parse([line], CLUSTER, "hosts")
+
+
+@given(st.lists(st.text("ab1.:@[]-_, #%/$\n'", max_size=12), max_size=4))
+def test_a_host_that_is_accepted_is_one_harmless_word(lines):
+    try:
+        found = nodes.parse(lines, CLUSTER, "hosts")
+    except UsageError:
+        return
+    assert len({node.name for node in found}) == len(found) > 0
+    for node in found:
+        assert nodes.HOST_NAME.fullmatch(node.name)
+        assert nodes.is_address(node.address) or nodes.HOST_NAME.fullmatch(node.address)
+
+
+ADDRESSES, NAMES = st.sampled_from(["10.0.0.1", "10.0.0.2", "::1"]), st.sampled_from("abcd")
+
+
+@given(
+    st.lists(st.tuples(ADDRESSES, st.lists(NAMES, min_size=1))), st.dictionaries(NAMES, ADDRESSES)
+)
+def test_host_entries_replace_stale_ones_and_nothing_else(before, wanted):
+    def pairs(text):
+        return {(name, line.split()[0]) for line in text.splitlines() for name in line.split()[1:]}
+
+    text = "\r\n".join(f"{address}\t{' '.join(names)}" for address, names in before)
+    listed = [Node(name, address) for name, address in wanted.items()]
+    after = login.with_entries(text, listed)
+    assert pairs(after) == {p for p in pairs(text) if p[0] not in wanted} | set(wanted.items())
+    assert login.with_entries(after, listed) == after
+
+
+@pytest.mark.parametrize(
+    ("run", "parts"),
+    [
+        ("python -u -X dev a.py -m", ("python -u -X dev", "a.py -m")),
+        ("/v/bin/python3.12 -mpkg x", ("/v/bin/python3.12", "-m pkg x")),
+        ("v/pytest -k a", ("v/python3", "-m pytest -k a")),
+        ("python -u", None),
+        ("./train.sh", None),
+    ],
+)
+def test_python_commands(run, parts):
+    found = scripts.python_command(run.split())
+    assert (found and tuple(map(" ".join, found))) == parts
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"provider": "local", "hosts": ["a"]}, 'hosts is for provider = "ssh"'),
+        ({"provider": "azure-vmss"}, "needs resource-group and scale-set"),
+        ({"provider": "ssh", "flavor": "nightly"}, "say what JAX runs on"),
+        ({"provider": "ssh", "deploy": ["../x"]}, "inside the project"),
+        ({"provider": "azure-vmss", "endpoint": "http://example.com"}, "an https address"),
+        ({"steps": [{"name": "a b", "run": ["x"]}, {"name": "A-b", "run": ["x"]}]}, "two steps"),
+        ({"steps": [{"name": "a", "run": ["x"], "timeout": 0}]}, "0.1 or more"),
+        ({"steps": [{"name": "a", "run": ["x"], "on": "mpi", "mpi-args": ["-np", "2"]}]}, "places"),
+    ],
+)
+def test_bad_tables(table, message):
+    with pytest.raises(UsageError, match=message):
+        values.build(Cluster, {"provider": "local", **table}, "clusters.c")
