@@ -61,6 +61,7 @@ class Hosts:
         self.all: list[Host] = []
         self._run = run
         self._keepers: list[Stream] = []
+        self._open_shells: dict[int, subprocess.Popen[bytes]] = {}
         self._writing = threading.Lock()
         self._stack = contextlib.ExitStack()
 
@@ -115,9 +116,10 @@ class Hosts:
             finally:
                 over.set()
                 with self._writing:
-                    for keeper in self._keepers:
-                        assert keeper.child.stdin is not None
-                        keeper.child.stdin.close()
+                    for child in (*self._open_shells.values(), *(k.child for k in self._keepers)):
+                        assert child.stdin is not None
+                        with contextlib.suppress(OSError):
+                            child.stdin.close()
                 for _ in streams.lines(self._keepers, time.monotonic() + CLOSE_SECONDS):
                     pass
 
@@ -194,6 +196,20 @@ class Hosts:
         if busy:
             raise Busy(f"{busy[0]} Wait for that run, or end it: `accelci nodes.down --force`.")
         return {index: lines[-1] if lines else "no answer" for index, lines in said.items()}
+
+    def run_in_open_shell(self, host: Host, script: str, marker: str, signature: str) -> Stream:
+        """As a session of its own. Starting an ssh client would cost more than a short step."""
+        if host.index not in self._open_shells:
+            argv, pipe = [*host.shell, "exec sh 2>/dev/null"], subprocess.PIPE
+            started = process.started(argv, stdin=pipe, stdout=pipe, stderr=pipe, guarded=False)
+            self._open_shells[host.index] = self._stack.enter_context(started)
+        shell = self._open_shells[host.index]
+        text = f"{marker} setsid sh <<'{signature}'\nexec 2>&1\n{script}{signature}\n"
+        assert shell.stdin is not None
+        with contextlib.suppress(OSError):  # The stream then ends without a status.
+            shell.stdin.write(f"{text}echo {signature}-over\n".encode(errors="surrogateescape"))
+            shell.stdin.flush()
+        return Stream(shell, f"{signature}-over\n".encode())
 
     def stop(self, hosts: Sequence[Host], step: int, seconds: float = STOP_SECONDS) -> list[Host]:
         """End what is left of a step. Returns the hosts that did not confirm that."""

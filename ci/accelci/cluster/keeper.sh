@@ -32,7 +32,9 @@ if [ -n "$shared" ]; then
   cd 2>/dev/null
   [ -d "$base" ] || mkdir -p "$base"
   cd "$base" && base=$PWD && exec 9>>accelci.lock || exit 1
-  command -v flock >/dev/null || { echo "It has no flock. Install util-linux." && exit 1; }
+  for program in flock setsid; do
+    command -v $program >/dev/null || { echo "It has no $program. Install util-linux." && exit 1; }
+  done
   if ! flock -n 9; then
     read -r pid holder other <accelci.lock
     if [ "$evicts" = "*" ] || [ "$evicts" = "$holder" ]; then

@@ -68,9 +68,13 @@ class Scripts:
             return f"{self.cluster.container_dir}/{PurePosixPath(host.folder).name}"
         return host.folder
 
+    def marker(self, host: Host) -> str:
+        """What the keeper finds the step's processes by."""
+        return f"NODE_STEP={host.token}.{self.number}."
+
     def shell(self, host: Host) -> str:
-        """The command line of a shell where the step runs, marked for the keeper to find."""
-        marked = ["env", f"NODE_STEP={host.token}.{self.number}.", "sh"]
+        """The command line of a marked shell where the step runs."""
+        marked = ["env", self.marker(host), "sh"]
         if self.step.container:
             marked = [*self.cluster.container_exec, "-i", self.step.container, *marked]
         return f"exec {shlex.join(marked)}"

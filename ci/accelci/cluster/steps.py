@@ -109,16 +109,7 @@ def run(
         }
         watch = _Watch(scripts, logs, result)
         try:
-            if scripts.step.on == "mpi":
-                argv, script = stack.enter_context(mpi.launch(hosts, access, scripts))
-                watch.streams[stack.enter_context(_started(argv, script, guarded=True))] = None
-            else:
-                for rank, host in enumerate(scripts.ranks):
-                    argv = [*host.shell, scripts.shell(host)]
-                    script = scripts.whole(host, rank, scripts.command(host))
-                    watch.streams[stack.enter_context(_started(argv, script, hosts.is_local))] = (
-                        rank
-                    )
+            watch.streams = _start(stack, hosts, access, scripts)
             watch.until(deadline, stop_at_failure=True)
             if watch.failures and watch.running:
                 watch.until(time.monotonic() + SETTLE_SECONDS)
@@ -141,6 +132,24 @@ def run(
         late = ", ".join(map(watch.label, watch.running[:8]))
         result.cause = f"{late} had not ended after {seconds:.3g} s"
     return None
+
+
+def _start(
+    stack: contextlib.ExitStack, hosts: Hosts, access: Login | None, scripts: Scripts
+) -> dict[Stream, int | None]:
+    step, started = scripts.step, dict[Stream, int | None]()
+    if step.on == "mpi":
+        argv, script = stack.enter_context(mpi.launch(hosts, access, scripts))
+        return {stack.enter_context(_started(argv, script, guarded=True)): None}
+    for rank, host in enumerate(scripts.ranks):
+        script = scripts.whole(host, rank, scripts.command(host))
+        if hosts.is_local or step.container or step.is_one_job:
+            argv = [*host.shell, scripts.shell(host)]
+            stream = stack.enter_context(_started(argv, script, guarded=hosts.is_local))
+        else:
+            stream = hosts.run_in_open_shell(host, script, scripts.marker(host), scripts.signature)
+        started[stream] = rank
+    return started
 
 
 def _ending(code: int | None) -> str:

@@ -14,24 +14,30 @@ _BREAK = re.compile(rb"\r*\n|\r(?=[^\r\n])")
 
 
 class Stream:
-    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+    """A process's output, up to its end or to the text `last`."""
+
+    def __init__(self, child: subprocess.Popen[bytes], last: bytes | None = None) -> None:
         assert child.stdout is not None
         self.child = child
         self.pipe = child.stdout
         self.is_over = False
         self.pending: deque[str | None] = deque()
         self._rest = b""
+        self._last = last
 
     def fill(self) -> None:
         data = os.read(self.pipe.fileno(), 2**16)
-        *whole, self._rest = _BREAK.split(self._rest + data)
-        if not data and self._rest:
+        text, is_over = self._rest + data, not data
+        if self._last and self._last in text:
+            text, is_over = text.partition(self._last)[0], True
+        *whole, self._rest = _BREAK.split(text)
+        if is_over and self._rest:
             whole.append(self._rest)
         elif len(self._rest) > MAX_LINE_BYTES:
             whole.append(self._rest[:-_KEPT_TAIL])
             self._rest = self._rest[-_KEPT_TAIL:]
         self.pending += (line.decode(errors="replace") for line in whole)
-        if not data:
+        if is_over:
             self.is_over = True
             self.pending.append(None)
 
