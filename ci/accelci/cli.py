@@ -8,7 +8,7 @@ from typing import NoReturn
 from accelci import __version__, log
 from accelci.errors import UsageError, suggestion
 from accelci.tasks import COMMANDS
-from accelci.tasks.command import Command
+from accelci.tasks.command import VALUE_OPTIONAL, Command
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,6 +60,8 @@ def parser(command: Command) -> _Parser:
             result.add_argument(name, help=text)
         elif default is False:
             result.add_argument(_flag(name), action="store_true", help=text)
+        elif default == VALUE_OPTIONAL:
+            result.add_argument(_flag(name), nargs="?", const=True, default=default, help=text)
         elif default == ():
             result.add_argument(_flag(name), action="append", default=[], help=text)
         else:

@@ -1,17 +1,19 @@
 """Imports point down only, and the reference keeps up with the code."""
 
 import ast
+import inspect
 import re
 
 import pytest
 
 from accelci import config
-from accelci.config import ci, cluster, cuda, values
+from accelci.config import ci, cluster, cuda, gke, values
 from accelci.tasks import COMMANDS
 from support.scratch import REPO
 
 ADAPTERS = {"sessions", "tasks", "cli", "arguments", "__main__"}
 FEATURES = {"flavors", "testrun", "cudart", "workflow", "cluster", "pools"}
+REQUIRED = inspect.Parameter.empty
 REFERENCE = (REPO / "docs/reference.md").read_text()
 
 
@@ -55,6 +57,7 @@ def test_the_plugin_stands_apart():
         ("CUDA builds", cuda.CudaBuild),
         ("Clusters", cluster.Cluster),
         ("Steps", cluster.Step),
+        ("GKE", gke.Gke),
     ],
 )
 def test_the_reference_has_every_key_and_no_other(heading, table):
@@ -69,5 +72,6 @@ def test_the_reference_has_every_task_and_option():
     tasks = REFERENCE.partition("## Exit codes")[0]
     for command in COMMANDS.values():
         (row,) = re.findall(rf"^\|[^|]*`{command.name}[ `].*", tasks, re.M)
-        options = {f"--{values.key_name(name)}" for name in command.helps} - {"--path", "--record"}
+        named = [name for name, default in command.defaults.items() if default is not REQUIRED]
+        options = {f"--{values.key_name(name)}" for name in named}
         assert set(re.findall(r"--\w[\w-]*", row)) == options, command.name

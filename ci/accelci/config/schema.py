@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from accelci.config.ci import Matrix, Runner
 from accelci.config.cluster import Cluster
 from accelci.config.cuda import CudaBuild
+from accelci.config.gke import Gke
 from accelci.config.types import Accelerator, Command, Count, Dependency, Env, Name, Seconds
 from accelci.config.values import Check, at_least, matching
 
@@ -147,4 +148,5 @@ class Settings:
     halt_dir: str | None = None
 
     cuda_build: CudaBuild | None = None
+    gke: Gke = field(default_factory=Gke)
     clusters: dict[Name, Cluster] = field(default_factory=dict)

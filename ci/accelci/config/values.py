@@ -108,6 +108,15 @@ def build(kind: type[T], data: object, place: str) -> T:
         raise UsageError(f"{place}: {error}") from None
 
 
+def with_flags(table: T, flags: Mapping[str, object]) -> T:
+    kinds = field_types(typing.cast(Any, type(table)))
+    changes = {name: convert(kinds[name], v, f"--{key_name(name)}") for name, v in flags.items()}
+    try:
+        return typing.cast(T, dataclasses.replace(typing.cast(Any, table), **changes))
+    except ValueError as error:
+        raise UsageError(str(error)[:1].upper() + str(error)[1:]) from None
+
+
 def convert(kind: Any, value: object, place: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Annotated:

@@ -15,6 +15,29 @@ _LITE_PODS = ((1, 1), (2, 4), *_PODS_2D)
 _BELOW_A_CUBE = ((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4))
 
 
+CHIPS_PER_SLICE_HOST = 4  # In every slice of several hosts.
+
+
+@dataclass(frozen=True)
+class OnGke:
+    label: str  # cloud.google.com/gke-tpu-accelerator
+    machine: str  # Followed by the number of chips, as in ct5p-hightpu-4t.
+    single_host_chips: tuple[int, ...] = (4,)
+    slice_label: str | None = None  # Where these differ for a slice of several hosts.
+    slice_machine: str | None = None
+    needs_workload_policy: bool = False  # In place of COMPACT placement.
+
+
+_ON_GKE = {
+    "v3": OnGke("tpu-v3-device", "ct3-hightpu", (4,), "tpu-v3-slice", "ct3p-hightpu"),
+    "v4": OnGke("tpu-v4-podslice", "ct4p-hightpu"),
+    "v5e": OnGke("tpu-v5-lite-podslice", "ct5lp-hightpu", (1, 4, 8)),
+    "v5p": OnGke("tpu-v5p-slice", "ct5p-hightpu"),
+    "v6e": OnGke("tpu-v6e-slice", "ct6e-standard", (1, 4, 8)),
+    "v7x": OnGke("tpu7x", "tpu7x-standard", (1, 4), needs_workload_policy=True),
+}
+
+
 @dataclass(frozen=True)
 class Generation:
     name: str
@@ -27,6 +50,10 @@ class Generation:
     max_cube_chips: int = 0  # Larger slices are any box of 4x4x4 cubes, up to this size.
     pci_subsystem: int | None = None
     uses_vfio: bool = True
+
+    @property
+    def gke(self) -> OnGke | None:
+        return _ON_GKE.get(self.name)
 
 
 GENERATIONS = {
@@ -105,14 +132,25 @@ def parse(text: str, place: str) -> TpuType:
         raise UsageError(f"{place}: unknown TPU type {text!r}. {suggestion(text.lower(), usual)}")
     generation = parse_generation(match[1], f"{place} {text}")
     numbers = tuple(map(int, match[2].split("x")))
-    usual_by_chips = usual_topologies(generation)
     chips = math.prod(numbers) / (generation.cores_per_chip if len(numbers) == 1 else 1)
     if numbers in topologies(generation):
         return TpuType(generation, numbers)
-    if len(numbers) == 1 and chips in usual_by_chips:
-        return TpuType(generation, usual_by_chips[int(chips)])
-    nearest = sorted(sorted(usual_by_chips, key=lambda size: abs(size - chips))[:2])
-    names = " or ".join(
-        f"{type_name(generation, size)} ({topology_name(usual_by_chips[size])})" for size in nearest
+    if len(numbers) == 1 and chips in usual_topologies(generation):
+        return with_chips(generation, int(chips), place)
+    raise UsageError(f"{place}: there is no TPU type {text!r}. {_nearest(generation, chips)}")
+
+
+def with_chips(generation: Generation, chips: int, place: str) -> TpuType:
+    if chips not in usual_topologies(generation):
+        hint = _nearest(generation, chips)
+        raise UsageError(f"{place}: no {generation.name} slice has {chips} chips. {hint}")
+    return TpuType(generation, usual_topologies(generation)[chips])
+
+
+def _nearest(generation: Generation, chips: float) -> str:
+    usual = usual_topologies(generation)
+    names = (
+        f"{type_name(generation, size)} ({topology_name(usual[size])})"
+        for size in sorted(sorted(usual, key=lambda size: abs(size - chips))[:2])
     )
-    raise UsageError(f"{place}: there is no TPU type {text!r}. Did you mean {names}?")
+    return f"Did you mean {' or '.join(names)}?"

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from accelci.tasks import cudart, investigate, nodes, project, test, workflow
+from accelci.tasks import cudart, investigate, nodes, pool, project, test, workflow
 
 if TYPE_CHECKING:
     from invoke import Collection
@@ -21,6 +21,7 @@ COMMANDS = {
         *investigate.COMMANDS,
         *workflow.COMMANDS,
         *nodes.COMMANDS,
+        *pool.COMMANDS,
     )
 }
 

@@ -9,6 +9,8 @@ from accelci import log, process
 from accelci.errors import AccelciError, Interrupted, UsageError, exit_code_of
 
 Body = Callable[..., None]
+SEVERAL_PATHS = True
+VALUE_OPTIONAL = ""  # As a default: the option is True when it is given without a value.
 
 
 @dataclass(frozen=True)
@@ -52,5 +54,5 @@ class Command:
         return 0
 
 
-def command(name: str, /, several: bool = False, **helps: str) -> Callable[[Body], Command]:
+def command(name: str, several: bool = False, /, **helps: str) -> Callable[[Body], Command]:
     return lambda body: Command(name, body, helps, several)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from accelci.errors import UsageError
-from accelci.tasks.command import command
+from accelci.tasks.command import SEVERAL_PATHS, command
 
 
 @command(
     "cudart.check",
-    several=True,
+    SEVERAL_PATHS,
     path="A binary, folder, quoted glob, wheel or static archive. Under invoke, more go after --.",
     mode="static, dynamic (or dlopen) or shared. Without it, only report.",
     cuda_major="Fail on a runtime of another major version.",

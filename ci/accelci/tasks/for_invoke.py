@@ -8,7 +8,7 @@ from typing import Any
 from invoke import Collection, Context, Exit, Task
 
 from accelci import cli
-from accelci.tasks.command import Body, Command
+from accelci.tasks.command import VALUE_OPTIONAL, Body, Command
 
 
 def collection(commands: Iterable[Command]) -> Collection:
@@ -40,4 +40,6 @@ def _task(command: Command) -> Task[Body]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__doc__ = command.summary
     name = command.name.rpartition(".")[2]
-    return Task(run, name, help=dict(command.helps), iterable=repeated, auto_shortflags=False)
+    optional = [name for name, default in command.defaults.items() if default == VALUE_OPTIONAL]
+    helps = dict(command.helps)
+    return Task(run, name, help=helps, iterable=repeated, optional=optional, auto_shortflags=False)

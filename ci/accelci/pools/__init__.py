@@ -1,0 +1,1 @@
+"""TPU node pools on GKE."""
