@@ -6,8 +6,9 @@ import signal
 import subprocess
 
 import pytest
+import yaml
 
-from support.scratch import is_alive, wait_for
+from support.scratch import REPO, is_alive, wait_for
 from support.sshd import make_key
 
 LOCAL = "[clusters.c]\nprovider = 'local'\nnodes = 2\n"
@@ -260,3 +261,19 @@ def test_ci_shows_a_warning_and_obeys_no_output(scratch):
     assert "##[error]" not in result.expect(0, "::warning title=a|b::node").text
     assert "| warning |" in page.read_text()
     scratch.accelci("report", "test-artifacts").expect(0, "passed with warnings")
+
+
+def test_the_example_pipeline_is_one_nox_step(scratch):
+    example = REPO / "examples/multi-node"
+    scratch.configure((example / "accelci.toml").read_text())
+    key = str(make_key(scratch.root / "key"))
+    plan = scratch.session("nodes-h100", "--dry-run", SSH_KEY=key).expect(0, "mpi in tests").stdout
+    assert (plan.count("may fail"), plan.count("disabled")) == (1, 3)
+    pipeline = yaml.safe_load((example / "azure-pipelines.yml").read_text())
+    assert pipeline["trigger"]["branches"] == {"include": ["main", "release/*"]}
+    assert "**/*.md" in pipeline["trigger"]["paths"]["exclude"]
+    steps = [s for s in pipeline["jobs"][0]["steps"] if s.get("task") == "AzureCLI@2"]
+    assert [(s["inputs"]["inlineScript"], s.get("condition")) for s in steps] == [
+        ("exec nox -s nodes-h100", None),
+        ("accelci nodes.down", "always()"),
+    ]

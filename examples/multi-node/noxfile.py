@@ -1,0 +1,6 @@
+# /// script
+# dependencies = ["nox", "accelci @ ../.."]
+# ///
+from accelci import sessions
+
+sessions.register()
