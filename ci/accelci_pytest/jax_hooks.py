@@ -52,9 +52,38 @@ def open_version_gates() -> None:
 
 
 def use_cache_store(folder: str, store: object) -> None:
+    """Without filling JAX's own slot for a cache, which its test cases require to stay the same."""
     module: Any = importlib.import_module("jax._src.compilation_cache")
-    own = module.get_file_cache
-    module.get_file_cache = lambda path: (store, path) if path == folder else own(path)
+    own, is_enabled = module._get_cache, module._is_cache_enabled
+
+    def get_cache(backend: Any) -> object:
+        is_ours = module._cache is None and module.config.compilation_cache_dir.value == folder
+        return store if is_ours and is_enabled() else own(backend)
+
+    module._get_cache = get_cache
+
+
+@contextlib.contextmanager
+def without_interpret_mode(only: object = None) -> Iterator[None]:
+    """In this thread. With `only`, another mode than that one stays in force."""
+    from jax._src import config
+
+    mode = getattr(config, "pallas_tpu_interpret_mode_context_manager", None)
+    with contextlib.ExitStack() as undo:
+        if mode is not None and (only is None or mode.value is only):
+            undo.callback(mode.set_local, mode.swap_local(None))
+        yield
+
+
+@contextlib.contextmanager
+def _uncounted() -> Iterator[None]:
+    """JAX's test utilities count lowerings and cache misses through this listener."""
+    util: Any = importlib.import_module("jax._src.util")
+    listener, util.test_event_listener = getattr(util, "test_event_listener", None), None
+    try:
+        yield
+    finally:
+        util.test_event_listener = listener
 
 
 def forget_fast_paths() -> None:
@@ -147,11 +176,7 @@ def _mosaic_rules() -> Iterator[tuple[Any, Any]]:
 @contextlib.contextmanager
 def as_on_tpu(tpu: TpuBackend) -> Iterator[None]:
     """Pallas sees this chip and no interpret mode, and nothing of that is left afterwards."""
-    from jax._src import config
-
-    with _lowering, contextlib.ExitStack() as undo:
-        if mode := getattr(config, "pallas_tpu_interpret_mode_context_manager", None):
-            undo.callback(mode.set_local, mode.swap_local(None))
+    with _lowering, _uncounted(), without_interpret_mode(), contextlib.ExitStack() as undo:
         if "TPU_LIBRARY_PATH" not in os.environ:  # The gates import libtpu, which sets it.
             undo.callback(os.environ.pop, "TPU_LIBRARY_PATH", None)
         answers = {

@@ -22,6 +22,7 @@ class Plan:
     origins: dict[str, str]  # Module name to the folder that it must be imported from.
     in_process: bool  # No xdist workers, as for --pdb.
     compile_check: bool
+    exempt: list[str]  # Globs of the ids of tests that the compile check leaves alone.
     libtpu: str | None
     compiler: str  # Names the exact libtpu and jaxlib, for cache keys.
     compile_cache: str | None

@@ -48,16 +48,19 @@ class Simulation:
 
 @functools.cache
 def _force_interpret_mode(pallas: str) -> None:
-    tpu = importlib.import_module(f"{pallas}.tpu")
-    if hasattr(tpu, "set_tpu_interpret_mode"):
-        tpu.set_tpu_interpret_mode()
-        return
-    # JAX 0.6, the last for Python 3.10, has no global switch.
+    """For kernels that choose none themselves: the two interpreters do not accept the same code."""
     module: Any = importlib.import_module(pallas)
+    tpu = importlib.import_module(f"{pallas}.tpu")
     call, mode = module.pallas_call, getattr(tpu, "InterpretParams", lambda: True)()
+    # JAX 0.6, the last for Python 3.10, has no global switch.
+    if has_switch := hasattr(tpu, "set_tpu_interpret_mode"):
+        tpu.set_tpu_interpret_mode(mode)
 
     @functools.wraps(call)
     def interpreted(*args: Any, interpret: object = False, **kwargs: Any) -> Any:
-        return call(*args, interpret=interpret or mode, **kwargs)
+        if not interpret:
+            return call(*args, interpret=False if has_switch else mode, **kwargs)
+        with jax_hooks.without_interpret_mode(only=mode):
+            return call(*args, interpret=interpret, **kwargs)
 
     module.pallas_call = interpreted

@@ -47,5 +47,4 @@ def enable(folder: str) -> None:
             jax_hooks.use_cache_store(folder, Store(folder))
             jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-            jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
             jax.config.update("jax_compilation_cache_dir", folder)

@@ -212,3 +212,33 @@ def test_memory_figures_for_a_model_that_no_laptop_holds(scratch, jax_python):
     """,
     )
     scratch.accelci("test.cpu", "--python", jax_python, "--workers", "1").expect(0, "8 passed")
+
+
+@pytest.mark.parametrize(
+    "python", ["jax_python", pytest.param("newest_jax_python", marks=pytest.mark.slow)]
+)
+def test_the_habits_of_jaxs_own_suite(scratch, python, request):
+    scratch.configure("compile-check-exempt = ['*::Interpret*']")
+    scratch.write(
+        "test_a.py",
+        """
+        import jax, jax.numpy as jnp, numpy as np, unittest
+        from jax._src import compilation_cache, util
+        from jax.experimental import pallas as pl
+
+        def test_lowerings_are_counted_once_and_the_cache_object_stays(monkeypatch):
+            events, before = [], compilation_cache._cache
+            monkeypatch.setattr(util, "test_event_listener", lambda name, *_: events.append(name))
+            jax.jit(lambda x: x * 3)(np.ones(3))
+            assert events.count("lower_jaxpr_to_module") == 1
+            assert compilation_cache._cache is before is None
+
+        class InterpretTest(unittest.TestCase):
+            def test_what_only_the_plain_interpreter_can(self):
+                def kernel(x_ref, out_ref): out_ref[...] = x_ref[jnp.arange(4)[::-1]]
+                x = np.arange(4.0, dtype="f")
+                out = jax.ShapeDtypeStruct((4,), "f")
+                assert pl.pallas_call(kernel, out, interpret=True)(x)[0] == 3
+        """,
+    )
+    simulate(scratch, request.getfixturevalue(python)).expect(0, "2 passed", "or in config")

@@ -120,6 +120,7 @@ class Settings:
     cache: bool = True
     cache_max_mib: Count = 1024
     compile_check: bool = True
+    compile_check_exempt: tuple[str, ...] = ()
     require_compile_check: bool = False
     enable_x64: bool | None = None
 

@@ -55,6 +55,7 @@ class Launcher:
             "origins": contents.origins,
             "in_process": plan.in_process,
             "compile_check": self.why_no_compile_check is None,
+            "exempt": plan.compile_check_exempt,
             "libtpu": contents.libtpu,
             "compiler": contents.compiler,
             "compile_cache": str(plan.cache_dir / "compile-check"),

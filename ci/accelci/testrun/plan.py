@@ -63,6 +63,7 @@ class Plan:
     shard: tuple[int, int] | None
     test_timeout: float
     compile_check: bool
+    compile_check_exempt: tuple[str, ...]
     xla_cache: bool
     retries: int
     cache_dir: Path
@@ -133,6 +134,7 @@ def make(
         and settings.compile_check
         and options.compile_check
         and not only_lists,
+        compile_check_exempt=settings.compile_check_exempt,
         xla_cache=settings.cache and options.cache,
         retries=settings.retries,
         cache_dir=project.results_cache,

@@ -38,6 +38,7 @@ _SETTINGS = {
     "working_directory": False,
     "pytest_args": False,
     "before_test": False,
+    "compile_check_exempt": False,
 }
 
 

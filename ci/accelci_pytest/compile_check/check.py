@@ -1,5 +1,6 @@
 """Failing the test that used a program which the TPU's compiler rejects."""
 
+import fnmatch
 import linecache
 import os
 from collections.abc import Generator
@@ -18,10 +19,6 @@ _MAX_MESSAGE_LENGTH = 3000
 _REJECTION = pytest.StashKey[tuple[str, Place | None]]()
 
 
-def _is_exempt(node: pytest.Item | pytest.Collector) -> bool:
-    return node.get_closest_marker(MARKER) is not None
-
-
 class CompileCheck:
     """Verdicts are asked for between a test's stages, where the test cannot see the wait."""
 
@@ -37,13 +34,17 @@ class CompileCheck:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         self._look_again()
         report = yield
-        if (rejection := self._settle(_is_exempt(collector))) and report.passed:
+        if (rejection := self._settle(self._is_exempt(collector))) and report.passed:
             report.outcome, report.longrepr, report.result = "failed", rejection[0], []
         return report
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if session.items:
             self._prove()
+
+    def _is_exempt(self, node: pytest.Item | pytest.Collector) -> bool:
+        is_named = any(fnmatch.fnmatchcase(node.nodeid, glob) for glob in self._plan.exempt)
+        return is_named or node.get_closest_marker(MARKER) is not None
 
     def _prove(self) -> None:
         if not self._proved:
@@ -59,7 +60,7 @@ class CompileCheck:
         self._must_forget = False
 
     def _stage(self, item: pytest.Item) -> Generator[None, object, object]:
-        exempt = _is_exempt(item)
+        exempt = self._is_exempt(item)
         try:
             result = yield
         except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
@@ -126,7 +127,7 @@ class CompileCheck:
             if self._programs.off and program.message != ON_CPU:
                 self._count(program, "not checked", "the check is off")
             elif exempt and program.status in (None, "rejected"):
-                self._count(program, "not checked", f"exempted by the {MARKER} marker")
+                self._count(program, "not checked", f"exempted by the {MARKER} marker or in config")
                 self._must_forget = True
             else:
                 self._programs.decide(program)
