@@ -1,8 +1,15 @@
 """The error family. Each class carries the exit code that users' scripts rely on."""
 
 import contextlib
+import errno
 import signal
 from collections.abc import Iterable, Iterator
+
+_ELSEWHERE = "ACCELCI_ARTIFACTS, ACCELCI_CACHE_DIR and TMPDIR move what accelci writes"
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), f"Free some space; {_ELSEWHERE}"),
+    **dict.fromkeys((errno.EROFS, errno.EACCES, errno.ENOTDIR), f"Check that path; {_ELSEWHERE}"),
+}
 
 
 class AccelciError(Exception):
@@ -56,6 +63,14 @@ def exit_code_of(error: BaseException) -> int:
     if isinstance(error, KeyboardInterrupt):
         return 128 + signal.SIGINT
     return Unavailable.exit_code if isinstance(error, OSError) else 1
+
+
+def describe(error: BaseException) -> str:
+    """An error from the system gets its place and the way out, as ours have."""
+    if not isinstance(error, OSError) or error.errno not in _REMEDIES:
+        return str(error)
+    place = error.filename or "the artifacts, the cache or TMPDIR"
+    return f"{error.strerror}: {place}. {_REMEDIES[error.errno]}."
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -160,7 +160,10 @@ class Record:
 
     @property
     def counts(self) -> Counter[str]:
-        return sum((phase.counts for phase in self.phases), Counter())
+        # Both phases collect, so a module that does not import is found twice.
+        modules = [test.id for phase in self.phases for test in phase.collection_errors]
+        repeated = Counter(error=len(modules) - len(set(modules)))
+        return sum((phase.counts for phase in self.phases), Counter()) - repeated
 
     @property
     def verdict(self) -> str:

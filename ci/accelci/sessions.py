@@ -16,6 +16,7 @@ from accelci.errors import (
     AllowedFailure,
     Interrupted,
     UsageError,
+    describe,
     exit_code_of,
     suggestion,
 )
@@ -67,7 +68,7 @@ def _add(
         except AllowedFailure as error:
             session.skip(log.plain(str(error)))
         except (AccelciError, OSError) as error:
-            log.error(str(error))
+            log.error(describe(error))
             session.error(f"accelci exit code {exit_code_of(error)}")
         except Interrupted as error:
             log.error(f"{name} was {error}.")

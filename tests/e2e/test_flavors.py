@@ -15,22 +15,6 @@ OLDEST = "+oldest_supported_libtpu"
 
 
 @pytest.fixture
-def stable(scratch, serve):
-    real.need_x86_linux()
-    index = serve("stable")
-    toy_jax.add_releases(index)
-    scratch.env |= {"UV_DEFAULT_INDEX": index.url, "UV_CACHE_DIR": str(index.folder / "uv")}
-    return index
-
-
-@pytest.fixture
-def nightly(scratch, serve, stable):
-    index = serve("nightly")
-    scratch.env |= {"ACCELCI_NIGHTLY_INDEX": index.url, "ACCELCI_LIBTPU_LINKS": index.links}
-    return index
-
-
-@pytest.fixture
 def lock(scratch, stable):
     def lock(flavor, *args, **env):
         return scratch.accelci("lock", "--flavor", flavor, "--output", "out.txt", *args, **env)

@@ -5,7 +5,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from support import real
+from support import real, toy_jax
 from support.index import Index
 from support.scratch import Scratch
 from support.sshd import Servers
@@ -31,6 +31,22 @@ def serve(tmp_path):
     yield start
     for index in indexes:
         index.close()
+
+
+@pytest.fixture
+def stable(scratch, serve):
+    real.need_x86_linux()
+    index = serve("stable")
+    toy_jax.add_releases(index)
+    scratch.env |= {"UV_DEFAULT_INDEX": index.url, "UV_CACHE_DIR": str(index.folder / "uv")}
+    return index
+
+
+@pytest.fixture
+def nightly(scratch, serve, stable):
+    index = serve("nightly")
+    scratch.env |= {"ACCELCI_NIGHTLY_INDEX": index.url, "ACCELCI_LIBTPU_LINKS": index.links}
+    return index
 
 
 @pytest.fixture

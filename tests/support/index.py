@@ -22,6 +22,8 @@ class Index:
         self.facts = {}
         self.login = None
         self.status = None
+        self.stalls = None  # Requests with this in their path get no answer.
+        self._closed = threading.Event()
         self.requests = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.index = self
@@ -30,6 +32,7 @@ class Index:
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
+        self._closed.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -58,6 +61,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index = self.server.index
         index.requests.append(self.path)
+        if index.stalls and index.stalls in self.path:
+            index._closed.wait()
+            return
         login = index.login and "Basic " + base64.b64encode(index.login.encode()).decode()
         if index.status or (login and self.headers["Authorization"] != login):
             self.send_error(index.status or 401)

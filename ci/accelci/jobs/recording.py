@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from accelci import config, files, git, redact
-from accelci.errors import AllowedFailure, Unavailable, exit_code_of
+from accelci.errors import AllowedFailure, Unavailable, describe, exit_code_of
 from accelci.flavors.lockfile import Lock
 from accelci.record import Record
 from accelci.testrun import summary
@@ -19,6 +19,7 @@ from accelci.workflow import publish
 
 # Only what a run writes is cleared, since the folder is the user's to choose.
 _OUR_FILES = (
+    "run.json",
     "lock.txt",
     "junit-single.xml",
     "junit-multi.xml",
@@ -64,14 +65,14 @@ def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[
     record.started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     record.platform = f"{sys.platform}-{platform.machine()}"
     record.commit, record.dirty = git.state(project.root)
-    record.write(folder / "run.json")  # A killed run must not leave the last one's verdict.
-    for name in _OUR_FILES:
+    for name in _OUR_FILES:  # Neither a kill nor a full disk may leave the last run's verdict.
         (folder / name).unlink(missing_ok=True)
+    record.write(folder / "run.json")
     try:
         yield
         record.status, record.exit_code = "passed", 0
     except BaseException as error:
-        record.exit_code, record.error = exit_code_of(error), redact.everything(str(error))
+        record.exit_code, record.error = exit_code_of(error), redact.everything(describe(error))
         stopped = isinstance(error, KeyboardInterrupt)
         record.status = "interrupted" if stopped else "failed" if record.exit_code == 1 else "error"
         record.allowed_failure = isinstance(error, AllowedFailure)

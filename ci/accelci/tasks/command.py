@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from accelci import log, process
-from accelci.errors import AccelciError, Interrupted, UsageError, exit_code_of
+from accelci.errors import AccelciError, Interrupted, UsageError, describe, exit_code_of
 
 Body = Callable[..., None]
 SEVERAL_PATHS = True
@@ -49,7 +49,7 @@ class Command:
             with process.cancellable():
                 self.body(**{**options, **more})
         except (AccelciError, Interrupted, OSError) as error:
-            log.error(str(error))
+            log.error(describe(error))
             return exit_code_of(error)
         return 0
 

@@ -11,14 +11,19 @@ from accelci.record import Backend, Phase, Test
 
 # A test has a report for each stage and subtest. The worst one stands.
 _SEVERITY = ("unfinished", "passed", "xpassed", "skipped", "xfailed", "error", "failed")
+_LOST = "Some results were lost on their way. Is {} full? Free space, or set TMPDIR."
 
 
 def read(folder: Path) -> Iterator[dict[str, Any]]:
     path = folder / "events.jsonl"
     if path.exists():
         with path.open(encoding="utf-8") as lines:
-            # A killed process may have left half a line.
-            yield from (json.loads(line) for line in lines if line.endswith("}\n"))
+            for line in lines:
+                try:
+                    yield json.loads(line)
+                except ValueError:
+                    if line.endswith("\n"):  # A killed process leaves half a line only at the end.
+                        yield {"event": "unusable", "message": _LOST.format(folder.parent)}
 
 
 def apply(folder: Path, phase: Phase, started: float, root: Path) -> list[dict[str, Any]]:
