@@ -12,6 +12,7 @@ from typing import Any
 class Plan:
     phase: str  # single or multi
     marker: str
+    multi_device_tests: list[str]  # Globs of the ids of tests that count as marked.
     shard: tuple[int, int] | None
     only: list[str] | None  # Just these tests, in this order.
     lanes: list[dict[str, str]]  # One environment for each worker.

@@ -6,7 +6,7 @@ from collections.abc import Generator
 
 import pytest
 
-from accelci_pytest import xla_cache
+from accelci_pytest import cov, xla_cache
 from accelci_pytest.backend import BackendCheck
 from accelci_pytest.compile_check import check
 from accelci_pytest.compile_check.compiler import Compiler
@@ -28,8 +28,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     plan = Plan.read(early_config.known_args_namespace.accelci_plan)
+    cov.span_phases(plan, early_config, args)
     runs_tests = plan.in_process or "PYTEST_XDIST_WORKER" in os.environ
     early_config.stash[_STARTED] = plan, _test_process_parts(plan) if runs_tests else []
     try:

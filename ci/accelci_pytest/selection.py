@@ -1,5 +1,6 @@
 """Keeping this phase's and this shard's tests. The user's own -m and -k apply as well."""
 
+import fnmatch
 import json
 import os
 import sys
@@ -9,7 +10,7 @@ from types import ModuleType
 
 import pytest
 
-from accelci_pytest import shards
+from accelci_pytest import cov, shards
 from accelci_pytest.plan import Plan
 from accelci_pytest.timings import Estimates
 
@@ -32,10 +33,14 @@ class Selection:
         if isinstance(collector, pytest.File):
             self._files.add(str(collector.path))
 
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        if any(fnmatch.fnmatchcase(item.nodeid, glob) for glob in self._plan.multi_device_tests):
+            item.add_marker(self._plan.marker)
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collected_whole &= report.passed
 
-    def _may_hide_marked_tests(self, root: Path) -> bool:
+    def _may_hide_marked(self, root: Path) -> bool:
         """With more devices, a module may define or mark more tests. Then it names the marker."""
         loaded = (
             vars(module).get("__file__")
@@ -58,8 +63,8 @@ class Selection:
         plan, is_multi = self._plan, self._plan.phase == "multi"
         kept = [item for item in items if bool(item.get_closest_marker(plan.marker)) == is_multi]
         if not is_multi:
-            possible = len(kept) < len(items) or self._may_hide_marked_tests(config.rootpath)
-            plan.emit("multi", possible=possible)
+            is_needed = len(kept) < len(items) or plan.multi_device_tests or cov.is_on(config)
+            plan.emit("multi", possible=bool(is_needed) or self._may_hide_marked(config.rootpath))
         if plan.shard:
             kept = self._of_shard(kept, *plan.shard)
         if plan.only is not None:

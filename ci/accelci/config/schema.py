@@ -113,6 +113,7 @@ class Settings:
     pytest_args: tuple[str, ...] = ()
     env: Env = field(default_factory=dict)
     multi_device_marker: Marker = "multiaccelerator"
+    multi_device_tests: tuple[str, ...] = ()
     test_timeout: Seconds = 900.0
     shard: str | None = None
     shard_timings: str | None = None

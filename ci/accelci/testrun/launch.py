@@ -45,6 +45,7 @@ class Launcher:
         return {
             "phase": phase.name,
             "marker": plan.marker,
+            "multi_device_tests": plan.multi_device_tests,
             "shard": plan.shard,
             "only": phase.only,
             "lanes": phase.lanes,

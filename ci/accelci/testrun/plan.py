@@ -60,6 +60,7 @@ class Plan:
     before_test: tuple[tuple[str, ...], ...]
     phases: tuple[PhasePlan, ...]
     marker: str
+    multi_device_tests: tuple[str, ...]
     shard: tuple[int, int] | None
     test_timeout: float
     compile_check: bool
@@ -128,6 +129,7 @@ def make(
         before_test=settings.before_test,
         phases=(phase("single", target.single), phase("multi", target.multi)),
         marker=settings.multi_device_marker,
+        multi_device_tests=settings.multi_device_tests,
         shard=parse_shard(options.shard) if options.shard else None,
         test_timeout=settings.test_timeout,
         compile_check=target.hardware.simulated

@@ -39,6 +39,7 @@ _SETTINGS = {
     "pytest_args": False,
     "before_test": False,
     "compile_check_exempt": False,
+    "multi_device_tests": False,
 }
 
 

@@ -1,13 +1,15 @@
 """What a run says at its start and at its end."""
 
 import heapq
+import re
 from pathlib import Path
 
 from accelci import files, log
-from accelci.record import Record, describe_counts
+from accelci.record import BAD_OUTCOMES, Record, describe_counts
 
 MAX_LISTED_FAILURES = 20
 SLOWEST = 3
+_TOO_FEW_DEVICES = re.compile(r"Number of devices \d+ must|requires \d+ (logical )?devices")
 
 
 def versions(record: Record) -> None:
@@ -47,4 +49,10 @@ def closing(record: Record, artifacts: Path) -> None:
         :MAX_LISTED_FAILURES
     ]:
         log.info(f"  {test.outcome.upper()} {test.id}: {test.headline}")
+    failed = (test for test in record.phases[0].tests if test.outcome in BAD_OUTCOMES)
+    if short := next((test for test in failed if _TOO_FEW_DEVICES.search(test.headline)), None):
+        log.info(
+            "  A test that needs several devices must be marked for phase two, or named in config: "
+            f'multi-device-tests = ["{short.id.partition("::")[0]}::*"]'
+        )
     log.info(f"Artifacts: {files.shown(artifacts)}")
