@@ -74,3 +74,19 @@ jobs:
         with:
           name: ${{ matrix.artifact }}
           path: "test-artifacts"
+
+  report:
+    name: Merge the results
+    needs: [matrix, test]
+    if: ${{ !cancelled() && needs.matrix.result == 'success' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@c771a70e6277c0a99b617c7a806ffedaca235ff9 # v9.0.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          path: "test-artifacts"
+      - run: uvx nox -s ci_report

@@ -28,7 +28,7 @@ def _run(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     words, rest = [word for word in argv[:split] if word != "--dry"], argv[split + 1 :]
     if words[:1] in (["--help"], ["-h"]) and words[1:]:  # As Invoke spells it.
-        words.reverse()
+        words = [words[1], words[0]]
     if not words or words[0] in ("--help", "-h", "--list", "-l"):
         log.info("Usage: accelci TASK [OPTIONS]. `accelci TASK --help` shows a task's options.\n")
         log.table([(command.name, command.summary) for command in COMMANDS.values()])

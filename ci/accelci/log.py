@@ -35,11 +35,20 @@ def without_colour(text: str) -> str:
     return _COLOUR.sub("", text)
 
 
-def _write(line: str, stream: TextIO) -> None:
+def _print(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def _write(line: str, stream: TextIO) -> None:
     # A closed pipe or terminal must not stop the clean-up or the record.
     with contextlib.suppress(OSError):
-        print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        _print(line, stream)
+
+
+def result(text: str) -> None:
+    """What a command is there to print. Not getting it out is an error."""
+    _print(plain(text), sys.stdout)
 
 
 def info(message: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import IO
+from typing import IO, Any
 
 from accelci import log, redact
 from accelci.errors import CheckFailed, Interrupted, Unavailable
@@ -142,6 +143,19 @@ def run(
             return child.wait()
         finally:
             signal.signal(signal.SIGINT, previous)
+
+
+def path_with(folder: Path, env: Mapping[str, str]) -> str:
+    return f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"
+
+
+def ask_python(argv: Argv, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Any:
+    """The JSON on the last line that a Python prints."""
+    output = capture(argv, env=env, cwd=cwd)
+    with contextlib.suppress(ValueError):
+        if not output.code:
+            return json.loads(output.stdout.strip().rpartition("\n")[2])
+    raise Unavailable(f"{argv[0]} is not a working Python 3.10 or newer.\n{output.stderr}".strip())
 
 
 def run_each(commands: Iterable[Sequence[str]], cwd: Path, env: Mapping[str, str]) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -133,7 +134,7 @@ class Record:
     accelerator: str
     flavor: str | None = None
     accelci: str = __version__
-    status: str = "running"  # Then passed, failed, error or interrupted.
+    status: str = "running"  # Then passed, failed, error, interrupted or, as for --co, listed.
     exit_code: int | None = None
     error: str | None = None
     allowed_failure: bool = False
@@ -189,6 +190,10 @@ class Record:
         data = {"version": FORMAT_VERSION, "counts": self.counts, **vars(self)}
         indent = 1 if self.counts.total() < 1000 else None  # Indenting is ten times slower.
         files.write_text(path, json.dumps(data, default=vars, indent=indent) + "\n")
+
+
+def libtpu_version(packages: Mapping[str, str]) -> str | None:
+    return packages.get("libtpu") or packages.get("libtpu-nightly")
 
 
 def describe_counts(counts: Counter[str]) -> str:

@@ -48,7 +48,9 @@ def known_secrets(text: str, env: Mapping[str, str]) -> str:
     """Without the values of secret variables, which a failing test may have printed."""
     for name, value in env.items():
         if len(value) >= 8 and is_secret(name) and not value.startswith("/"):
-            text = text.replace(value, "****")
+            # A key of several lines may be printed, and is read back, a line at a time.
+            for part in (value, *(line for line in value.splitlines() if len(line) >= 8)):
+                text = text.replace(part, "****")
     return text
 
 

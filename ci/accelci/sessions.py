@@ -44,6 +44,8 @@ def register() -> None:
                 )
     summary = "Give the workflow its job matrix."
     _add("ci_matrix", summary, project, functools.partial(_matrix, project), has_venv=False)
+    summary = "Merge the jobs' records, and check that their shards fit together."
+    _add("ci_report", summary, project, functools.partial(_report, project), has_venv=False)
     if build := project.settings.cuda_build:
         for cell in cells.cells(build):
             body = functools.partial(_cuda_build, project, build, cell)
@@ -105,6 +107,12 @@ def _matrix(project: config.Project, session: nox.Session) -> None:
     announce_matrix(project)
 
 
+def _report(project: config.Project, session: nox.Session) -> None:
+    from accelci.jobs.workflow import publish_report
+
+    publish_report(project, session.posargs)
+
+
 def _tests(
     project: config.Project, accelerator: config.Accelerator, flavor: str, session: nox.Session
 ) -> None:
@@ -162,7 +170,10 @@ def _nodes(project: config.Project, name: str, session: nox.Session) -> None:
     plan = planning.for_run(project, name, "local" in given, given.get("step", ()))
     flavor, keep = plan.cluster.flavor, not _would(session.run_install)
     request = arguments.venv_request(flavor, given, session.invoked_from, keep)
-    if "dry_run" in given or not _would(session.run):
+    job = nodes.Job(project, plan, request, _own_python(session) if request else None)
+    if "dry_run" in given:
         planning.show(plan)
+    elif _would(session.run):
+        nodes.run(job)
     else:
-        nodes.run(nodes.Job(project, plan, request, _own_python(session) if request else None))
+        nodes.install(job)

@@ -26,7 +26,7 @@ class Plan:
     exempt: list[str]  # Globs of the ids of tests that the compile check leaves alone.
     libtpu: str | None
     compiler: str  # Names the exact libtpu and jaxlib, for cache keys.
-    compile_cache: str | None
+    compile_cache: str
     xla_cache: str | None
     tpu_types: dict[str, Any]
     folder: str

@@ -25,6 +25,7 @@ def test_sessions_follow_config_and_none_is_default(scratch):
         "cuda_tests-nightly",
         "cuda_tests-old",
         "ci_matrix",
+        "ci_report",
     ]
     assert not (scratch.root / ".nox").exists()
 
@@ -46,10 +47,19 @@ def test_bad_config_is_exit_2_everywhere(scratch):
         (["test.cpu", "--simulate", "v4-8"], "for TPU tests"),
         (["lock", "--as-of", "yesterday"], "not a date"),
         (["--dry", "lock"], "no dry run"),
+        (["report", "run.json", "--output", "."], "is a folder"),
     ],
 )
 def test_bad_usage_is_exit_2(scratch, args, message):
     scratch.accelci(*args).expect(2, message)
+
+
+def test_what_invoke_would_drop_and_other_odd_input(scratch):
+    scratch.run("invoke", "matrix", "--", "--format=azure").expect(2, "takes nothing after")
+    scratch.accelci("test.cpu", "--python=echo").expect(3, "not a working Python")
+    scratch.accelci("test.cpu", ACCELCI_TEST_PATHS="a/**.py").expect(2, "nothing matches")
+    scratch.write("pyproject.toml", "tool.uv = 1")
+    scratch.accelci("doctor").expect(2, "`uv` must be a table")
 
 
 def test_ci_without_a_tpu_fails_before_any_install_and_other_sessions_still_run(scratch):

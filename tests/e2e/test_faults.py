@@ -94,3 +94,17 @@ def test_a_second_run_and_a_kill_in_the_middle_of_an_install(scratch, stable, ni
     assert "Keeping the installed" not in result.text
     scratch.session(SESSION, "--lock=lock.txt", nox=ONLY_INSTALL).expect(0)
     assert list(scratch.root.glob(f".nox/{SESSION}/lib/*/site-packages/six-1.0*"))
+
+
+def test_a_killed_pytest_is_no_test_failure_and_a_listing_is_no_pass(scratch):
+    scratch.write("test_a.py", "def test_a(): pass")
+    scratch.accelci("test.cpu", "--", "--co").expect(0)
+    assert scratch.record("cpu")["status"] == "listed"
+    scratch.write("conftest.py", "import os; os.kill(os.getpid(), 9)")
+    scratch.accelci("test.cpu").expect(3, "Signal 9 ended pytest")
+
+
+def test_a_summary_that_cannot_be_written_leaves_the_verdict(scratch):
+    scratch.write("test_a.py", "def test_a(): pass")
+    ci = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(scratch.root)}
+    scratch.accelci("test.cpu", "--workers=1", **ci).expect(0, "Cannot write the summary")

@@ -57,10 +57,12 @@ def test_a_whole_run(scratch, table):
         + step("slow", "exit 7", "head", warn_exit_codes=[7])
         + step("perf", "exit 255", continue_on_error=True)
         + step("off", "exit 1", enabled=False)
-        + step("text", 'mkdir "out dir"; printf %s "$TEXT" > "out dir/a.csv"; echo $HF_TOKEN')
+        + step("text", 'mkdir "out dir"; printf %s "$TEXT" > "out dir/a.csv"; echo "$HF_TOKEN"')
         + f"env.TEXT = {json.dumps(awkward)}\n"
     )
-    result = scratch.session("nodes-c", HF_TOKEN="hf_0123456789").expect(0, "passed with warnings")
+    result = scratch.session("nodes-c", HF_TOKEN="hf_0123456789\nhf_0123 goes on").expect(
+        0, "passed with warnings"
+    )
     head, other = scratch.record("nodes-c")["cluster"]["hosts"]
     assert f"[{head}] head is 0 of 2\n[{head}] unended\n" in result.stdout
     assert f"[{other}] ****" in result.stdout
@@ -74,7 +76,7 @@ def test_a_whole_run(scratch, table):
         folder = scratch.artifact("nodes-c", "hosts") / host
         found = (folder / "files.txt").read_text().replace("./", "").replace("\n", ",")
         assert found == ".gitignore,accelci.toml,build/lib.so,noxfile.py,src/a b.txt,tasks.py,"
-        assert (folder / "out dir/a.csv").read_text() == awkward
+        assert (folder / "tree/out dir/a.csv").read_text() == awkward
         assert (folder / "on-the-head.log").exists() == (host == head)
 
 
@@ -92,6 +94,21 @@ def test_the_first_failure_stops_the_others_and_the_later_steps(scratch, table):
     assert steps["later"]["status"] == "not run"
     assert not any(map(is_alive, stubborn_pids(scratch)))
     assert len(list(scratch.artifact("nodes-c", "hosts").glob("*/evidence"))) == 2
+
+
+def test_a_tolerated_code_does_not_hide_another_nodes_failure(scratch):
+    script = "[ $NODE_RANK = 0 ] && exit 3; sleep 1; exit 1"
+    scratch.configure(LOCAL + step("perf", script, warn_exit_codes=[3]))
+    scratch.accelci("nodes.run").expect(1, "node1 exited with 1")
+
+
+def test_what_can_be_collected_is_kept(scratch, table):
+    script = 'echo mine > s.log; echo said; cd "$NODE_RESULTS"; touch kept; ln -s loop loop'
+    scratch.configure(f"{table}collect = ['*.log', '*.csv']\n" + step("s", script, "head"))
+    scratch.accelci("nodes.run").expect(3, "Cannot collect", "nothing matched '*.csv'")
+    (kept,) = scratch.artifact("nodes-c", "hosts").glob("*/kept")
+    texts = [(kept.parent / name).read_text() for name in ("s.log", "tree/s.log")]
+    assert texts == ["said\n", "mine\n"]
 
 
 def test_a_step_has_a_deadline_and_the_next_inherits_nothing(scratch, table):
@@ -132,6 +149,7 @@ def test_hosts_clean_up_after_a_runner_that_falls_silent(scratch, servers):
     servers.assert_clean()
 
 
+@pytest.mark.slow
 def test_a_cluster_in_use_is_neither_taken_nor_brought_down_by_another_job(scratch, servers):
     scratch.configure(
         f"{servers.table}env.OUT = '{scratch.root}'\n" + step("s", f"{STUBBORN} wait")

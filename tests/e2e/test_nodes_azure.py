@@ -52,6 +52,21 @@ def test_a_scale_set_in_use_is_left_alone(scratch, azure):
 
 
 @pytest.mark.slow
+def test_races_with_another_owner(scratch, azure):
+    def taken_by_another_up():
+        azure.lease("github:7", FUTURE)
+        azure.tags["accelci-run"] = "up"
+        return error(409, "Conflict")
+
+    azure.on("PATCH", taken_by_another_up)
+    scratch.accelci("nodes.up").expect(3, "left alone")
+    azure.tags = {"team": "ml"}
+    azure.on("/virtualMachines", lambda: azure.lease("github:7", FUTURE))
+    scratch.accelci("nodes.down").expect(0, "left alone")
+    assert azure.count("POST") == 0
+
+
+@pytest.mark.slow
 def test_a_lost_runner(scratch, servers, azure):
     servers.install("work", f'touch "{scratch.root}/reached"; sleep 600')
     run = scratch.start("accelci", "nodes.run", BUILD_BUILDID="9")
@@ -117,7 +132,7 @@ REQUESTS = {
 @pytest.mark.parametrize("stage", [*REQUESTS, *PROGRAMS])
 def test_a_failure_at_any_stage(scratch, servers, azure, stage):
     if stage in REQUESTS:
-        azure.on(REQUESTS[stage], error(409, "Conflict"))
+        azure.on(REQUESTS[stage], error(404 if stage == "deallocate" else 409, "Odd"))
     else:
         servers.install(PROGRAMS[stage][0], f"{PROGRAMS[stage][1]}\nexit 2")
     scratch.accelci("nodes.run").expect({"step": 1, "deallocate": 0}.get(stage, 3))

@@ -99,6 +99,18 @@ def test_several_mpi_ranks_on_each_node_and_one_that_is_killed(scratch, table):
     assert found[1].parent != found[2].parent
 
 
+def test_ranks_beyond_one_connections_sessions_and_ranks_in_the_wrong_place(scratch, servers):
+    need("mpirun")
+    many = step("many", "jax", ["python3", "-c", "import jax"], "processes-per-node = 11")
+    scratch.write("jax.py", "class distributed: initialize = lambda **options: None")
+    misplaced = step("misplaced", "mpi", ["true"]).replace(
+        "'lo'", "'lo', '--map-by', 'ppr:2:node', '--oversubscribe'"
+    )
+    scratch.configure(f"{servers.table}accelerator = 'cpu'\n{many}{misplaced}")
+    scratch.accelci("nodes.run").expect(1, "misplaced failed", "on another node")
+    servers.assert_clean()
+
+
 def test_every_host_gets_the_locked_venv(scratch, servers):
     python = real.python("3.11")
     scratch.write("pyproject.toml", "[project]\nname = 'mine'\nversion = '1'")

@@ -150,7 +150,10 @@ def test_shards_run_each_test_once_and_report_sees_when_they_do_not(scratch, jax
     scratch.accelci("report", "1.json", "2.json").expect(0)
     scratch.accelci("report", "1.json").expect(1, "needs each of 2 once")
     assert shard(2, 1) == []
-    scratch.accelci("report", "1.json", "2.json").expect(1, "the shards disagree")
+    page = scratch.root / "page.md"
+    result = scratch.session("ci_report", "1.json", "2.json", GITHUB_STEP_SUMMARY=str(page))
+    result.expect(1, "the shards disagree")
+    assert "the shards disagree" in page.read_text()
 
 
 @pytest.mark.slow

@@ -73,6 +73,7 @@ def test_shards_exclusions_allowed_failures_and_cells(scratch):
         ("matrix.flavors = ['nightyl']", "Did you mean 'nightly'"),
         ("matrix.exclude = [{ flavor = 'nightyl' }]", "Did you mean 'nightly'"),
         ("matrix.exclude = [{ tpu = 'v5e-8' }]", "no job"),
+        ("matrix.flavors = []", "none of the flavors"),
         ("matrix.job-name = '{flavour}'", "Did you mean 'flavor'"),
         ("runners = [{ tpu = 'v4-7', runs-on = 'x' }]", "v4-8"),
         ("runners = [{ tpu = 'v4-8' }]", "runs-on: this key is required"),

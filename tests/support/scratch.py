@@ -18,7 +18,7 @@ REPO = Path(__file__).parents[2]
 _STRAY = re.compile(
     r"CI|GITHUB_\w+|TF_BUILD|NOX\w+|ACCELCI_\w+|JAX\w+|XLA_\w+|TPU_\w+|CUDA_\w+|LIBTPU_\w+"
     r"|PYTEST_\w+|PYTHON(PATH|DONTWRITEBYTECODE)|FORCE_COLOR|PY_COLORS"
-    r"|SSH_\w+|AZURE_\w+|BUILD_\w+|GOOGLE_\w+|CLOUDSDK_\w+"
+    r"|SSH_\w+|AZURE_\w+|BUILD\w+|CI_\w+|GOOGLE_\w+|CLOUDSDK_\w+"
 )
 
 

@@ -64,6 +64,7 @@ def test_host_entries_replace_stale_ones_and_nothing_else(before, wanted):
         ("python -u -X dev a.py -m", ("python -u -X dev", "a.py -m")),
         ("/v/bin/python3.12 -mpkg x", ("/v/bin/python3.12", "-m pkg x")),
         ("v/pytest -k a", ("v/python3", "-m pytest -k a")),
+        ("python -um pkg", ("python -u", "-m pkg")),
         ("python -u", None),
         ("./train.sh", None),
     ],

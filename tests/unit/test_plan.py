@@ -35,7 +35,7 @@ def test_one_worker_a_chip_then_one_process_over_all():
     assert (chips_of(single), single.devices) == (["0", "1", "2", "3"], 2)
     assert (multi.lanes, multi.devices) == (({"JAX_PLATFORMS": "tpu,cpu"},), 8)
     assert single.env == multi.env == {"JAX_PLATFORMS": "cpu"}
-    assert {"--tb=short", "--maxfail=20"} < set(single.argv)
+    assert {"--tb=short", "--maxfail=20"} < set(single.argv())
     assert made.env["JAX_SKIP_SLOW_TESTS"] == "true"
 
 

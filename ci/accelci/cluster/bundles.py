@@ -28,7 +28,10 @@ def tree_files(root: Path, cluster: Cluster, place: str, never: Collection[Path]
     """What git does not ignore, and the named outputs."""
     paths = git.unignored_files(root)
     for pattern in cluster.deploy:
-        found = [root] if Path(pattern) == Path() else list(root.glob(pattern))
+        try:
+            found = [root] if Path(pattern) == Path() else list(root.glob(pattern))
+        except ValueError as error:
+            raise UsageError(f"{place}.deploy: {pattern!r}: {error}.") from None
         if not found:
             raise UsageError(f"{place}.deploy: nothing matches {pattern!r}. Build it first.")
         paths += [path for match in found for path in _below(match)]

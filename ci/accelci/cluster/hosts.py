@@ -19,7 +19,7 @@ from accelci.cluster.streams import Stream
 from accelci.config.cluster import Cluster
 from accelci.errors import Unavailable
 
-STOP_SECONDS = 20
+STOP_SECONDS, CONTAINER_SECONDS = 20, 8
 CLOSE_SECONDS = 4  # A keeper that needs longer goes on without us.
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "RemoteCommand=none", "LogLevel=ERROR")
 _HINTS = {
@@ -92,18 +92,21 @@ class Hosts:
             "evicts": evicts,
             "base": tempfile.gettempdir() if self.is_local else cluster.remote_dir or "",
             "shared": "" if self.is_local else "yes",
-            "containers": " ".join(sorted({s.container for s in cluster.steps if s.container})),
+            "containers": " ".join(
+                {s.container for s in cluster.steps if s.container and s.enabled}
+            ),
             "patience": f"{cluster.heartbeat_timeout / 2:g}",
         }
         values["base"] = values["base"].removeprefix("~/")  # The keeper starts there.
         lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
-        lines.append(f'in_container() {{ {shlex.join(cluster.container_exec)} "$@"; }}')
+        engine = shlex.join(cluster.container_exec)
+        lines.append(f'in_container() {{ timeout -s KILL {CONTAINER_SECONDS} {engine} "$@"; }}')
         script = "\n".join([*lines, (here / "keeper.sh").read_text()])
         return f"exec sh -c {shlex.quote(script)}"
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        over = threading.Event()
+        over, patience = threading.Event(), float(CLOSE_SECONDS)
 
         def beat() -> None:
             while not over.wait(self.cluster.heartbeat_timeout / 10):
@@ -113,6 +116,9 @@ class Hosts:
             threading.Thread(target=beat, daemon=True).start()
             try:
                 yield
+            except KeyboardInterrupt:
+                patience = 0.3  # The machines are waiting to be given back.
+                raise
             finally:
                 over.set()
                 with self._writing:
@@ -120,7 +126,7 @@ class Hosts:
                         assert child.stdin is not None
                         with contextlib.suppress(OSError):
                             child.stdin.close()
-                for _ in streams.lines(self._keepers, time.monotonic() + CLOSE_SECONDS):
+                for _ in streams.lines(self._keepers, time.monotonic() + patience):
                     pass
 
     def _tell(self, keepers: Sequence[Stream], line: str) -> None:
@@ -186,6 +192,8 @@ class Hosts:
                         f"{node.name} is listed twice, or shares its remote-dir with another "
                         "host. Set remote-dir to a folder on each host's own disk."
                     )
+                if evicts in ("*", match[1]):
+                    raise Unavailable(f"The run of {match[1]} on {node.name} does not end.")
                 busy.append(f"{node.name} is in use by {match[1]}.")
                 del waiting[index], said[index]
             else:
@@ -200,7 +208,8 @@ class Hosts:
     def run_in_open_shell(self, host: Host, script: str, marker: str, signature: str) -> Stream:
         """As a session of its own. Starting an ssh client would cost more than a short step."""
         if host.index not in self._open_shells:
-            argv, pipe = [*host.shell, "exec sh 2>/dev/null"], subprocess.PIPE
+            command = f"exec env NODE_STEP={host.token}.shell sh 2>/dev/null"  # For the keeper.
+            argv, pipe = [*host.shell, command], subprocess.PIPE
             started = process.started(argv, stdin=pipe, stdout=pipe, stderr=pipe, guarded=False)
             self._open_shells[host.index] = self._stack.enter_context(started)
         shell = self._open_shells[host.index]
@@ -211,10 +220,12 @@ class Hosts:
             shell.stdin.flush()
         return Stream(shell, f"{signature}-over\n".encode())
 
-    def stop(self, hosts: Sequence[Host], step: int, seconds: float = STOP_SECONDS) -> list[Host]:
+    def stop(
+        self, hosts: Sequence[Host], step: int, container: str | None, seconds: float = STOP_SECONDS
+    ) -> list[Host]:
         """End what is left of a step. Returns the hosts that did not confirm that."""
         waiting = {host.keeper: host for host in hosts}
-        self._tell(list(waiting), str(step))
+        self._tell(list(waiting), f"{step} {container or ''}")
         for keeper, line in streams.lines(waiting, time.monotonic() + seconds):
             if keeper in waiting and line == f"{waiting[keeper].token} stopped {step}":
                 del waiting[keeper]
@@ -253,8 +264,7 @@ class Hosts:
                     code, why = 1, f"not done within {seconds:g} s"
                 if code:
                     problems.append(f"Cannot {goal} on {self.all[index].name}: {why}")
-                else:
-                    outputs[index] = out
+                outputs[index] = out
         return outputs, problems
 
 

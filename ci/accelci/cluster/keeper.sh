@@ -5,21 +5,23 @@ eval "$sweeper"
 trap '' HUP PIPE
 trap 'exit 1' TERM INT
 
+# Ends the processes marked $1, here and in the containers named in $2.
 stop() {
-  for container in $containers; do
+  waiting=
+  for container in $2; do
     in_container "$container" sh -c "$sweeper sweep $1" </dev/null >/dev/null 2>&1 9>&- &
     waiting="$waiting $!"
   done
   sweep "$1"
   [ -z "$waiting" ] || wait $waiting
-  waiting=
+  return 0
 }
 
 clear_away() {
   # First, so that a step which is only now starting finds no folder.
   mv "$1" "$1.old" 2>/dev/null
   name=${1##*/accelci-run-}
-  stop "${name%.old}."
+  stop "${name%.old}." "$containers"
   rm -rf "$1" "$1.old" 2>/dev/null
 }
 
@@ -37,13 +39,14 @@ if [ -n "$shared" ]; then
   done
   if ! flock -n 9; then
     read -r pid holder other <accelci.lock
+    tries=8 # A run that has just ended may still be clearing away.
     if [ "$evicts" = "*" ] || [ "$evicts" = "$holder" ]; then
       # Unless it is of this very run, on a host that shares the folder.
-      [ "${other%.*}" = "${run%.*}" ] || kill "$pid"
+      [ "${other%.*}" = "${run%.*}" ] || { kill "$pid" && tries=26; }
     fi
-    # A run that has just ended may still be clearing away.
-    for try in 1 2 3 4 5 6 7 8 no; do sleep 0.5 && flock -n 9 && break; done
-    [ "$try" != no ] || { echo "$run busy $holder $other" && exit 1; }
+    until sleep 0.5 && flock -n 9; do
+      [ $((tries -= 1)) -gt 0 ] || { echo "$run busy $holder $other" && exit 1; }
+    done
   fi
   echo "$$ $owner $run" >accelci.lock
   for stale in "$base"/accelci-run-*; do
@@ -61,7 +64,7 @@ mkdir -m 700 "$folder" && mkdir "$folder/tree" "$folder/results" || exit 1
 
 set -- ${SSH_CONNECTION:-- - - -}
 echo "$run ready $3 $4 ${USER:-$(id -un)} $folder"
-while read -r step; do
+while read -r step inside; do
   true >"$folder/heartbeat"
-  [ -z "$step" ] || { stop "$run.$step." && echo "$run stopped $step"; }
+  [ -z "$step" ] || { stop "$run.$step." "$inside" && echo "$run stopped $step"; }
 done

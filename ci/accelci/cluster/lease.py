@@ -10,16 +10,19 @@ from dataclasses import dataclass
 
 UP = "up"  # In place of a run's token: `nodes.up` holds it, for whoever called that.
 TAGS = ("accelci-owner", "accelci-run", "accelci-expires")
-_JOB_VARIABLES = (
+_JOB_VARIABLES = {
     # The jobs of a matrix share all of these but the runner, which has one job at a time.
-    ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME"),
-    ("BUILD_BUILDID", "SYSTEM_JOBATTEMPT", "SYSTEM_JOBID"),
-)
+    "github": ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME"),
+    "azure": ("BUILD_BUILDID", "SYSTEM_JOBATTEMPT", "SYSTEM_JOBID"),
+    "gitlab": ("CI_JOB_ID",),
+    "buildkite": ("BUILDKITE_JOB_ID",),
+    "jenkins": ("BUILD_TAG",),
+}
 
 
 def owner(env: Mapping[str, str] = os.environ) -> str:
     """The same in every step of one CI job, so that `nodes.down` needs no file."""
-    for provider, names in zip(("github", "azure"), _JOB_VARIABLES, strict=True):
+    for provider, names in _JOB_VARIABLES.items():
         if env.get(names[0]):
             text = ":".join([provider, *(env.get(name, "") for name in names)])
             break

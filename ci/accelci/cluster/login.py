@@ -20,7 +20,7 @@ class Login:
 
 
 def given_file(root: Path, text: str, place: str) -> Path:
-    path = root / Path(os.path.expandvars(text)).expanduser()
+    path = root / os.path.expanduser(os.path.expandvars(text))  # noqa: PTH111
     if not path.is_file():
         hint = "Set the variable in it" if "$" in str(path) else "Create it, or correct the path"
         raise UsageError(f"{place}: there is no file {path}. {hint}.")

@@ -27,6 +27,7 @@ _DEFAULTS = {
     "OMPI_MCA_plm_rsh_no_tree_spawn": "1",  # Only the head can log in to the others.
     "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
 }
+_MISPLACED = "mpirun put this rank on another node. Leave the mapping out of mpi-args."
 _ENTER_RANK = 'rank=$OMPI_COMM_WORLD_RANK; shift $((rank / $1 + 1)); . "$1/rank.sh"'
 
 
@@ -70,7 +71,10 @@ def _write_rank_scripts(hosts: Hosts, scripts: Scripts) -> None:
     cases = []
     for host in hosts.all:
         setting = scripts.setting(host)
-        rank = f"{setting}trap : TERM\n{scripts.reporting(scripts.command(host))}exit $code\n"
+        # The daemon that starts a rank was given its own host's variables.
+        misplaced = f'[ "$NODE_RANK" = {host.index} ] || {{ echo "{_MISPLACED}"; exit 1; }}\n'
+        rank = misplaced * (not hosts.is_local)
+        rank += f"{setting}trap : TERM\n{scripts.reporting(scripts.command(host))}exit $code\n"
         texts = {f"{host.folder}/setting.sh": setting, f"{host.folder}/rank.sh": rank}
         cases.append(f"{host.index}) {' && '.join(writing(*pair) for pair in texts.items())} ;;")
     source = hosts.scratch / "mpi.sh"

@@ -19,7 +19,7 @@ from accelci.config.cluster import Step
 from accelci.errors import CheckFailed, Unavailable
 
 # GitHub kills a cancelled job after 10 s, and the machines must be given back first.
-CANCEL_COLLECT_SECONDS = 2
+CANCEL_COLLECT_SECONDS = 1.5
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,15 @@ def python_command(run: Sequence[str]) -> tuple[list[str], list[str]] | None:
         return [run[0].removesuffix(name) + "python3"], ["-m", "pytest", *run[1:]]
     if not re.fullmatch(r"python[\d.]*t?", name):
         return None
-    at = 1
-    while at < len(run) and run[at].startswith("-") and run[at][:2] not in ("-m", "-c"):
-        at += 2 if run[at] in ("-X", "-W") else 1
-    if at >= len(run):
-        return None
-    first = [run[at][:2], run[at][2:]] if run[at].startswith("-") else [run[at]]
-    return list(run[:at]), [*filter(None, first), *run[at + 1 :]]
+    interpreter, words = [run[0]], list(run[1:])
+    while words and words[0].startswith("-"):
+        word = words.pop(0)
+        if joined := re.fullmatch(r"-([bBdEiIOPqsSuvx]*)([mc])(.*)", word, re.S):
+            interpreter += [f"-{joined[1]}"] * bool(joined[1])
+            words = [f"-{joined[2]}", *filter(None, [joined[3]]), *words]
+            return (interpreter, words) if words[1:] else None
+        interpreter += [word, words.pop(0)] if word in ("-X", "-W") and words else [word]
+    return (interpreter, words) if words else None
 
 
 def writing(path: str, text: str) -> str:

@@ -1,6 +1,7 @@
 """Running one step: live output, a deadline, and the first failure as its cause."""
 
 import contextlib
+import os
 import re
 import signal
 import subprocess
@@ -22,6 +23,7 @@ from accelci.record import Rank, Step
 SETTLE_SECONDS = 0.5  # Ranks that fail together all get to say so.
 DRAIN_SECONDS = 1
 CANCEL_SECONDS = 2.5
+_SHARED_SESSIONS = 8  # sshd allows a connection ten, and two are taken.
 _ABORTED = 128 + signal.SIGABRT  # What JAX does when it loses a peer.
 
 
@@ -31,10 +33,13 @@ class _Watch:
     def __init__(self, scripts: Scripts, logs: Mapping[int, TextIO], result: Step) -> None:
         self.streams: dict[Stream, int | None] = {}  # Each one's rank; None for mpirun.
         self.failures: list[tuple[int | None, int | None]] = []  # Rank and code, as they came.
+        self.tolerated: list[tuple[int | None, int | None]] = []
         self.is_stopping = False
         self._scripts, self._logs, self._result = scripts, logs, result
         self._ranks = scripts.ranks
-        self._secrets = {**scripts.env, **scripts.step.env}
+        inherited = os.environ if scripts.is_local else {}
+        given = {**inherited, **scripts.env, **scripts.step.env}
+        self._secrets = {name: value for name, value in given.items() if redact.is_secret(name)}
         self._status = re.compile(rf"{scripts.signature}:(\d+|{LAUNCHER}):(\d+)")
         self._ended: set[int | None] = set()
 
@@ -77,7 +82,11 @@ class _Watch:
             self._ended.add(rank)
             if rank is not None:
                 self._result.ranks[rank].exit_code = code
-            if code != 0:
+            step = self._scripts.step
+            # The others still have to pass, unless they were waiting for this one.
+            if code in step.warn_exit_codes and not step.is_one_job:
+                self.tolerated.append((rank, code))
+            elif code != 0:
                 self.failures.append((rank, code))
 
     def first_failure(self) -> tuple[int | None, int | None]:
@@ -114,10 +123,10 @@ def run(
             if watch.failures and watch.running:
                 watch.until(time.monotonic() + SETTLE_SECONDS)
             watch.is_stopping = True
-            lost = hosts.stop(scripts.participants, scripts.number)
+            lost = hosts.stop(scripts.participants, scripts.number, scripts.step.container)
         except KeyboardInterrupt:
             watch.is_stopping = True
-            hosts.stop(scripts.participants, scripts.number, CANCEL_SECONDS)
+            hosts.stop(scripts.participants, scripts.number, scripts.step.container, CANCEL_SECONDS)
             watch.until(time.monotonic() + 0.1)
             raise
         watch.until(time.monotonic() + DRAIN_SECONDS)
@@ -130,7 +139,10 @@ def run(
         return code
     if watch.running:
         late = ", ".join(map(watch.label, watch.running[:8]))
-        result.cause = f"{late} had not ended after {seconds:.3g} s"
+        result.cause = f"{late} had not ended after {round(seconds, 1):g} s"
+    elif watch.tolerated:
+        result.cause = ", ".join(f"{watch.label(r)} {_ending(c)}" for r, c in watch.tolerated[:8])
+        return watch.tolerated[0][1]
     return None
 
 
@@ -144,8 +156,10 @@ def _start(
     for rank, host in enumerate(scripts.ranks):
         script = scripts.whole(host, rank, scripts.command(host))
         if hosts.is_local or step.container or step.is_one_job:
-            argv = [*host.shell, scripts.shell(host)]
-            stream = stack.enter_context(_started(argv, script, guarded=hosts.is_local))
+            shares = hosts.is_local or rank % step.processes_per_node < _SHARED_SESSIONS
+            shell = host.shell if shares else hosts.ssh(host.node, "-S", "none")
+            argv = [*shell, scripts.shell(host)]
+            stream = stack.enter_context(_started(argv, script, hosts.is_local or not shares))
         else:
             stream = hosts.run_in_open_shell(host, script, scripts.marker(host), scripts.signature)
         started[stream] = rank

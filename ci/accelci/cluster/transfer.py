@@ -67,13 +67,15 @@ def collect(hosts: Hosts, folder: Path, seconds: float) -> list[str]:
     }
     archives, problems = hosts.each("collect the results", commands, seconds)
     for index, archive in archives.items():
-        try:
-            _unpack(archive, folder_of(hosts.all[index], folder))
-        except (tarfile.TarError, KeyError) as error:
-            problems.append(
-                f"Cannot read the results of {hosts.all[index].name}: {error}. "
-                "Do its shell's start-up files print something?"
-            )
+        host = hosts.all[index]
+        try:  # What did arrive is kept, also from a host that had a problem.
+            _unpack(archive, folder_of(host, folder))
+        except (tarfile.TarError, KeyError, OSError) as error:
+            if not any(f" on {host.name}: " in problem for problem in problems):
+                problems.append(f"Cannot unpack the results of {host.name}: {error}.")
+    for pattern in hosts.cluster.collect:
+        if not any(folder.glob(f"hosts/*/tree/{pattern}")):
+            log.warning(f"collect: nothing matched {pattern!r} on any host.")
     return problems
 
 
@@ -85,7 +87,7 @@ def _unpack(archive: Path, folder: Path) -> None:
     """Plain files only, and only below the folder, whatever the host sent."""
     with tarfile.open(archive, "r:") as members:
         for member in members:
-            parts = PurePosixPath(member.name).parts[1:]
+            parts = PurePosixPath(member.name.lstrip("/").removeprefix("results/")).parts
             if parts and ".." not in parts and (member.isfile() or member.islnk()):
                 source, path = members.extractfile(member), folder.joinpath(*parts)
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -25,9 +25,8 @@ class Vmss:
         self.name = self._api.name
         # Each is set before its request, whose answer may never arrive.
         self._may_be_tagged = self._may_be_started = False
-
-    def holder(self) -> Lease | None:
-        return Lease.from_tags(self._api.tags()[0])
+        self._exists = False
+        self._teardown = Lease.new("down", cluster.down_timeout)
 
     def nodes(self) -> list[Node]:
         self._api.tags()
@@ -51,19 +50,19 @@ class Vmss:
     @contextlib.contextmanager
     def borrowed(self, run: str, keep: bool = False) -> Iterator[list[Node]]:
         """The running nodes. With `keep`, they stay up if the block succeeds."""
-        is_due = True
+        own, is_due = Lease.new(run, self._cluster.max_lifetime), True
 
         def give_back() -> None:
             nonlocal is_due
             if is_due and self._may_be_tagged:
                 with log.step(f"Deallocate {self.name}"):
-                    self.give_back(lambda held: held.run == run if held else self._may_be_started)
+                    self.give_back(lambda held: held == own if held else self._may_be_started)
             is_due = False
 
         try:
             try:
                 with log.step(f"Start {self.name}"):
-                    started = self._start(Lease.new(run, self._cluster.max_lifetime))
+                    started = self._start(own)
                 yield started
                 is_due = not keep
             except AccelciError as error:
@@ -105,7 +104,7 @@ class Vmss:
                 break
         else:
             raise Unavailable(f"Someone keeps changing {self.name}. Try again later.")
-        self._may_be_started = True
+        self._may_be_started = self._exists = True
         self._api.start(instances, seconds)
         return self.nodes()
 
@@ -117,7 +116,9 @@ class Vmss:
         while True:
             try:
                 return self._try_to_give_back(is_ours, deadline)
-            except Unavailable as error:
+            except AccelciError as error:
+                if isinstance(error, UsageError) and not self._exists:
+                    raise
                 if isinstance(error, Denied) or time.monotonic() + pause >= deadline:
                     raise Unavailable(
                         f"{error} {self.name} MAY STILL BE BILLED: run `accelci nodes.down`."
@@ -127,12 +128,15 @@ class Vmss:
             pause = min(2 * pause, MAX_PAUSE_SECONDS)
 
     def _try_to_give_back(self, is_ours: Callable[[Lease | None], bool], deadline: float) -> bool:
-        held = self.holder()
-        if not is_ours(held):
+        tags, etag = self._api.tags()
+        held, self._exists = Lease.from_tags(tags), True
+        if held != self._teardown and not is_ours(held):
             log.info(f"{self.name} is left alone: it is in use by {held or 'no run of accelci'}.")
             return False
         # Under a lease, a start may be on its way while the instances still look deallocated.
         if held or self._billed():
+            if held is None or held.is_expired:
+                held = self._claim(tags, etag, deadline) or held
             self._api.deallocate(deadline - time.monotonic())
             if billed := self._billed():
                 raise Unavailable(f"Azure reported success, but {', '.join(billed)}.")
@@ -142,6 +146,18 @@ class Vmss:
                 raise Unavailable(f"{self.name} changed while its tags were removed.")
         log.info(f"{self.name} is deallocated.")
         return True
+
+    def _claim(self, tags: dict[str, str], etag: str | None, deadline: float) -> Lease | None:
+        """Any run may take a scale set without a lease, and must not have it stopped under it."""
+        wanted = _without_lease(tags) | self._teardown.tags
+        try:
+            is_claimed = self._api.set_tags(wanted, etag, deadline - time.monotonic())
+        except Unavailable as error:  # Leaving the machines running would be worse.
+            log.warning(str(error))
+            return None
+        if not is_claimed:
+            raise Unavailable(f"Someone has just changed {self.name}.")
+        return self._teardown
 
     def _billed(self) -> list[str]:
         """A machine that is only stopped is billed too."""

@@ -1,7 +1,7 @@
 """Settings: defaults, then the project's file, then the environment."""
 
 from accelci.config import values
-from accelci.config.loading import Project, load, read_toml
+from accelci.config.loading import Project, load, read_pyproject, read_toml
 from accelci.config.schema import Flavor, Halt, Settings, halt_moment
 from accelci.config.types import Accelerator
 from accelci.config.values import parse_count, parse_date
@@ -16,6 +16,7 @@ __all__ = [
     "load",
     "parse_count",
     "parse_date",
+    "read_pyproject",
     "read_toml",
     "values",
 ]

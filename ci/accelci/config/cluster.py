@@ -49,7 +49,7 @@ class Step:
 
     @property
     def slug(self) -> str:
-        return re.sub(r"[^\w.+-]+", "-", self.name, flags=re.ASCII)
+        return re.sub(r"[^\w.+-]+", "-", self.name)
 
     def __post_init__(self) -> None:
         if self.processes_per_node > 1 and not self.is_one_job:
@@ -108,6 +108,8 @@ class Cluster:
                     raise ValueError(f'{key.replace("_", "-")} is for provider = "{provider}".')
         if self.provider == "azure-vmss" and not (self.resource_group and self.scale_set):
             raise ValueError("azure-vmss needs resource-group and scale-set.")
+        if any("**" in pattern for pattern in self.collect):
+            raise ValueError("collect has no `**`. Name a folder to get all that is below it.")
         if self.hosts and self.hostfile:
             raise ValueError("give hosts or hostfile, not both.")
         slugs = [step.slug.lower() for step in self.steps]

@@ -32,6 +32,7 @@ LEGACY_VARIABLES = {
     "JAXCI_ENABLE_X64": "enable_x64",
     "LIBTPU_OLDEST_VERSION_DATE": "oldest_libtpu_date",
 }
+_PYPROJECT_TABLES = ("tool.uv.pip", "project.optional-dependencies", "dependency-groups")
 _BOOLEANS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -77,6 +78,10 @@ class Project:
         return dataclasses.replace(self, can_be_editable=False)
 
     @property
+    def sysroot(self) -> Path:
+        return self.root / self.settings.sysroot
+
+    @property
     def results_cache(self) -> Path:
         """The part of the cache that is worth carrying from one CI run to the next."""
         return self.cache_dir / "results"
@@ -86,7 +91,7 @@ class Project:
         import platformdirs
 
         if self.settings.cache_dir:
-            return self.root / Path(self.settings.cache_dir).expanduser()
+            return self.root / os.path.expanduser(self.settings.cache_dir)  # noqa: PTH111
         return platformdirs.user_cache_path("accelci")
 
 
@@ -96,6 +101,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(text, parse_float=values.WrittenFloat)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{files.shown(path)} is not valid TOML: {error}.") from None
+
+
+def read_pyproject(folder: Path) -> dict[str, Any]:
+    """Empty if there is none. The tables that accelci looks into are tables."""
+    path = folder / "pyproject.toml"
+    table = read_toml(path) if path.exists() else {}
+    for keys in _PYPROJECT_TABLES:
+        found = table
+        for key in keys.split("."):
+            if not isinstance(found := found.get(key, {}), dict):
+                raise UsageError(f"{files.shown(path)}: `{key}` must be a table.")
+    return table
 
 
 def load(start: Path | None = None, env: Mapping[str, str] = os.environ) -> Project:
@@ -126,8 +143,7 @@ def _find_root(start: Path) -> Path:
 
 def _find_table(root: Path) -> tuple[str, str, Any]:
     pyproject, own = root / "pyproject.toml", root / "accelci.toml"
-    tools = read_toml(pyproject).get("tool") if pyproject.exists() else None
-    named = {key.lower(): table for key, table in tools.items()} if isinstance(tools, dict) else {}
+    named = {key.lower(): table for key, table in read_pyproject(root).get("tool", {}).items()}
     if not own.exists():
         return pyproject.name, "pyproject.toml: tool.accelci", named.get("accelci")
     if "accelci" in named:

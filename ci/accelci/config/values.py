@@ -100,7 +100,8 @@ def build(kind: type[T], data: object, place: str) -> T:
             raise UsageError(f"{_below(place, key)}: given twice, in two spellings. Keep one.")
         values[name] = convert(kinds[name], value, _below(place, key))
     for field in dataclasses.fields(typing.cast(Any, kind)):
-        if field.name not in values and field.default is field.default_factory:  # Both MISSING.
+        has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
+        if field.name not in values and not has_default:
             raise UsageError(f"{_below(place, key_name(field.name))}: this key is required.")
     try:
         return kind(**values)

@@ -79,6 +79,11 @@ def recipe(
     flags = [*build.args, *build.types[cell.build_type], *build.mode_flags.get(cell.mode or "", ())]
     flags += [flag for value in values for flag in value.args]
 
+    if flags and build.commands and not any("{args}" in command for command in build.commands):
+        raise UsageError(
+            f'cuda-build: put the word "{{args}}" in a command, to pass on {flags[0]}.'
+        )
+
     def commands(templates: Sequence[Command]) -> tuple[Command, ...]:
         return tuple(
             tuple(

@@ -113,7 +113,7 @@ def _lines(path: Path, seen: set[Path]) -> Iterator[str]:
 def _groups(project: config.Project) -> dict[str, object]:
     if not project.settings.dependency_groups:
         return {}
-    table = package.read_pyproject(package.folder_of(project)).get("dependency-groups", {})
+    table = config.read_pyproject(package.folder_of(project)).get("dependency-groups", {})
     groups: dict[str, object] = {canonicalize_name(name): group for name, group in table.items()}
     for name in project.settings.dependency_groups:
         if canonicalize_name(name) not in groups:

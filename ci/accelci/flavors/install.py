@@ -11,13 +11,13 @@ from accelci.flavors.lockfile import Entry, Lock
 from accelci.flavors.wheelhouse import Wheelhouse
 
 
-def _stamp(python: Path) -> Path:
+def lock_stamp(python: Path) -> Path:
     return python.parents[1] / "accelci-lock.txt"
 
 
 def installed_lock(python: Path) -> Lock | None:
     """The lock of the last install that ran to its end."""
-    return lockfile.read(_stamp(python)) if _stamp(python).exists() else None
+    return lockfile.read(lock_stamp(python)) if lock_stamp(python).exists() else None
 
 
 def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
@@ -36,12 +36,12 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
         lines.append(inputs.package.requirement())
         stale.add(inputs.package.metadata.name)
 
-    _stamp(python).unlink(missing_ok=True)
+    lock_stamp(python).unlink(missing_ok=True)
     options = [f"--reinstall-package={name}" for name in sorted(stale)]
     if wheels_only:  # Building an sdist runs its code.
         options += [f"--only-binary={e.name}" for e in lock.entries if not e.is_direct]
     inputs.uv.pip("sync", "-", *options, goal="install the lock", text_in="\n".join(lines))
-    files.write_text(_stamp(python), str(lock))
+    files.write_text(lock_stamp(python), str(lock))
 
 
 def _line(entry: Entry, offered: Mapping[str, sources.Source], house: Wheelhouse) -> str:

@@ -1,6 +1,5 @@
 """What a Python can install: its version, wheel tags and marker values."""
 
-import json
 import shutil
 import sys
 from collections.abc import Mapping
@@ -47,10 +46,7 @@ class Interpreter:
 
 def inspect(python: Path) -> Interpreter:
     site = Path(packaging.__file__).parents[1]
-    output = process.capture([python, "-I", "-S", "-c", _QUERY, site])
-    if output.code:
-        raise Unavailable(f"{python} is not a working Python 3.10 or newer:\n{output.stderr}")
-    markers, tags = json.loads(output.stdout)
+    markers, tags = process.ask_python([python, "-I", "-S", "-c", _QUERY, site])
     return Interpreter(python, markers, tuple(Tag(*tag.split("-")) for tag in tags))
 
 

@@ -69,14 +69,9 @@ def folder_of(project: config.Project) -> Path:
     return folder
 
 
-def read_pyproject(folder: Path) -> dict[str, Any]:
-    path = folder / "pyproject.toml"
-    return config.read_toml(path) if path.exists() else {}
-
-
 def find(uv: Uv) -> Package | None:
     project, folder = uv.project, folder_of(uv.project)
-    pyproject = read_pyproject(folder)
+    pyproject = config.read_pyproject(folder)
     install: str = project.settings.install
     guess = _guess_install(folder, pyproject)
     if install == "auto":
@@ -123,7 +118,7 @@ def _static_metadata(table: dict[str, Any]) -> Metadata | None:
                 markers += [f'extra == "{canonicalize_name(extra)}"'] if extra else []
                 requirement.marker = None
                 requires.append(f"{requirement} ; {' and '.join(markers)}".removesuffix(" ; "))
-    except InvalidRequirement as error:
+    except (InvalidRequirement, TypeError) as error:
         raise UsageError(f"pyproject.toml has a bad dependency: {error}") from None
     extras = tuple(map(canonicalize_name, optional))
     return Metadata(canonicalize_name(table["name"]), tuple(requires), extras)

@@ -134,8 +134,8 @@ def _local_wheels(source: sources.Source, inputs: Inputs) -> list[sources.Wheel]
     if not chosen:
         raise UsageError(f"{source} holds no wheel for {inputs.interpreter}. {source.remedy}")
     # A jaxlib built for another Python must not be quietly replaced by the release.
-    for name in source.names() & {*members(inputs)} - chosen.keys():
-        raise UsageError(f"{source} holds {name}, but not for {inputs.interpreter}.")
+    if unfit := (source.names() & set(members(inputs))) - chosen.keys():
+        raise UsageError(f"{source} holds {min(unfit)}, but not for {inputs.interpreter}.")
     return list(chosen.values())
 
 

@@ -52,6 +52,10 @@ class Generation:
     uses_vfio: bool = True
 
     @property
+    def libtpu_name(self) -> str:
+        return self.cloud_name if self.cloud_name.startswith("tpu") else self.name
+
+    @property
     def gke(self) -> OnGke | None:
         return _ON_GKE.get(self.name)
 

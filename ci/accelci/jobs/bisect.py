@@ -61,7 +61,6 @@ def bisect(project: config.Project, question: Question, restart: bool) -> None:
     low, high = sorted([good, bad])
     base = interpreter.find(question.python or project.settings.python)
     with venv.scratch(project, NAME, base) as python:
-        assert python is not None
         given = venv.gather(project, question.flavor, question.accelerator, python)
         if question.package == "jax" and given.is_jax_itself:
             raise UsageError("jax comes from this checkout. Use `git bisect`, or --package jaxlib.")
@@ -83,7 +82,7 @@ def bisect(project: config.Project, question: Question, restart: bool) -> None:
     log.table([(point, trials.describe(point)) for point in points if trials.describe(point)])
     log.info(f"Last {old} {question.package}: {before}\nFirst {new} {question.package}: {after}")
     if skipped:
-        log.warning(f"The change may also lie in what could not be tested: {', '.join(skipped)}.")
+        raise Unavailable(f"The change may lie in what could not be tested: {', '.join(skipped)}.")
 
 
 def _point(question: Question, text: str, place: str) -> Any:
@@ -122,14 +121,9 @@ class _Trials:
                 log.info(f"Resuming with {len(self._outcomes)} outcomes; --restart drops them.")
 
     def describe(self, point: str) -> str:
-        outcome = self._outcomes.get(point)
-        return (
-            "skipped" * (point in self._skipped)
-            if outcome is None
-            else "good"
-            if outcome
-            else "bad"
-        )
+        if point in self._outcomes:
+            return "good" if self._outcomes[point] else "bad"
+        return "skipped" if point in self._skipped else ""
 
     def passes_or_skip(self, point: str) -> bool | None:
         try:

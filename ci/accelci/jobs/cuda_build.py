@@ -10,8 +10,9 @@ from pathlib import Path
 from accelci import config, files, log, process, redact
 from accelci.config.cuda import CudaBuild
 from accelci.cudart import cells, check, collect, policy, toolkit
-from accelci.errors import CheckFailed
+from accelci.errors import AccelciError, CheckFailed
 from accelci.flavors import interpreter, lockfile
+from accelci.flavors.install import lock_stamp
 from accelci.flavors.lockfile import Lock
 from accelci.flavors.uv import Uv
 from accelci.hardware import host
@@ -68,7 +69,7 @@ def show(job: Job) -> None:
 
 
 def install(job: Job) -> Lock:
-    stamp = job.venv / "accelci-lock.txt"
+    stamp = lock_stamp(job.python)
     if job.keep_installed and not job.lock and stamp.exists():
         lock = lockfile.parse(files.read_text(stamp), str(stamp))
         if ("cuda-toolkit" in lock.versions) == job.uses_wheels:
@@ -103,7 +104,7 @@ def run(job: Job) -> None:
         assert record.build is not None
         recipe, cuda = job.recipe(), job.cuda
         recording.add_lock(record, install(job), artifacts)
-        env["PATH"] = f"{job.python.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
+        env["PATH"] = process.path_with(job.python.parent, env)
         if cuda:
             record.build.toolkit, record.build.toolkit_version = (
                 job.build.toolkit,
@@ -112,18 +113,20 @@ def run(job: Job) -> None:
             log.info(f"{job.cell.label}: CUDA {record.build.toolkit_version} ({job.build.toolkit})")
             env |= toolkit.environment(cuda, env)
         env |= recipe.env
-        halt.before_tests(settings, record.name, job.source, env)
+        halt.before_tests(settings, record.name, lambda: (job.source, env))
 
-        if not job.keep_installed:  # What an earlier build left must not pass for this one's.
-            shutil.rmtree(job.folder, ignore_errors=True)
+        if job.folder.exists() and not job.keep_installed:
+            shutil.rmtree(job.folder)  # What an earlier build left must not pass for this one's.
         job.folder.mkdir(exist_ok=True)
         process.run_each(recipe.bootstrap, job.source, env)
         process.run_each(recipe.build, job.folder, env)
         try:
             process.run_each(recipe.test, job.folder, env)
         except CheckFailed as error:
-            log.error(str(error))
-            _check_linkage(job, record.build, env, artifacts)  # It often names the cause.
+            try:
+                _check_linkage(job, record.build, env, artifacts)  # It often names the cause.
+            except AccelciError as linkage:
+                raise CheckFailed(f"{error}\n{linkage}") from None
             raise
         _check_linkage(job, record.build, env, artifacts)
     log.info(f"{job.cell.label}: passed")

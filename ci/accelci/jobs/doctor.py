@@ -12,10 +12,9 @@ from accelci.hardware import gpu, host, tpu
 
 
 def doctor(project: config.Project, as_json: bool) -> None:
-    sysroot = project.root / project.settings.sysroot
     facts: dict[str, Any] = {
-        **_hardware(tpu.detect(sysroot, project.settings.tpu_pci_ids)),
-        "host": dataclasses.asdict(host.detect(sysroot)),
+        **_hardware(tpu.detect(project.sysroot, project.settings.tpu_pci_ids)),
+        "host": dataclasses.asdict(host.detect(project.sysroot)),
         "ci": log.ci_provider(),
         "visible": {n: os.environ.get(n) for n in ("TPU_VISIBLE_CHIPS", "CUDA_VISIBLE_DEVICES")},
         "settings": {

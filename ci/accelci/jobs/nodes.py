@@ -21,10 +21,11 @@ from accelci.cluster.run import Payload, Run
 from accelci.cluster.vmss import Vmss
 from accelci.errors import AccelciError, Unavailable, UsageError
 from accelci.flavors import interpreter
+from accelci.flavors.lockfile import Lock
 from accelci.jobs import recording, venv
 from accelci.workflow import halt
 
-DOWN_CONNECT_SECONDS = 15
+DOWN_CONNECT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,18 @@ def _artifacts(project: config.Project, plan: Plan) -> Path:
 
 
 def run_in_fresh_venv(job: Job, python: str | None) -> None:
-    base = interpreter.find(python or job.project.settings.python) if job.request else None
+    if job.request is None:
+        return run(job)
+    base = interpreter.find(python or job.project.settings.python)
     with venv.scratch(job.project, "nodes", base) as fresh:
-        run(dataclasses.replace(job, python=fresh))
+        return run(dataclasses.replace(job, python=fresh))
+
+
+def install(job: Job) -> Lock | None:
+    if job.python is None or job.request is None:
+        return None
+    accelerator = job.plan.cluster.accelerator or "cpu"
+    return venv.prepare(job.project.for_other_hosts(), job.request, accelerator, job.python)
 
 
 def run(job: Job) -> None:
@@ -91,8 +101,7 @@ def _on_machines(
 
         with running.collecting(), halt.on_failure(settings, name, shell, end_of_life):
             running.deploy()
-            if config.halt_moment(settings.halt) == "before-tests":
-                halt.wait(settings, name, *shell(), end_of_life)
+            halt.before_tests(settings, name, shell, end_of_life)
             running.steps(result.steps, end_of_life)
 
 
@@ -120,10 +129,10 @@ def _payload(job: Job, whole: record.Record, artifacts: Path, scratch: Path) -> 
     payload = Payload(scratch / "tree.tar", _venv(job, whole, artifacts))
     env = dict(os.environ)
     if job.python:
-        env["PATH"] = f"{job.python.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
+        env["PATH"] = process.path_with(job.python.parent, env)
     process.run_each(plan.cluster.build, project.root, env)
     key = [plan.access.key] if plan.access and plan.access.key else []
-    never = [*key, artifacts, project.cache_dir, project.root / ".nox"]
+    never = [*key, artifacts, project.cache_dir, project.root / ".nox", project.root / ".git"]
     paths = bundles.tree_files(project.root, plan.cluster, plan.place, never)
     bundles.write_tree(project.root, paths, payload.tree)
     if payload.venv and plan.access:
@@ -134,10 +143,8 @@ def _payload(job: Job, whole: record.Record, artifacts: Path, scratch: Path) -> 
 
 
 def _venv(job: Job, whole: record.Record, artifacts: Path) -> transfer.Venv | None:
-    if job.python is None or job.request is None:
+    if job.python is None or (lock := install(job)) is None:
         return None
-    accelerator = job.plan.cluster.accelerator or "cpu"
-    lock = venv.prepare(job.project.for_other_hosts(), job.request, accelerator, job.python)
     recording.add_lock(whole, lock, artifacts)
     found = interpreter.inspect(job.python)
     whole.python = found.markers["python_full_version"]

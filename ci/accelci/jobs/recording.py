@@ -10,7 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from accelci import config, files, git, redact
+from accelci import config, files, git, log, redact
 from accelci.errors import AllowedFailure, Unavailable, describe, exit_code_of
 from accelci.flavors.lockfile import Lock
 from accelci.record import Record
@@ -62,15 +62,15 @@ def exclusive(folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[None]:
     start = time.monotonic()
+    for name in _OUR_FILES:  # Neither a kill nor a full disk may leave the last run's verdict.
+        (folder / name).unlink(missing_ok=True)
     record.started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     record.platform = f"{sys.platform}-{platform.machine()}"
     record.commit, record.dirty = git.state(project.root)
-    for name in _OUR_FILES:  # Neither a kill nor a full disk may leave the last run's verdict.
-        (folder / name).unlink(missing_ok=True)
     record.write(folder / "run.json")
     try:
         yield
-        record.status, record.exit_code = "passed", 0
+        record.status, record.exit_code = record.status.replace("running", "passed"), 0
     except BaseException as error:
         record.exit_code, record.error = exit_code_of(error), redact.everything(describe(error))
         stopped = isinstance(error, KeyboardInterrupt)
@@ -84,4 +84,7 @@ def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[
             summary.closing(record, folder)
         if record.cluster:
             publish.show_steps(record, folder)
-        publish.publish(project, record, folder)
+        try:
+            publish.publish(project, record, folder)
+        except OSError as error:  # It must not change the verdict.
+            log.warning(f"Cannot write the summary: {describe(error)}")

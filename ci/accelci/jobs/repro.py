@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,10 +85,8 @@ def repro(project: config.Project, path: Path, wishes: Wishes) -> None:
         python = python if wishes.python else _recorded_python(lock, python)
     else:
         log.info("That run used an existing Python and has no lock, so this one does too.")
-    with venv.scratch(project, NAME, python if request else None) as fresh:
-        test.test(
-            test.Job(project, NAME, accelerator, fresh or python, options, request, env, compare)
-        )
+    with venv.scratch(project, NAME, python) if request else nullcontext(python) as python:
+        test.test(test.Job(project, NAME, accelerator, python, options, request, env, compare))
 
 
 def _choose(records: list[Record], name: str | None, path: Path) -> Record:
@@ -106,7 +105,7 @@ def _choose(records: list[Record], name: str | None, path: Path) -> Record:
 def _hardware(project: config.Project, record: Record, wishes: Wishes) -> dict[str, Any]:
     if wishes.simulate or record.accelerator != "tpu" or record.hardware is None:
         return {"simulate": wishes.simulate}
-    found = tpu.detect(project.root / project.settings.sysroot, project.settings.tpu_pci_ids)
+    found = tpu.detect(project.sysroot, project.settings.tpu_pci_ids)
     is_here = found and found.name == record.hardware.type and not record.simulated
     return {"tpu" if is_here else "simulate": record.hardware.type}
 

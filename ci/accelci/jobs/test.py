@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from accelci import config, log, process, redact
-from accelci.errors import AllowedFailure, Unavailable
+from accelci.errors import AllowedFailure
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
 from accelci.record import Record
-from accelci.testrun import claim, replay, run, summary, target, verdict
+from accelci.testrun import claim, compile_check, replay, run, sizes, summary, target, verdict
 from accelci.testrun import plan as planning
 from accelci.testrun import venv as contents
 from accelci.testrun.options import Options
@@ -73,9 +73,10 @@ def _plan(job: Job) -> planning.Plan:
     options = job.options.over(job.project.settings, job.accelerator)
     found = target.find(job.project, job.accelerator, options, job.env)
     log.info(f"{job.name} on {found.hardware}")
-    return planning.make(
+    plan = planning.make(
         job.project, job.flavor, found, options, job.python, job.artifacts, job.env
     )
+    return sizes.fitted(plan)
 
 
 def _test(job: Job, record: Record) -> None:
@@ -102,16 +103,15 @@ def _test(job: Job, record: Record) -> None:
     summary.versions(record)
     if job.before_tests:
         job.before_tests(record)
-    halt.before_tests(settings, job.name, plan.cwd, plan.shell_env)
+    halt.before_tests(settings, job.name, lambda: (plan.cwd, plan.shell_env))
 
     with claim.chips(plan.target.chips, settings.chip_wait):
         run.phases(job.project, plan, found, record)
+    if plan.compile_check and settings.require_compile_check:
+        compile_check.require(record)
     try:
         verdict.judge(plan, record)
     except verdict.TestsFailed as error:
         if job.flavor and job.flavor.allow_failure:
             raise AllowedFailure(f"{error} The flavor {record.flavor} allows that.") from None
         raise
-    check = record.compile_check
-    if check and check.off and plan.compile_check and settings.require_compile_check:
-        raise Unavailable(f"require-compile-check is set, but the check was off: {check.off}")

@@ -33,15 +33,15 @@ def gather(
 
 
 @contextlib.contextmanager
-def scratch(project: config.Project, name: str, base: Path | None) -> Iterator[Path | None]:
+def scratch(project: config.Project, name: str, base: Path) -> Iterator[Path]:
     """The Python of an empty venv outside the working tree, removed afterwards."""
-    if base is None:
-        yield None
-        return
-    project.cache_dir.mkdir(parents=True, exist_ok=True)
-    # Beside uv's own cache, as a rule, so that uv can link instead of copying.
-    with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=project.cache_dir) as folder:
-        yield create_venv(base, Path(folder, "venv"))
+    try:  # Beside uv's own cache, as a rule, so that uv can link instead of copying.
+        project.cache_dir.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix=f"{name}-", dir=project.cache_dir)
+    except OSError:
+        folder = tempfile.TemporaryDirectory(prefix=f"accelci-{name}-")
+    with folder as path:
+        yield create_venv(base, Path(path, "venv"))
 
 
 def _kept_lock_path(given: Inputs) -> Path:

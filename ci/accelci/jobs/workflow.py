@@ -7,9 +7,10 @@ from pathlib import Path
 
 from accelci import config, files, log, record_files
 from accelci.cudart import cells
-from accelci.errors import CheckFailed
+from accelci.errors import CheckFailed, UsageError
+from accelci.record import Record
 from accelci.testrun import timings
-from accelci.workflow import matrix, report
+from accelci.workflow import matrix, publish, report
 
 
 def matrix_json(project: config.Project, provider: str) -> str:
@@ -32,19 +33,35 @@ def announce_matrix(project: config.Project) -> None:
             outputs.write(f"matrix={text}\n")
 
 
+def _records(paths: Sequence[str]) -> list[Record]:
+    return [record for path in dict.fromkeys(paths) for record in record_files.read_all(Path(path))]
+
+
+def _check_shards(records: Sequence[Record]) -> None:
+    if problems := list(report.shard_problems(records)):
+        raise CheckFailed("\n".join(problems))
+
+
 def write_report(paths: Sequence[str], output: str | None, timings_file: str | None) -> None:
-    records = [
-        record for path in dict.fromkeys(paths) for record in record_files.read_all(Path(path))
-    ]
+    if folders := [path for path in (output, timings_file) if path and Path(path).is_dir()]:
+        raise UsageError(f"{folders[0]} is a folder. Name a file to write.")
+    records = _records(paths)
     if timings_file:
         merged = timings.Timings()
         for record in records:
             merged.add(record)
         merged.write(Path(timings_file))
-    page = report.page(records)
     if output:
-        files.write_text(Path(output), page)
+        files.write_text(Path(output), report.page(records))
     else:
-        log.info(page)
-    if problems := list(report.shard_problems(records)):
-        raise CheckFailed("\n".join(problems))
+        log.result(report.page(records))
+    _check_shards(records)
+
+
+def publish_report(project: config.Project, paths: Sequence[str]) -> None:
+    """Of the artifacts that the workflow has downloaded."""
+    folder = project.root / project.settings.artifacts
+    records = _records(paths or [str(folder)])
+    log.result(page := report.page(records))
+    publish.add_summary(page, folder)
+    _check_shards(records)

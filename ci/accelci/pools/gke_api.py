@@ -25,6 +25,7 @@ REQUEST_SECONDS, MAX_PAUSE_SECONDS, MAX_FAILURES = 30, 10, 6
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 # By a word in the error, since a failed operation wraps Compute Engine's errors in its own.
 _REMEDIES = {
+    "quota project": "Run `gcloud auth application-default set-quota-project PROJECT`.",
     "quota": "Ask for more TPU quota in this region, or try --spot, which has its own.",
     "stockout": "The zone has none free. Try later, another --zone, or --reservation.",
     "enough resources": "The zone has none free. Try later, another --zone, or --reservation.",
@@ -121,7 +122,11 @@ class Pools:
     def create(self, pool: Mapping[str, Any]) -> None:
         body = json.dumps({"parent": self._cluster, "nodePool": pool})
         request, goal = container_v1.CreateNodePoolRequest.from_json(body), f"create {pool['name']}"
-        self._finish(goal, self._call(goal, self._client.create_node_pool, request))
+        operation = self._call(goal, self._client.create_node_pool, request)
+        try:
+            self._finish(goal, operation)
+        except AccelciError as error:
+            raise OperationFailed(str(error)) from None
 
     def delete(self, name: str) -> None:
         request, goal = {"name": f"{self._cluster}/nodePools/{name}"}, f"delete {name}"
@@ -142,4 +147,4 @@ class Pools:
         # The SDK does not raise for an operation that is done and has failed.
         if operation.error.code or operation.error.message or operation.status_message:
             said = operation.error.message or operation.status_message or operation.error.code
-            raise OperationFailed(with_remedy(f"Cannot {goal}: {said}"))
+            raise Unavailable(with_remedy(f"Cannot {goal}: {said}"))

@@ -75,6 +75,8 @@ def create(plan: Plan) -> None:
             if found["status"] not in ("PROVISIONING", "RECONCILING"):
                 break
             api.pause(f"{plan.name} is {found['status']}")
+    if not _is_ours(found):
+        log.warning(f"{plan.name} was not made by accelci, so pool.delete will leave it alone.")
     if found["status"] != "RUNNING":
         from accelci.pools.gke_api import with_remedy
 

@@ -9,7 +9,6 @@ from accelci import log, process
 from accelci.errors import AccelciError, Interrupted, UsageError, describe, exit_code_of
 
 Body = Callable[..., None]
-SEVERAL_PATHS = True
 VALUE_OPTIONAL = ""  # As a default: the option is True when it is given without a value.
 
 
@@ -24,7 +23,6 @@ class Command:
     name: str
     body: Body
     helps: Mapping[str, str]
-    several: bool  # The `accelci` command adds further positional arguments to `rest`.
 
     @property
     def summary(self) -> str:
@@ -34,6 +32,11 @@ class Command:
     def defaults(self) -> dict[str, Any]:
         parameters = inspect.signature(self.body).parameters
         return {name: p.default for name, p in parameters.items() if name != "rest"}
+
+    @property
+    def several(self) -> bool:
+        """The `accelci` command adds further paths to `rest`."""
+        return "path" in self.defaults and self.takes_rest
 
     @property
     def takes_rest(self) -> bool:
@@ -54,5 +57,5 @@ class Command:
         return 0
 
 
-def command(name: str, several: bool = False, /, **helps: str) -> Callable[[Body], Command]:
-    return lambda body: Command(name, body, helps, several)
+def command(name: str, /, **helps: str) -> Callable[[Body], Command]:
+    return lambda body: Command(name, body, helps)

@@ -1,16 +1,12 @@
 """cudart.check."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
-from accelci.errors import UsageError
-from accelci.tasks.command import SEVERAL_PATHS, command
+from accelci.tasks.command import command
 
 
 @command(
     "cudart.check",
-    SEVERAL_PATHS,
     path="A binary, folder, quoted glob, wheel or static archive. Under invoke, more go after --.",
     mode="static, dynamic (or dlopen) or shared. Without it, only report.",
     cuda_major="Fail on a runtime of another major version.",
@@ -34,22 +30,8 @@ def check(
     rest: Sequence[str] = (),
 ) -> None:
     """Check how binaries are linked to the CUDA runtime."""
-    from accelci.cudart import check as checker
-    from accelci.cudart import collect, policy
+    from accelci.cudart.collect import Filter
+    from accelci.jobs import linkage
 
-    if cuda_major is not None and not (cuda_major.isdecimal() and len(cuda_major) < 4):
-        raise UsageError(f"--cuda-major: expected a number such as 13, but got {cuda_major!r}.")
-    rules = policy.Rules(
-        None if mode is None else checker.parse_mode(mode),
-        None if cuda_major is None else int(cuda_major),
-        tuple(allow_symbol),
-        strict,
-    )
-    selection = collect.Filter(include, exclude)
-    folders = [*library_path, *filter(None, os.getenv("LD_LIBRARY_PATH", "").split(":"))]
-    report = checker.check([path, *rest], Path(), rules, selection, folders)
-    if json:
-        print(report.as_json())
-    else:
-        report.show()
-    report.conclude()
+    rules = linkage.rules(mode, cuda_major, allow_symbol, strict)
+    linkage.check([path, *rest], rules, Filter(include, exclude), library_path, json)

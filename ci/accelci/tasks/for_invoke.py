@@ -8,6 +8,7 @@ from typing import Any
 from invoke import Collection, Context, Exit, Task
 
 from accelci import cli
+from accelci.tasks import COMMANDS
 from accelci.tasks.command import VALUE_OPTIONAL, Body, Command
 
 
@@ -21,6 +22,12 @@ def collection(commands: Iterable[Command]) -> Collection:
     return root
 
 
+def _rest_for(command: Command, rest: list[str]) -> list[str]:
+    """Invoke runs several tasks in one call, and what follows `--` may be for another of them."""
+    has_taker = any(word in COMMANDS and COMMANDS[word].takes_rest for word in sys.argv)
+    return [] if has_taker and not command.takes_rest else rest
+
+
 def _task(command: Command) -> Task[Body]:
     def run(context: Context, *args: Any, **options: Any) -> None:
         # Invoke's own remainder is one string, which loses quoting and empty arguments.
@@ -28,9 +35,7 @@ def _task(command: Command) -> Task[Body]:
         options |= dict(zip(command.defaults, args, strict=False))
         if any(value in ("--help", "-h") for value in options.values()):  # Taken for a path.
             cli.parser(command).print_help()
-        elif code := command.run(
-            options, rest if command.takes_rest else (), context.config.run.dry
-        ):
+        elif code := command.run(options, _rest_for(command, rest), context.config.run.dry):
             raise Exit(code=code)
 
     repeated = [name for name, default in command.defaults.items() if default == ()]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from accelci.tasks.command import SEVERAL_PATHS, command
+from accelci.tasks.command import command
 
 Provider = Literal["github", "azure"]
 
@@ -34,7 +34,6 @@ def matrix(format: str = "github") -> None:
 
 @command(
     "report",
-    SEVERAL_PATHS,
     path="A run.json, a folder of runs or an artifact zip. Under invoke, more go after --.",
     output="Write the Markdown here.",
     timings="Also write the tests' durations here, for the shard-timings setting.",

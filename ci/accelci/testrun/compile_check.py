@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from accelci.errors import Unavailable
 from accelci.hardware import catalog
-from accelci.record import CompileCheck
+from accelci.record import CompileCheck, Record
 
 _RANK = ("not checked", "compiled", "rejected")
 
@@ -23,8 +24,8 @@ def tpu_types(simulated: str | None) -> dict[str, Any]:
 
 def _for_libtpu(kind: catalog.TpuType) -> dict[str, Any]:
     generation = kind.generation
-    prefix = "tpu7x" if generation.name == "v7x" else generation.name
-    topology: dict[str, Any] = {"topology": f"{prefix}:{catalog.topology_name(kind.topology)}"}
+    shape = catalog.topology_name(kind.topology)
+    topology: dict[str, Any] = {"topology": f"{generation.libtpu_name}:{shape}"}
     if generation.devices_per_chip < generation.cores_per_chip:
         topology["chip_config_name"] = "megacore"
     if kind.chips == 1 or kind.topology == (2, 4):  # libtpu assumes hosts of 2x2 chips.
@@ -41,10 +42,18 @@ def count(check: CompileCheck, events: Iterable[Mapping[str, Any]]) -> None:
         elif event["event"] == "program" and _rank(event) > _rank(programs.get(event["key"])):
             programs[event["key"]] = event
     by_status = {s: [p for p in programs.values() if p["status"] == s] for s in _RANK}
-    check.not_checked, check.compiled, check.rejected = map(len, by_status.values())
+    check.compiled, check.rejected = len(by_status["compiled"]), len(by_status["rejected"])
+    check.not_checked = len(by_status["not checked"])
     check.from_cache = sum(program["stored"] for program in programs.values())
     check.not_checked_reasons = dict(Counter(p["reason"] for p in by_status["not checked"]))
     check.rejected_reasons = dict(Counter(p["reason"] for p in by_status["rejected"]))
+
+
+def require(record: Record) -> None:
+    check = record.compile_check or CompileCheck()
+    failures = [r for r in check.not_checked_reasons if r.startswith("libtpu could not take it")]
+    if reason := check.off or next(iter(failures), None):
+        raise Unavailable(f"require-compile-check is set, but the check did not run: {reason}")
 
 
 def _rank(event: Mapping[str, Any] | None) -> tuple[int, bool]:

@@ -1,11 +1,10 @@
 """The environment of the test processes."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from accelci import config, log
+from accelci import config, log, process
 from accelci.testrun.target import Target
 
 _ADDED_TO = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
@@ -35,7 +34,7 @@ def for_tests(
     defaults = {"JAX_SKIP_SLOW_TESTS": "true", **target.defaults}
     if log.ci_provider(inherited) == "github":
         defaults["PY_COLORS"] = "1"
-    own = {"PATH": os.pathsep.join([str(python.parent), inherited.get("PATH", os.defpath)])}
+    own = {"PATH": process.path_with(python.parent, inherited)}
     if (python.parents[1] / "pyvenv.cfg").exists():
         own["VIRTUAL_ENV"] = str(python.parents[1])
     if flavor and inherited.get("PYTHONDONTWRITEBYTECODE"):

@@ -33,8 +33,7 @@ class Launcher:
         # The plugin alone: its own folder would bring all of accelci's site-packages along.
         (folder / venv.PLUGIN.name).symlink_to(venv.PLUGIN)
         path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), str(folder)]))
-        argv = list(phase.argv)
-        argv.insert(argv.index("-p"), f"--accelci-plan={folder / 'plan.json'}")
+        argv = phase.argv(f"--accelci-plan={folder / 'plan.json'}")
         env = {**plan.env, **phase.env, "PYTHONPATH": path}
         return process.run(argv, env=env, cwd=plan.cwd, interactive=plan.in_process)
 

@@ -1,6 +1,7 @@
 """The plan of a run: each phase's command and its workers' environments."""
 
 import dataclasses
+import glob
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,27 +29,27 @@ _LISTINGS = {"--co", "--collect-only", "--fixtures", "--markers", "--setup-plan"
 @dataclass(frozen=True)
 class PhasePlan:
     name: str
-    argv: tuple[str, ...]
+    pytest: tuple[str, ...]  # The command that starts it.
+    options: tuple[str, ...]
+    paths: tuple[str, ...]  # From `--` on, which ends pytest's options.
     env: Env  # What pytest's first process gets beyond the plan's.
     lanes: tuple[Env, ...]
+    has_workers: bool
     devices: int | None
     junit: Path
-    only: Sequence[str] | None
+    only: Sequence[str] | None = None
+
+    def argv(self, *first: str) -> list[str]:
+        # Other schedulers regroup chosen tests, and every one of those must run.
+        ours = [] if self.only is None else ["--dist=load", "--maxfail=0"]
+        ours += [f"--numprocesses={len(self.lanes) * self.has_workers}", f"--junitxml={self.junit}"]
+        return [*self.pytest, *first, *self.options, *ours, *self.paths]
 
     def with_at_most(self, workers: int) -> "PhasePlan":
-        lanes, argv = self.lanes[:workers], list(self.argv)
-        at = argv.index(f"--junitxml={self.junit}") - 1
-        if argv[at] != "--numprocesses=0":
-            argv[at] = f"--numprocesses={len(lanes)}"
-        return dataclasses.replace(self, argv=tuple(argv), lanes=lanes)
+        return dataclasses.replace(self, lanes=self.lanes[: max(workers, 1)])
 
     def for_only(self, tests: Sequence[str], junit: Path) -> "PhasePlan":
-        argv = list(self.argv)
-        at = argv.index(f"--junitxml={self.junit}")
-        # Other schedulers regroup the tests, and every one of them must run.
-        argv[at - 1 : at + 1] = ["--dist=load", "--maxfail=0", argv[at - 1], f"--junitxml={junit}"]
-        chosen = dataclasses.replace(self, argv=tuple(argv), junit=junit, only=tests)
-        return chosen.with_at_most(max(len(tests), 1))
+        return dataclasses.replace(self, junit=junit, only=tests).with_at_most(len(tests))
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,8 @@ def make(
     in_process = only_lists or debugging or "0" in _worker_counts(args)
 
     # `python -m` would put the sources ahead of the wheel under test.
-    head = [str(python), *(_WITHOUT_CWD if settings.install == "wheel" else ("-m", "pytest"))]
-    head += ["-p", "accelci_pytest.plugin", *DEFAULT_ARGS, *_default_paths(project, cwd, args)]
+    pytest = (str(python), *(_WITHOUT_CWD if settings.install == "wheel" else ("-m", "pytest")))
+    head = ["-p", "accelci_pytest.plugin", *DEFAULT_ARGS, *_default_paths(project, cwd, args)]
     head += [f"--max-worker-restart={MAX_WORKER_RESTARTS}", *args]
 
     def phase(name: str, share: Share) -> PhasePlan:
@@ -116,9 +117,17 @@ def make(
             controller["CUDA_VISIBLE_DEVICES"] = ""
         junit = artifacts / f"junit-{name}.xml"
         # Phase two has a worker as well, so that a crash or a hang costs one test, not the rest.
-        tail = [f"--numprocesses={0 if in_process else len(lanes)}", f"--junitxml={junit}", *paths]
-        own_env = lanes[0] if in_process else controller
-        whole = PhasePlan(name, (*head, *tail), own_env, lanes, share.devices, junit, None)
+        whole = PhasePlan(
+            name=name,
+            pytest=pytest,
+            options=tuple(head),
+            paths=tuple(paths),
+            env=lanes[0] if in_process else controller,
+            lanes=lanes,
+            has_workers=not in_process,
+            devices=share.devices,
+            junit=junit,
+        )
         return whole if options.only is None else whole.for_only(options.only.get(name, ()), junit)
 
     return Plan(
@@ -169,7 +178,7 @@ def _default_paths(project: config.Project, cwd: Path, args: Sequence[str]) -> l
     paths = project.settings.test_paths
     for path in paths:
         # pytest would only warn, and then collect everything below the working directory.
-        found = (cwd / path).exists() or (not path.startswith("/") and any(cwd.glob(path)))
+        found = (cwd / path).exists() or glob.glob(path, root_dir=cwd, recursive=True)  # noqa: PTH207
         if not found and "--pyargs" not in args:
             raise UsageError(f"{project.place('test_paths')}: nothing matches {path!r} in {cwd}.")
     return [f"--rootdir={cwd}", "-o", f"testpaths={shlex.join(paths)}"] if paths else []
@@ -185,7 +194,7 @@ def show(plan: Plan, inherited: Env) -> None:
         log.info(f"Before the tests: {redact.command(command)}")
     for phase in plan.phases:
         selection = plan.marker if phase.name == "multi" else f"not {plan.marker}"
-        log.info(f"Phase {phase.name} ({selection}): {redact.command(phase.argv)}")
+        log.info(f"Phase {phase.name} ({selection}): {redact.command(phase.argv())}")
         for number, lane in enumerate(phase.lanes):
             log.info(f"  worker {number}: {_assignments(lane)}")
 

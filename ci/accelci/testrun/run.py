@@ -26,9 +26,7 @@ def phases(project: config.Project, plan: Plan, contents: venv.Contents, record:
             if (planned.only is not None and not planned.only) or run.knows_to_be_empty(planned):
                 phase.pytest_exit_code = 0
                 continue
-            fitted = sizes.fitted(plan, planned)
-            del phase.lanes[len(fitted.lanes) :]
-            run.phase(fitted, phase, f"{phase.name}-device tests")
+            run.phase(planned, phase, f"{phase.name}-device tests")
             sizes.remember(plan, planned, phase)
             run.retry(planned, phase)
     finally:

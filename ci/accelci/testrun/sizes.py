@@ -1,6 +1,7 @@
 """How many tests a command had last time. xdist starts its workers before any test is known."""
 
 import contextlib
+import dataclasses
 import json
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from accelci.testrun.plan import PhasePlan, Plan
 
 
 def _file(plan: Plan, phase: PhasePlan) -> Path:
-    return plan.cache_dir / "sizes" / caches.digest(plan.cwd, phase.argv, plan.shard, phase.only)
+    command = phase.with_at_most(1).argv()
+    return plan.cache_dir / "sizes" / caches.digest(plan.cwd, command, plan.shard, phase.only)
 
 
 def _state(folders: list[str]) -> str:
@@ -19,19 +21,23 @@ def _state(folders: list[str]) -> str:
     return caches.digest([(path, path.stat().st_mtime_ns) for path in paths])
 
 
-def fitted(plan: Plan, phase: PhasePlan) -> PhasePlan:
+def fitted(plan: Plan) -> Plan:
     """With no more workers than tests, unless a file beside those tests has changed since."""
+    return dataclasses.replace(plan, phases=tuple(_fitted(plan, phase) for phase in plan.phases))
+
+
+def _fitted(plan: Plan, phase: PhasePlan) -> PhasePlan:
     with contextlib.suppress(OSError, ValueError, TypeError):
         count, folders, state = json.loads(_file(plan, phase).read_text())
         if state == _state(folders):
-            return phase.with_at_most(max(count, 1))
+            return phase.with_at_most(count)
     return phase
 
 
 def remember(plan: Plan, phase: PhasePlan, result: Phase) -> None:
     with contextlib.suppress(OSError):
         _file(plan, phase).unlink(missing_ok=True)
-        if 0 < result.collected < len(phase.lanes) and not result.collection_errors:
+        if 0 < result.collected <= len(phase.lanes) and not result.collection_errors:
             modules = [plan.cwd / test.id.partition("::")[0] for test in result.tests]
             folders = sorted({str(module.parent) for module in modules})
             files.write_text(

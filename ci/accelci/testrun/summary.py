@@ -22,13 +22,8 @@ def closing(record: Record, artifacts: Path) -> None:
     rows = [("phase", "workers", "each sees", "time", "tests")]
     for phase in record.phases:
         seen = f"{phase.backend.devices} x {phase.backend.kind}" if phase.backend else "-"
-        outcome = (
-            describe_counts(phase.counts)
-            if phase.seconds
-            else "no tests"
-            if phase.pytest_exit_code == 0
-            else "not started"
-        )
+        has_outcome = phase.pytest_exit_code is not None or phase.counts
+        outcome = describe_counts(phase.counts) if has_outcome else "not started"
         rows.append((phase.name, str(len(phase.lanes)), seen, f"{phase.seconds:.1f} s", outcome))
     log.table(rows)
     tests = [test for phase in record.phases for test in phase.tests]

@@ -44,12 +44,11 @@ def find(
     project: config.Project,
     accelerator: config.Accelerator,
     options: Options,
-    env: Env = os.environ,
+    env: Env,
 ) -> Target:
-    sysroot = project.root / project.settings.sysroot
-    machine = host.detect(sysroot)
+    machine = host.detect(project.sysroot)
     if accelerator == "tpu":
-        found = tpu.detect(sysroot, project.settings.tpu_pci_ids)
+        found = tpu.detect(project.sysroot, project.settings.tpu_pci_ids)
         return for_tpu(project, options, env, found, machine)
     if options.simulate is not None or options.tpu is not None:
         raise UsageError(f"--simulate and --tpu are for TPU tests, not for {accelerator} tests.")
@@ -60,7 +59,7 @@ def find(
     return Target(
         Hardware("cpu", os.uname().machine, False, machine.cpus, devices),
         Share(({},) * workers, None),
-        Share(({"XLA_FLAGS": _cpu_devices_flag(devices)},), None),
+        Share((_on_cpus({}, devices),), None),
         fixed={"JAX_PLATFORMS": "cpu"},
     )
 
@@ -123,14 +122,10 @@ def _simulated(
     devices = len(chips) * per_chip
     workers = _tpu_workers(project, options, len(chips), kind.name) or machine.cpus
 
-    def on_cpus(lane: Env, count: int) -> Env:
-        # An older JAX knows only the flag.
-        return {**lane, "JAX_NUM_CPU_DEVICES": str(count), "XLA_FLAGS": _cpu_devices_flag(count)}
-
     return Target(
         Hardware("tpu", kind.name, True, len(chips), devices),
-        Share(tuple(on_cpus(_one_chip(chip), per_chip) for chip in chips[:workers]), per_chip),
-        Share((on_cpus(_all_chips(chips, kind.chips, env), devices),), devices),
+        Share(tuple(_on_cpus(_one_chip(chip), per_chip) for chip in chips[:workers]), per_chip),
+        Share((_on_cpus(_all_chips(chips, kind.chips, env), devices),), devices),
         fixed={"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"},
     )
 
@@ -173,8 +168,9 @@ def _all_chips(chips: list[int], on_host: int, env: Env) -> Env:
     return {**_one_chip(chips[0]), **part, "TPU_CHIPS_PER_PROCESS_BOUNDS": _BOUNDS[len(chips)]}
 
 
-def _cpu_devices_flag(count: int) -> str:
-    return f"--xla_force_host_platform_device_count={count}"
+def _on_cpus(lane: Env, count: int) -> Env:
+    flag = f"--xla_force_host_platform_device_count={count}"  # An older JAX knows only this.
+    return {**lane, "JAX_NUM_CPU_DEVICES": str(count), "XLA_FLAGS": flag}
 
 
 def for_cuda(

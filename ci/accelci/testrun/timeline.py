@@ -38,13 +38,9 @@ def utilisation(record: Record) -> float:
 
 
 def _kind(test: Test) -> str:
-    return (
-        "failed"
-        if test.outcome in BAD_OUTCOMES
-        else test.outcome
-        if test.outcome in _COLOURS
-        else "other"
-    )
+    if test.outcome in BAD_OUTCOMES:
+        return "failed"
+    return test.outcome if test.outcome in _COLOURS else "other"
 
 
 def _bars(phase: Phase, lane: int, pixel: float) -> Iterator[_Bar]:

@@ -1,12 +1,12 @@
 """What the Python that runs the tests has installed."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import accelci_pytest
 from accelci import process
 from accelci.errors import Unavailable
+from accelci.record import libtpu_version
 from accelci.testrun.plan import Plan
 
 PLUGIN = Path(accelci_pytest.__file__).parent
@@ -22,15 +22,12 @@ class Contents:
 
     @property
     def libtpu(self) -> str | None:
-        return self.packages.get("libtpu") or self.packages.get("libtpu-nightly")
+        return libtpu_version(self.packages)
 
 
 def inspect(plan: Plan) -> Contents:
-    argv: list[str | Path] = [plan.python, PLUGIN / "probe.py"]
-    output = process.capture(argv, env=plan.env, cwd=plan.cwd)
-    if output.code or not output.stdout.strip():
-        raise Unavailable(f"{plan.python} is not a working Python 3.10 or newer:\n{output.stderr}")
-    contents = Contents(**json.loads(output.stdout.splitlines()[-1]))
+    facts = process.ask_python([plan.python, PLUGIN / "probe.py"], plan.env, plan.cwd)
+    contents = Contents(**facts)
     needed = ["pytest", "pytest-xdist"] + ["jax"] * (plan.target.hardware.kind != "cpu")
     if missing := [name for name in needed if name not in contents.packages]:
         raise Unavailable(

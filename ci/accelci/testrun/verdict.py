@@ -4,7 +4,7 @@ from accelci.errors import CheckFailed, Unavailable
 from accelci.record import Record, describe_counts
 from accelci.testrun.plan import Plan
 
-_PYTEST_NO_TESTS = 5
+_PYTEST_FAILED, _PYTEST_NO_TESTS = 1, 5
 
 
 class TestsFailed(CheckFailed):
@@ -18,9 +18,14 @@ def judge(plan: Plan, record: Record) -> None:
     for phase in record.phases:
         if phase.problems:
             raise TestsFailed(phase.problems[0])
-        if phase.pytest_exit_code not in (0, _PYTEST_NO_TESTS):
-            raise TestsFailed(f"pytest exited with {phase.pytest_exit_code} in phase {phase.name}.")
+        code = phase.pytest_exit_code
+        if code is not None and code < 0:
+            raise Unavailable(f"Signal {-code} ended pytest in phase {phase.name}. Out of memory?")
+        if code not in (0, _PYTEST_NO_TESTS):
+            kind = TestsFailed if code == _PYTEST_FAILED else CheckFailed
+            raise kind(f"pytest exited with {code} in phase {phase.name}.")
     if plan.only_lists:
+        record.status = "listed"
         return
     if counts["not run"] or counts["unfinished"]:
         raise CheckFailed(f"pytest stopped without running every test: {describe_counts(counts)}.")

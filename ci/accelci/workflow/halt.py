@@ -16,6 +16,8 @@ from pathlib import Path
 from accelci import config, log, redact
 from accelci.errors import AccelciError, Interrupted, Unavailable
 
+Shell = Callable[[], tuple[Path, Mapping[str, str]]]  # Its folder and environment.
+
 
 def socket_folder(settings: config.Settings) -> Path:
     """Not TMPDIR, which differs between the job and whoever logs in."""
@@ -29,17 +31,16 @@ def socket_folder(settings: config.Settings) -> Path:
     return folder
 
 
-def before_tests(settings: config.Settings, name: str, cwd: Path, env: Mapping[str, str]) -> None:
+def before_tests(
+    settings: config.Settings, name: str, shell: Shell, latest: float = math.inf
+) -> None:
     if config.halt_moment(settings.halt) == "before-tests":
-        wait(settings, name, cwd, env)
+        wait(settings, name, *shell(), latest)
 
 
 @contextlib.contextmanager
 def on_failure(
-    settings: config.Settings,
-    name: str,
-    shell: Callable[[], tuple[Path, Mapping[str, str]]],
-    latest: float = math.inf,
+    settings: config.Settings, name: str, shell: Shell, latest: float = math.inf
 ) -> Iterator[None]:
     """Whatever becomes of the halt, the job keeps its own result."""
     try:

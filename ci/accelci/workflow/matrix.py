@@ -99,6 +99,8 @@ def _jobs_on(runner: Runner, project: config.Project, cells: Mapping[str, str]) 
         flavors = tuple(
             n for n in wanted if n not in settings.flavors or settings.flavors[n].suits(accelerator)
         )
+    if not flavors:
+        raise UsageError(f"{place}: none of the flavors is for {accelerator}. List one that is.")
     shards = (
         [f"{n}/{runner.shards}" for n in range(1, runner.shards + 1)] if runner.shards > 1 else [""]
     )

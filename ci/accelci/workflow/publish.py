@@ -72,9 +72,12 @@ def publish(project: config.Project, record: Record, artifacts: Path) -> None:
     if record.error and not record.failures:
         log.annotate(level, record.name, record.error, None, None)
 
-    text = summary(record, repro)
+    add_summary(summary(record, repro), artifacts)
+
+
+def add_summary(text: str, artifacts: Path) -> None:
     files.write_text(artifacts / "summary.md", text)
-    if provider == "azure":
+    if log.ci_provider() == "azure":
         log.command("task.uploadsummary", {}, str(artifacts / "summary.md"))
     elif target := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(target).open("a", encoding="utf-8", errors="replace") as file_of_step:

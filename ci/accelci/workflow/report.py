@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from accelci.record import BAD_OUTCOMES, Record, describe_counts
+from accelci.record import BAD_OUTCOMES, Record, describe_counts, libtpu_version
 from accelci.workflow import markdown
 
 MAX_LISTED_FAILURES = 200
@@ -58,7 +58,11 @@ def differences(before: Record, after: Record) -> Iterator[tuple[str, str, str]]
     old, new = facts(before), facts(after)
     for key in {**old, **new}:
         if old.get(key) != new.get(key):
-            yield key, *("-" if s.get(key) in (None, "") else str(s[key]) for s in (old, new))  # type: ignore[misc]
+            yield key, _shown(old.get(key)), _shown(new.get(key))
+
+
+def _shown(value: object) -> str:
+    return "-" if value in (None, "") else str(value)
 
 
 def shard_problems(records: Sequence[Record]) -> Iterator[str]:
@@ -69,14 +73,14 @@ def shard_problems(records: Sequence[Record]) -> Iterator[str]:
             groups.setdefault((record.name, _hardware(record), _python(record)), []).append(record)
     for key, group in groups.items():
         job, shards = ", ".join(key), sorted(record.shard or "" for record in group)
-        if len(records) == 2 and shards == shards[:1] * 2:
+        is_a_pair = len(records) == 2 and shards == shards[:1] * 2
+        if is_a_pair and {record.status for record in group} == {"passed", "failed"}:
             return  # One shard's green and red run, given for comparison.
         if all(r.status == "passed" and set(r.counts) <= {"skipped"} for r in group):
             yield f"{job}: every test of every shard here was skipped."
         count = shards[0].partition("/")[2]
-        if shards != sorted(f"{n}/{count}" for n in range(1, len(group) + 1)) or count != str(
-            len(group)
-        ):
+        expected = sorted(f"{number + 1}/{len(group)}" for number in range(len(group)))
+        if shards != expected:
             yield f"{job}: has shards {', '.join(shards)}, and needs each of {count} once."
         splits = {(phase.name, phase.split) for r in group for phase in r.phases if phase.split}
         if len(splits) > len({name for name, _ in splits}):
@@ -95,7 +99,7 @@ def page(records: Sequence[Record]) -> str:
             _hardware(r),
             r.python or "",
             r.packages.get("jaxlib", ""),
-            r.packages.get("libtpu") or r.packages.get("libtpu-nightly", ""),
+            libtpu_version(r.packages) or "",
             r.verdict,
             describe_counts(r.counts) if r.counts else (r.error or "").partition("\n")[0],
         )

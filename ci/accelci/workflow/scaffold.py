@@ -74,8 +74,7 @@ def workflow(provider: str, branch: str, folder: str, artifacts: str) -> str:
 
 def _needs(root: Path) -> str:
     """Config for the test requirements that the project seems to have."""
-    path = root / "pyproject.toml"
-    table = config.read_toml(path) if path.exists() else {}
+    table = config.read_pyproject(root)
     usual = [
         "requirements/{}.in",
         "requirements/{}.txt",
@@ -95,7 +94,9 @@ def _needs(root: Path) -> str:
 
 def init(project: config.Project, provider: str, source: str | None) -> None:
     root, url = project.root, source or own_source()
-    requirement = f"accelci @ {url if '://' in url else Path(url).resolve().as_uri()}"
+    clusters = project.settings.clusters.values()
+    extra = "[azure]" if any(cluster.provider == "azure-vmss" for cluster in clusters) else ""
+    requirement = f"accelci{extra} @ {url if '://' in url else Path(url).resolve().as_uri()}"
     try:
         Requirement(requirement)
     except InvalidRequirement:

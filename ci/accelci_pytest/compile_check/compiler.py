@@ -44,8 +44,7 @@ def digest(module: Any) -> str:
 class Compiler:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        folders = [plan.compile_cache, f"{plan.folder}/answers"]
-        self._store = Store([Path(folder) for folder in folders if folder])
+        self._store = Store([Path(plan.compile_cache), Path(plan.folder, "answers")])
         self._log = Path(plan.folder, f"libtpu-{os.getpid()}.log")
         self._server: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._backends: dict[str, jax_hooks.TpuBackend] = {}

@@ -85,7 +85,7 @@ class Programs:
                 warnings.simplefilter("ignore")
                 module = for_tpu(self._compiler.backend(self._tpu))
             return Program(name, digest(module), module=module, shardy=jax_hooks.uses_shardy())
-        except CompilerUnusable as error:
+        except (CompilerUnusable, OSError) as error:
             self.off = f"libtpu cannot be used: {error}"
             return decided("not checked", self.off)
         except jax_hooks.Uncheckable as error:
@@ -103,7 +103,7 @@ class Programs:
             )
             program.status = "compiled" if "memory" in answer else "rejected"
             program.message = answer.get("rejection") or answer.get("crashed", "")
-        except CompilerUnusable as error:
+        except (CompilerUnusable, OSError) as error:
             program.status, program.message = "not checked", f"libtpu could not take it: {error}"
         program.module = None
 

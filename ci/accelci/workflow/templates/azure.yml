@@ -49,3 +49,19 @@ jobs:
       - publish: @artifacts@
         artifact: $(ACCELCI_ARTIFACT_NAME)
         condition: always()
+
+  - job: report
+    displayName: Merge the results
+    dependsOn: test
+    condition: succeededOrFailed()
+    pool:
+      vmImage: ubuntu-latest
+    steps:
+      - checkout: self
+      - bash: pipx install uv
+        displayName: Set up uv
+      - task: DownloadPipelineArtifact@2
+        inputs:
+          targetPath: $(Pipeline.Workspace)/records
+      - bash: uvx nox -s ci_report -- "$PIPELINE_WORKSPACE/records"
+        workingDirectory: @folder@
