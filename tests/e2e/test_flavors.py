@@ -273,3 +273,12 @@ def test_jax_itself_comes_from_the_checkout(scratch, stable, nightly):
         got = installed(scratch, f"tpu_tests-{flavor}")
         assert (got["jax"], got["jaxlib"], got["libtpu"]) == ("0.9.2.dev1", jaxlib, libtpu)
     scratch.accelci("lock", "--flavor", "nightly" + OLDEST).expect(0, "libtpu 0.0.26 was")
+
+
+def test_a_new_venv_downloads_nothing_twice(scratch, stable):
+    install(scratch, "cpu_tests-pypi_latest").expect(0)
+    shutil.rmtree(scratch.root / ".nox")
+    stable.requests.clear()
+    install(scratch, "cpu_tests-pypi_latest").expect(0)
+    assert "jaxlib" in installed(scratch, "cpu_tests-pypi_latest")
+    assert not [path for path in stable.requests if path.endswith(".whl")]

@@ -99,7 +99,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_file(self, path):
         stat = path.stat()
-        if self._start(Content_Length=stat.st_size, ETag=f'"{stat.st_mtime_ns}"'):
+        kept = {"Cache_Control": "max-age=3600"} if path.name in self.server.index.facts else {}
+        if self._start(Content_Length=stat.st_size, ETag=f'"{stat.st_mtime_ns}"', **kept):
             with path.open("rb") as file:
                 try:
                     shutil.copyfileobj(file, self.wfile)

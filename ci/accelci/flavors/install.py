@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from accelci import files, log
 from accelci.errors import Unavailable, UsageError
 from accelci.flavors import lockfile, sources
@@ -31,7 +33,10 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     # uv trusts any installed copy of the right version, whatever its hash or its state.
     previous = installed_lock(python)
     changed = set(lock.entries) - set(previous.entries if previous else ())
-    stale = {entry.name for entry in changed if entry.name}
+    # Only those that are there, since uv downloads again whatever it is told to reinstall.
+    folders = python.parents[1].glob("lib/*/site-packages/*.dist-info")
+    present = {str(canonicalize_name(folder.name.partition("-")[0])) for folder in folders}
+    stale = present.intersection(entry.name for entry in changed)
     if inputs.package and inputs.package.is_installed:
         lines.append(inputs.package.requirement())
         stale.add(inputs.package.metadata.name)
