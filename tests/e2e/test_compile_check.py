@@ -234,6 +234,15 @@ def test_the_habits_of_jaxs_own_suite(scratch, python, request):
             assert compilation_cache._cache is before is None
 
         class InterpretTest(unittest.TestCase):
+            def test_an_exempt_tests_own_rules_run_once(self):
+                from jax.extend.core import Primitive
+                from jax.interpreters import mlir
+                own, calls = Primitive("own"), []
+                own.def_abstract_eval(lambda x: x)
+                mlir.register_lowering(own, lambda ctx, x: calls.append(x) or [x])
+                jax.jit(own.bind)(1.0)
+                assert len(calls) == 1
+
             def test_what_only_the_plain_interpreter_can(self):
                 def kernel(x_ref, out_ref): out_ref[...] = x_ref[jnp.arange(4)[::-1]]
                 x = np.arange(4.0, dtype="f")
@@ -241,4 +250,4 @@ def test_the_habits_of_jaxs_own_suite(scratch, python, request):
                 assert pl.pallas_call(kernel, out, interpret=True)(x)[0] == 3
         """,
     )
-    simulate(scratch, request.getfixturevalue(python)).expect(0, "2 passed", "or in config")
+    simulate(scratch, request.getfixturevalue(python)).expect(0, "3 passed", "or in config")

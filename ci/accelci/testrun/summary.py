@@ -9,7 +9,7 @@ from accelci.record import BAD_OUTCOMES, Record, describe_counts
 
 MAX_LISTED_FAILURES = 20
 SLOWEST = 3
-_TOO_FEW_DEVICES = re.compile(r"Number of devices \d+ must|requires \d+ (logical )?devices")
+_TOO_FEW_DEVICES = re.compile(r"Number of devices \d+ must|requires? [\w> ]{1,16} devices?")
 
 
 def versions(record: Record) -> None:

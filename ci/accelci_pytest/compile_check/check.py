@@ -60,7 +60,7 @@ class CompileCheck:
         self._must_forget = False
 
     def _stage(self, item: pytest.Item) -> Generator[None, object, object]:
-        exempt = self._is_exempt(item)
+        exempt = self._programs.is_exempt = self._is_exempt(item)
         try:
             result = yield
         except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
@@ -119,7 +119,7 @@ class CompileCheck:
 
     def _settle(self, exempt: bool) -> tuple[str, Place | None] | None:
         """Judge what ran since the last call, and return the rejections' text and first place."""
-        used = self._programs.take_used()
+        used, self._programs.is_exempt = self._programs.take_used(), False
         if used:
             self._prove()
         rejected = []

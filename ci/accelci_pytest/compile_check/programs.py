@@ -16,6 +16,7 @@ from accelci_pytest.compile_check.compiler import Compiler, CompilerUnusable, di
 from accelci_pytest.simulation import Simulation
 
 Place = tuple[str, int]
+Lowering = Callable[[jax_hooks.TpuBackend], Any]
 ON_CPU = "placed on the CPU on purpose"
 
 
@@ -29,6 +30,7 @@ class Program:
     stored: bool = False
     module: Any = None  # Until it has been compiled.
     shardy: bool = True
+    postponed: Lowering | None = None
 
 
 class Programs:
@@ -37,6 +39,7 @@ class Programs:
         self._simulation = simulation
         self._tpu = tpu
         self._used: dict[Program, Place | None] = {}
+        self.is_exempt = False  # Whether the test that is running is.
         self.last_lowered: Program | None = None
         self.off: str | None = None  # Why nothing can be checked.
 
@@ -60,6 +63,8 @@ class Programs:
         self._used = used | self._used
 
     def _note_use(self, program: Program) -> None:
+        if program.postponed and not self.is_exempt:
+            self._lower(program, program.postponed)
         if program not in self._used:
             stack = traceback.walk_stack(sys._getframe())
             place = None
@@ -67,34 +72,39 @@ class Programs:
                 place = users_place((frame.f_code.co_filename, line) for frame, line in stack)
             self._used[program] = place
 
-    def _note_lowering(self, *args: Any) -> Program:
-        self.last_lowered = self._lowered(*args)
-        return self.last_lowered
-
-    def _lowered(self, client: Any, cpu_module: Any, for_tpu: Callable[[Any], Any]) -> Program:
+    def _note_lowering(self, client: Any, cpu_module: Any, for_tpu: Lowering) -> Program:
         name = cpu_module.operation.attributes["sym_name"].value.removeprefix("jit_")
-
-        def decided(status: str, message: str, place: Place | None = None) -> Program:
-            key = hashlib.sha256(f"{digest(cpu_module)} {message}".encode()).hexdigest()
-            return Program(name, key, status, message, place)
-
+        program = self.last_lowered = Program(name, "")
         if self.off or client is not self._simulation.client:
-            return decided("not checked", self.off or ON_CPU)
+            program.status, program.message = "not checked", self.off or ON_CPU
+        elif self.is_exempt:  # The test may count lowerings. Another that runs it gets it checked.
+            program.postponed = for_tpu
+        else:
+            self._lower(program, for_tpu)
+        if not program.key:
+            text = f"{digest(cpu_module)} {program.message}"
+            program.key = hashlib.sha256(text.encode()).hexdigest()
+        return program
+
+    def _lower(self, program: Program, for_tpu: Lowering) -> None:
+        program.postponed = None
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                module = for_tpu(self._compiler.backend(self._tpu))
-            return Program(name, digest(module), module=module, shardy=jax_hooks.uses_shardy())
+                program.module = for_tpu(self._compiler.backend(self._tpu))
+            program.key, program.shardy = digest(program.module), jax_hooks.uses_shardy()
         except (CompilerUnusable, OSError) as error:
             self.off = f"libtpu cannot be used: {error}"
-            return decided("not checked", self.off)
+            program.status, program.message = "not checked", self.off
         except jax_hooks.Uncheckable as error:
-            return decided("not checked", str(error))
+            program.status, program.message = "not checked", str(error)
         except Exception as error:
-            place = users_place(jax_hooks.source_frames(error))
-            return decided("rejected", f"{type(error).__name__}: {error}", place)
+            program.status, program.message = "rejected", f"{type(error).__name__}: {error}"
+            program.written_at = users_place(jax_hooks.source_frames(error))
 
     def decide(self, program: Program) -> None:
+        if program.postponed:  # A fixture ran it, for an exempt test first.
+            self._lower(program, program.postponed)
         if program.status is not None:
             return
         try:
