@@ -109,3 +109,19 @@ def test_force_python_and_versions_checked_after_the_last_step(scratch):
     scratch.configure("before-test = [['sh', '-c', 'rm -r \"$VIRTUAL_ENV\"/lib/*/*/jaxlib-*']]")
     nox = ["--force-python", real.python("3.12", "3.13")]
     scratch.session("cpu_tests-pypi_latest", nox=nox).expect(1, "should hold jaxlib")
+
+
+@pytest.mark.slow
+def test_the_built_wheel_alone_on_the_oldest_python(scratch, tmp_path):
+    real.uv("build", "--wheel", "--out-dir", tmp_path / "dist", real.REPO)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    real.uv("venv", "--python", real.python("3.10"), tmp_path / "venv")
+    real.uv("pip", "install", "--python", tmp_path / "venv/bin/python", wheel)
+    scratch.python = tmp_path / "venv/bin/python"
+    scratch.configure(
+        "clusters.c = { provider = 'local', steps = [{ name = 's', run = ['true'] }] }"
+    )
+    (scratch.root / "noxfile.py").unlink()
+    scratch.accelci("init").expect(0, "Wrote .github")
+    scratch.session("nodes-c").expect(0, "passed on 2 nodes")  # In nox's own script venv.
+    scratch.run("invoke", "cudart.check", scratch.python.resolve()).expect(0, "none")

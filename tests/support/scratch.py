@@ -69,6 +69,7 @@ class Result:
 class Scratch:
     def __init__(self, root, cache):
         self.root = root
+        self.python = sys.executable
         self.env = {name: value for name, value in os.environ.items() if not _STRAY.fullmatch(name)}
         self.env |= {
             "ACCELCI_CACHE_DIR": str(cache),
@@ -91,7 +92,7 @@ class Scratch:
         self.write("accelci.toml", text)
 
     def argv(self, tool, *args):
-        return [sys.executable, "-m", tool, *map(str, args)]
+        return [str(self.python), "-m", tool, *map(str, args)]
 
     def run(self, tool, *args, stdin="", **env):
         done = subprocess.run(

@@ -71,6 +71,8 @@ class _Watch:
             self._end(None if status[1] == LAUNCHER else int(status[1]), int(status[2]))
             if not (line := line[: status.start()]):
                 return
+        if self.is_stopping and line == "Terminated":  # The shell's remark on our own signal.
+            return
         host, line = self._ranks[rank or 0], redact.known_secrets(line, self._secrets)
         is_shared = self._scripts.step.processes_per_node > 1 and rank is not None
         label = f"{host.name} {rank}" if is_shared else host.name

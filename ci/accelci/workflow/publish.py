@@ -37,8 +37,8 @@ def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
 
 
 def _nodes(run: ClusterRun) -> str:
-    kind = "processes on this machine" if run.provider == "local" else f"{run.provider} hosts"
-    return f"{len(run.hosts)} {kind}"
+    where = "all on this machine" if run.provider == "local" else run.provider
+    return f"{len(run.hosts)} node{'s' * (len(run.hosts) != 1)} ({where})"
 
 
 def _steps(run: ClusterRun) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
