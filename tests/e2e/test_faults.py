@@ -20,7 +20,8 @@ def on_a_small_disk(scratch, script):
     if subprocess.run([*start, mount], cwd=scratch.root, capture_output=True).returncode:
         pytest.skip("the kernel allows this user no mount namespace")
     run = shlex.join(scratch.argv("accelci", "test.cpu", "--workers=1"))
-    text = f"{mount}; run() {{ {run}; echo exit $?; }}; {script}"
+    (scratch.root / "tmp").mkdir()  # In there we are called root, whose folder in /tmp is not ours.
+    text = f'{mount}; export TMPDIR="$PWD/tmp"; run() {{ {run}; echo exit $?; }}; {script}'
     done = subprocess.run([*start, text], cwd=scratch.root, env=scratch.env, capture_output=True)
     return Result(done.returncode, done.stdout.decode(), done.stderr.decode())
 
@@ -40,7 +41,7 @@ def test_a_full_or_read_only_cache_costs_only_time(scratch):
     scratch.write("test_a.py", "def test_a(): pass")
     script = """
         export ACCELCI_CACHE_DIR=small/cache; cat /dev/zero > small/fill; run
-        rm -r small/*; mount -o remount,ro small; run
+        rm -r small/*; mount -o remount,bind,ro small || exit; run
     """
     assert on_a_small_disk(scratch, script).expect(0).stdout.count("exit 0") == 2
 

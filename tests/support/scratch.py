@@ -62,7 +62,7 @@ class Result:
         assert self.code == code, self.text
         for phrase in phrases:
             assert phrase in self.text, self.text
-        assert not re.search(r'File ".*/accelci/', self.text), self.text
+        assert not re.search(r'File ".*/(ci|site-packages)/accelci/', self.text), self.text
         return self
 
 

@@ -3,11 +3,13 @@
 import ast
 import inspect
 import re
+import signal
 
 import pytest
 
-from accelci import config
+from accelci import config, errors
 from accelci.config import ci, cluster, cuda, gke, values
+from accelci.config.loading import LEGACY_VARIABLES
 from accelci.tasks import COMMANDS
 from support.scratch import REPO
 
@@ -75,3 +77,22 @@ def test_the_reference_has_every_task_and_option():
         named = [name for name, default in command.defaults.items() if default is not REQUIRED]
         options = {f"--{values.key_name(name)}" for name in named}
         assert set(re.findall(r"--\w[\w-]*", row)) == options, command.name
+
+
+def test_the_reference_has_every_variable_and_exit_code():
+    rows = re.findall(r"^\| `([A-Z_0-9]+)` \| `([a-z0-9-]+)` \|$", REFERENCE, re.M)
+    assert dict(rows) == {name: values.key_name(key) for name, key in LEGACY_VARIABLES.items()}
+    cells = " ".join(re.findall(r"^\| ([0-9, ]+) \|", REFERENCE, re.M))
+    raised = [errors.CheckFailed(), errors.UsageError(), errors.Unavailable()]
+    raised += map(errors.Interrupted, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
+    assert re.findall("[0-9]+", cells) == ["0", *(str(error.exit_code) for error in raised)]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (REPO / "README.md", *REPO.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / (path or page.name)
+            assert target.exists(), (page, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [title.replace(" ", "-") for title in titles], (page, anchor)
