@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelci.cluster import login, nodes, scripts
+from accelci.cluster import login, mpi, nodes, scripts
 from accelci.cluster.nodes import Node
 from accelci.config import values
 from accelci.config.cluster import Cluster
@@ -90,3 +90,19 @@ def test_python_commands(run, parts):
 def test_bad_tables(table, message):
     with pytest.raises(UsageError, match=message):
         values.build(Cluster, {"provider": "local", **table}, "clusters.c")
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.text("a [\n", min_size=1))), st.sampled_from(["", " "])
+)
+def test_mpiruns_interleaved_pieces_become_each_ranks_lines(pieces, padding):
+    text = "".join(
+        f"[1,{rank}]<stdout>:{padding}{part}"
+        for rank, piece in [(0, "s-start\n"), *pieces, *((rank, "end\n") for rank in range(3))]
+        for part in piece.splitlines(keepends=True)
+    )
+    output = mpi.Output("s")
+    found = [pair for line in text.splitlines() for pair in output.lines(line)]
+    for rank in range(3):
+        wrote = "".join(piece for source, piece in pieces if source == rank) + "end"
+        assert [line for source, line in found if source == rank] == wrote.split("\n")

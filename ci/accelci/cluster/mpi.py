@@ -15,7 +15,7 @@ from accelci.cluster.hosts import Host, Hosts
 from accelci.cluster.scripts import LAUNCHER, Scripts, writing
 from accelci.errors import Unavailable
 
-TAG = re.compile(r"\[[^\]\s]+,(\d+)\]<std(?:out|err)>: ?")  # From --tag-output.
+_TAG = re.compile(r"\[[^\[\]\s]+,(\d+)\]<std(?:out|err)>:")  # From --tag-output.
 AGENT_SECONDS = 10
 
 # As variables, since Open MPI 4 and 5 name these differently and each ignores the other's.
@@ -29,6 +29,32 @@ _DEFAULTS = {
 }
 _MISPLACED = "mpirun put this rank on another node. Leave the mapping out of mpi-args."
 _ENTER_RANK = 'rank=$OMPI_COMM_WORLD_RANK; shift $((rank / $1 + 1)); . "$1/rank.sh"'
+
+
+class Output:
+    """mpirun tags each piece that a rank writes, so one line may hold pieces of several."""
+
+    def __init__(self, signature: str) -> None:
+        self._greeting = _greeting(signature)
+        self._padding = 0  # Open MPI 5 puts a space after the tag.
+        self._begun: dict[int, str] = {}
+
+    def lines(self, text: str | None) -> list[tuple[int | None, str]]:
+        """Those that are now whole, each with its rank. None is the end of the output."""
+        if text is None:
+            return [(rank, self._begun.pop(rank)) for rank in list(self._begun)]
+        own, *tagged = _TAG.split(text)
+        whole: list[tuple[int | None, str]] = [(None, own)] if own or not tagged else []
+        for rank, piece in zip(map(int, tagged[::2]), tagged[1::2], strict=True):
+            if piece.lstrip() == self._greeting:
+                self._padding = len(piece) - len(self._greeting)
+                return whole
+            self._begun[rank] = self._begun.get(rank, "") + piece[self._padding :]
+        return [*whole, (rank, self._begun.pop(rank))] if tagged else whole
+
+
+def _greeting(signature: str) -> str:
+    return f"{signature}-start"
 
 
 def _alias(host: Host) -> str:
@@ -73,7 +99,8 @@ def _write_rank_scripts(hosts: Hosts, scripts: Scripts) -> None:
         setting = scripts.setting(host)
         # The daemon that starts a rank was given its own host's variables.
         misplaced = f'[ "$NODE_RANK" = {host.index} ] || {{ echo "{_MISPLACED}"; exit 1; }}\n'
-        rank = misplaced * (not hosts.is_local)
+        rank = f"exec 2>&1; echo {_greeting(scripts.signature)}\n"
+        rank += misplaced * (not hosts.is_local)
         rank += f"{setting}trap : TERM\n{scripts.reporting(scripts.command(host))}exit $code\n"
         texts = {f"{host.folder}/setting.sh": setting, f"{host.folder}/rank.sh": rank}
         cases.append(f"{host.index}) {' && '.join(writing(*pair) for pair in texts.items())} ;;")

@@ -41,6 +41,7 @@ class _Watch:
         given = {**inherited, **scripts.env, **scripts.step.env}
         self._secrets = {name: value for name, value in given.items() if redact.is_secret(name)}
         self._status = re.compile(rf"{scripts.signature}:(\d+|{LAUNCHER}):(\d+)")
+        self._mpi_output = mpi.Output(scripts.signature)
         self._ended: set[int | None] = set()
 
     def label(self, rank: int | None) -> str:
@@ -56,17 +57,18 @@ class _Watch:
 
     def until(self, deadline: float, stop_at_failure: bool = False) -> None:
         for stream, line in streams.lines(self.streams, deadline):
+            if (rank := self.streams[stream]) is None:
+                for source, text in self._mpi_output.lines(line):
+                    self._line(source if (source or 0) < len(self._ranks) else None, text)
+            elif line is not None:
+                self._line(rank, line)
             if line is None:
-                self._end(self.streams[stream], None)
-            else:
-                self._line(self.streams[stream], line)
+                self._end(rank, None)
             is_done = not self.is_stopping and self._ended >= set(self.streams.values())
             if is_done or (stop_at_failure and self.failures):
                 return
 
     def _line(self, rank: int | None, line: str) -> None:
-        if rank is None and (tag := mpi.TAG.match(line)) and int(tag[1]) < len(self._ranks):
-            rank, line = int(tag[1]), mpi.TAG.sub("", line)
         if status := self._status.search(line):
             self._end(None if status[1] == LAUNCHER else int(status[1]), int(status[2]))
             if not (line := line[: status.start()]):
