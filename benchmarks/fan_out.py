@@ -21,6 +21,6 @@ with Servers(HOSTS) as servers, tempfile.TemporaryDirectory() as scratch:
     pssh = "parallel-ssh -i -t 0 -h hostfile -x '-F ssh_config' true"
     medians({"files": [*ours, "nodes.files", "--output=."]}, 1, cwd=scratch, env=env)
     commands = {"pssh": ["sh", "-c", " && ".join([pssh] * STEPS)], "accelci": [*ours, "nodes.run"]}
-    times = medians(commands, 3, cwd=scratch, env=env)
+    times = medians(commands, 5, cwd=scratch, env=env)
 print(f"parallel-ssh {times['pssh']:.2f} s; accelci {times['accelci']:.2f} s")
 goal("Times as fast", times["pssh"] / times["accelci"], at_least=5)

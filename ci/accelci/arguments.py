@@ -44,9 +44,6 @@ def split(
 def venv_request(
     flavor: str | None, given: Mapping[str, Any], folder: Path | str, keep_installed: bool = False
 ) -> "Request | None":
-    from accelci.flavors import lockfile
-    from accelci.jobs.venv import Request
-
     deciding = given.keys() & {"lock", "locked", "as_of"}
     if len(deciding) > 1:
         raise UsageError("--lock, --locked and --as-of each decide the versions. Give one of them.")
@@ -54,6 +51,9 @@ def venv_request(
         if deciding:
             raise UsageError("There are no versions to decide: the cluster has no `flavor`.")
         return None
+    from accelci.flavors import lockfile
+    from accelci.jobs.venv import Request
+
     return Request(
         flavor,
         # Read now: it may be the last run's lock.txt, which this run clears.

@@ -1,6 +1,7 @@
 """Borrowing an Azure scale set, and giving it back."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -54,9 +55,15 @@ class Vmss:
 
         def give_back() -> None:
             nonlocal is_due
-            if is_due and self._may_be_tagged:
-                with log.step(f"Deallocate {self.name}"):
-                    self.give_back(lambda held: held == own if held else self._may_be_started)
+            cause = sys.exc_info()[1]
+            try:
+                if is_due and self._may_be_tagged:
+                    with log.step(f"Deallocate {self.name}"):
+                        self.give_back(lambda held: held == own if held else self._may_be_started)
+            except AccelciError as error:
+                if not isinstance(cause, KeyboardInterrupt):
+                    raise Unavailable(f"{cause or ''}\n{error}".strip()) from None
+                log.error(str(error))
             is_due = False
 
         try:
@@ -65,24 +72,10 @@ class Vmss:
                     started = self._start(own)
                 yield started
                 is_due = not keep
-            except AccelciError as error:
-                try:
-                    give_back()
-                except AccelciError as second:
-                    is_due = False
-                    raise Unavailable(f"{error}\n{second}") from None
-                raise
-            except KeyboardInterrupt:
-                raise
-            except BaseException:
+            finally:
                 give_back()
-                raise
+        except KeyboardInterrupt:  # It may have hit the teardown. Only the first signal raises.
             give_back()
-        except KeyboardInterrupt:  # Only the first signal raises, also if it hits the teardown.
-            try:
-                give_back()
-            except AccelciError as error:
-                log.error(str(error))
             raise
 
     def _start(self, own: Lease) -> list[Node]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from accelci import config, files, log, process, record
 from accelci.cluster import bundles, lease, login, transfer
@@ -20,10 +21,12 @@ from accelci.cluster.plan import Plan
 from accelci.cluster.run import Payload, Run
 from accelci.cluster.vmss import Vmss
 from accelci.errors import AccelciError, Unavailable, UsageError
-from accelci.flavors import interpreter
-from accelci.flavors.lockfile import Lock
-from accelci.jobs import recording, venv
+from accelci.jobs import recording
 from accelci.workflow import halt
+
+if TYPE_CHECKING:  # Slow to import, and only a cluster with a flavor needs them.
+    from accelci.flavors.lockfile import Lock
+    from accelci.jobs.venv import Request
 
 DOWN_CONNECT_SECONDS = 30
 
@@ -32,7 +35,7 @@ DOWN_CONNECT_SECONDS = 30
 class Job:
     project: config.Project
     plan: Plan
-    request: venv.Request | None  # For the cluster's flavor, if it has one.
+    request: "Request | None"  # For the cluster's flavor, if it has one.
     python: Path | None = None  # Of the venv that gets it.
 
 
@@ -43,14 +46,19 @@ def _artifacts(project: config.Project, plan: Plan) -> Path:
 def run_in_fresh_venv(job: Job, python: str | None) -> None:
     if job.request is None:
         return run(job)
+    from accelci.flavors import interpreter
+    from accelci.jobs import venv
+
     base = interpreter.find(python or job.project.settings.python)
     with venv.scratch(job.project, "nodes", base) as fresh:
         return run(dataclasses.replace(job, python=fresh))
 
 
-def install(job: Job) -> Lock | None:
+def install(job: Job) -> "Lock | None":
     if job.python is None or job.request is None:
         return None
+    from accelci.jobs import venv
+
     accelerator = job.plan.cluster.accelerator or "cpu"
     return venv.prepare(job.project.for_other_hosts(), job.request, accelerator, job.python)
 
@@ -145,6 +153,8 @@ def _payload(job: Job, whole: record.Record, artifacts: Path, scratch: Path) -> 
 def _venv(job: Job, whole: record.Record, artifacts: Path) -> transfer.Venv | None:
     if job.python is None or (lock := install(job)) is None:
         return None
+    from accelci.flavors import interpreter
+
     recording.add_lock(whole, lock, artifacts)
     found = interpreter.inspect(job.python)
     whole.python = found.markers["python_full_version"]

@@ -7,15 +7,18 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import filelock
 
 from accelci import config, files, git, log, redact
 from accelci.errors import AllowedFailure, Unavailable, describe, exit_code_of
-from accelci.flavors.lockfile import Lock
 from accelci.record import Record
 from accelci.testrun import summary
 from accelci.workflow import publish
+
+if TYPE_CHECKING:
+    from accelci.flavors.lockfile import Lock
 
 # Only what a run writes is cleared, since the folder is the user's to choose.
 _OUR_FILES = (
@@ -34,7 +37,7 @@ def artifacts_folder(project: config.Project, name: str) -> Path:
     return project.root / project.settings.artifacts / name.replace("/", "_")
 
 
-def add_lock(record: Record, lock: Lock, folder: Path) -> None:
+def add_lock(record: Record, lock: "Lock", folder: Path) -> None:
     record.lock = str(lock)
     record.packages = {name: str(version) for name, version in lock.versions.items()}
     files.write_text(folder / "lock.txt", record.lock)
