@@ -269,6 +269,7 @@ def test_any_clusters_steps_run_on_a_laptop(scratch):
     scratch.session("nodes-c", *args, "--dry-run").expect(0, "node2, as processes")
     assert not (scratch.root / "built").exists()
     scratch.session("nodes-c", *args).expect(0, "[node2] built", "3 nodes (all on this machine)")
+    scratch.accelci("nodes.run", "--local").expect(1, "Reproduce with: nox -s nodes-c -- --local")
     scratch.run("invoke", "nodes.run", "--local", "--step", "of").expect(2, "Did you mean 'off'")
 
 

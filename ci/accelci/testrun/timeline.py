@@ -62,7 +62,8 @@ def svg(record: Record) -> str:
     names, total = _lane_names(record), sum(phase.seconds for phase in record.phases) or 1
     scale, bottom = _WIDTH / total, _TOP + len(names) * _LANE
     size = {"width": str(_LEFT + _WIDTH + 30), "height": str(bottom + 52)}
-    root = Element("svg", size, xmlns="http://www.w3.org/2000/svg", style="font: 12px sans-serif")
+    font = {"font-family": "sans-serif", "font-size": "12"}
+    root = Element("svg", size | font, xmlns="http://www.w3.org/2000/svg")
 
     def box(x: float, y: float, width: float, height: float, fill: str) -> Element:
         place = {"x": x, "y": y, "width": width, "height": height}

@@ -13,6 +13,10 @@ MAX_SUMMARY_FAILURES = 50
 
 
 def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
+    if record.cluster and record.cluster.provider == "local":
+        configured = project.settings.clusters[record.name.removeprefix("nodes-")]
+        if configured.provider != "local":  # Without the flag, the line would start machines.
+            return shlex.join(["nox", "-s", record.name, "--", "--local"])
     if record.build or record.cluster:
         return shlex.join(["nox", "-s", record.name])
     name, env = project.settings.artifact_name, os.environ
