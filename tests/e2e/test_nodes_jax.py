@@ -128,3 +128,22 @@ def test_every_host_gets_the_locked_venv(scratch, servers):
     scratch.configure(f"{config}remote-python = 'false'\n{steps}")
     scratch.session("nodes-c", nox=["-R"]).expect(1, "has no Python 3.11", "exit code 3")
     servers.assert_clean()
+
+
+def test_mpi_in_containers_behind_a_jump_host(scratch, servers):
+    need("mpirun")
+    servers.install("docker", 'shift; [ "$1" = -i ] && shift; shift; INSIDE=$HOME setsid -w "$@"')
+    scratch.write("own", "Host 127.0.1.2\n ProxyJump 127.0.1.1\n")
+    where = step("where", "mpi", ["sh", "-c", "echo inside $INSIDE"], "container = 'box'")
+    scratch.configure(f"{servers.table}ssh-config = 'own'\nconnect-timeout = 20\n{where}")
+    said = [f"[{address}] inside {servers.home(address)}\n" for address in servers.addresses]
+    scratch.accelci("nodes.run").expect(0, *said)
+    servers.assert_clean()
+
+
+def test_a_container_engine_that_hangs_does_not_hold_the_host(scratch, servers):
+    servers.install("docker", "exec sleep 600")
+    hangs = step("hangs", "head", ["true"], "container = 'box'").replace("120", "1")
+    scratch.configure(servers.table + hangs)
+    scratch.accelci("nodes.run").expect(1, "had not ended after 1 s")
+    servers.assert_clean()

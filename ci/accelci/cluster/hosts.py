@@ -64,6 +64,8 @@ class Hosts:
         self._open_shells: dict[int, subprocess.Popen[bytes]] = {}
         self._writing = threading.Lock()
         self._stack = contextlib.ExitStack()
+        if ssh_config:  # For ProxyJump, ssh hands this path to a shell without quotes.
+            (scratch / "config").symlink_to(ssh_config.absolute())
 
     @property
     def is_local(self) -> bool:
@@ -72,7 +74,16 @@ class Hosts:
     def ssh(self, node: Node, *options: str) -> tuple[str, ...]:
         alive = f"ServerAliveInterval={max(int(self.cluster.heartbeat_timeout) // 3, 1)}"
         settings = (f"-o{option}" for option in (*_SSH_OPTIONS, alive, "ControlPersist=no"))
-        return ("ssh", "-F", str(self.ssh_config), "-T", *options, *settings, "--", node.name)
+        return (
+            "ssh",
+            "-F",
+            str(self.scratch / "config"),
+            "-T",
+            *options,
+            *settings,
+            "--",
+            node.name,
+        )
 
     def _shells(self, node: Node, index: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The one that opens the connection, and the one that shares it."""
@@ -203,7 +214,7 @@ class Hosts:
                     break
         if busy:
             raise Busy(f"{busy[0]} Wait for that run, or end it: `accelci nodes.down --force`.")
-        return {index: lines[-1] if lines else "no answer" for index, lines in said.items()}
+        return {index: " ".join(lines[-2:]) or "no answer" for index, lines in said.items()}
 
     def run_in_open_shell(self, host: Host, script: str, marker: str, signature: str) -> Stream:
         """As a session of its own. Starting an ssh client would cost more than a short step."""

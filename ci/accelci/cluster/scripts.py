@@ -78,7 +78,8 @@ class Scripts:
         """The command line of a marked shell where the step runs."""
         marked = ["env", self.marker(host), "sh"]
         if self.step.container:
-            marked = [*self.cluster.container_exec, "-i", self.step.container, *marked]
+            # The engine's client is marked too, since it may hang.
+            marked = [*marked[:2], *self.cluster.container_exec, "-i", self.step.container, *marked]
         return f"exec {shlex.join(marked)}"
 
     def setting(self, host: Host) -> str:
