@@ -3,6 +3,8 @@
 # dependencies = [
 #   "filelock>=3.16",
 #   "invoke>=3",
+#   "junitparser>=5",
+#   "msgspec>=0.19",
 #   "nox>=2026.10.20",
 #   "nvidia-ml-py>=12.535",
 #   "packaging>=24",
@@ -10,6 +12,7 @@
 #   "requests>=2.32",
 #   "tomli>=2; python_version < '3.11'",
 #   "uv>=0.13.15",
+#   "webencodings>=0.5.1",
 # ]
 # ///
 """accelci's own sessions, run from the checkout, and this repository's tests and linters."""

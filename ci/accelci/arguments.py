@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from accelci import config
 from accelci.errors import UsageError
-from accelci.testrun.options import Options
+from accelci.testrun.options import SuiteOptions
 
 if TYPE_CHECKING:
-    from accelci.jobs.venv import Request
+    from accelci.jobs.venv import VenvRequest
 
 TEST_VALUES = ("--simulate", "--tpu", "--workers", "--shard")
 VENV_VALUES, VENV_SWITCHES = ("--lock", "--as-of"), ("--locked",)
@@ -43,7 +43,7 @@ def split(
 
 def venv_request(
     flavor: str | None, given: Mapping[str, Any], folder: Path | str, keep_installed: bool = False
-) -> "Request | None":
+) -> "VenvRequest | None":
     deciding = given.keys() & {"lock", "locked", "as_of"}
     if len(deciding) > 1:
         raise UsageError("--lock, --locked and --as-of each decide the versions. Give one of them.")
@@ -52,9 +52,9 @@ def venv_request(
             raise UsageError("There are no versions to decide: the cluster has no `flavor`.")
         return None
     from accelci.flavors import lockfile
-    from accelci.jobs.venv import Request
+    from accelci.jobs.venv import VenvRequest
 
-    return Request(
+    return VenvRequest(
         flavor,
         # Read now: it may be the last run's lock.txt, which this run clears.
         lock=lockfile.read(Path(folder, given["lock"])) if "lock" in given else None,
@@ -65,9 +65,9 @@ def venv_request(
     )
 
 
-def test_options(given: Mapping[str, Any], pytest_args: Sequence[str]) -> Options:
+def test_options(given: Mapping[str, Any], pytest_args: Sequence[str]) -> SuiteOptions:
     workers = given.get("workers")
-    return Options(
+    return SuiteOptions(
         simulate=given.get("simulate"),
         tpu=given.get("tpu"),
         workers=None if workers is None else config.parse_count(workers, "--workers"),

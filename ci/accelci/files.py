@@ -1,6 +1,5 @@
 """Reading files as people save them, and writing files that are never seen half done."""
 
-import codecs
 import contextlib
 import hashlib
 import os
@@ -8,18 +7,19 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
+import webencodings
+
 from accelci.errors import UsageError
 
 MAX_TEXT_BYTES = 16 * 2**20
 
 
 def decode(data: bytes, name: object) -> str:
-    """UTF-8, or the UTF-16 that PowerShell's `>` writes, with any line ending."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """Read UTF-8, or the UTF-16 that PowerShell's `>` writes, with any line ending."""
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -1,6 +1,7 @@
 """The one logger: plain lines, timed steps and tables, with credentials removed."""
 
 import contextlib
+import io
 import os
 import re
 import shutil
@@ -36,8 +37,9 @@ def without_colour(text: str) -> str:
 
 
 def _print(text: str, stream: TextIO) -> None:
-    encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")  # The log's encoding may lack a character.
+    print(text, file=stream, flush=True)
 
 
 def _write(line: str, stream: TextIO) -> None:

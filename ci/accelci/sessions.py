@@ -126,7 +126,7 @@ def _tests(
     keep = not _would(session.run_install)
     request = arguments.venv_request(flavor, given, session.invoked_from, keep)
     options = arguments.test_options(given, rest)
-    job = test.Job(project, session.name, accelerator, _own_python(session), options, request)
+    job = test.SuiteJob(project, session.name, accelerator, _own_python(session), options, request)
     if _would(session.run) or options.dry_run:
         test.test(job)
     else:
@@ -141,7 +141,7 @@ def _cuda_build(
 
     given, rest = arguments.split(session.posargs, ("--toolkit", "--lock"), ("--dry-run",))
     toolkit = convert(Toolkit, given.get("toolkit", build.toolkit), "--toolkit")
-    job = cuda_build.Job(
+    job = cuda_build.BuildJob(
         project,
         dataclasses.replace(build, toolkit=toolkit, args=(*build.args, *rest)),
         cell,
@@ -158,7 +158,7 @@ def _cuda_build(
 
 
 def _nodes(project: config.Project, name: str, session: nox.Session) -> None:
-    from accelci.cluster import plan as planning
+    from accelci.cluster import planning
     from accelci.jobs import nodes
 
     values = (*arguments.VENV_VALUES, "--step")
@@ -170,7 +170,7 @@ def _nodes(project: config.Project, name: str, session: nox.Session) -> None:
     plan = planning.for_run(project, name, "local" in given, given.get("step", ()))
     flavor, keep = plan.cluster.flavor, not _would(session.run_install)
     request = arguments.venv_request(flavor, given, session.invoked_from, keep)
-    job = nodes.Job(project, plan, request, _own_python(session) if request else None)
+    job = nodes.ClusterJob(project, plan, request, _own_python(session) if request else None)
     if "dry_run" in given:
         planning.show(plan)
     elif _would(session.run):

@@ -3,24 +3,26 @@
 import functools
 import os
 from collections.abc import Generator
+from pathlib import Path
 
 import pytest
 
-from accelci_pytest import cov, xla_cache
-from accelci_pytest.backend import BackendCheck
-from accelci_pytest.compile_check import check
-from accelci_pytest.compile_check.compiler import Compiler
-from accelci_pytest.compile_check.fixture import Fixtures
-from accelci_pytest.compile_check.programs import Programs
-from accelci_pytest.deadline import Deadline
+from accelci_pytest import xla_cache
 from accelci_pytest.imports import after_import
-from accelci_pytest.outcomes import Outcomes
-from accelci_pytest.plan import Plan
-from accelci_pytest.selection import Selection
-from accelci_pytest.simulation import Simulation
-from accelci_pytest.workers import Workers
+from accelci_pytest.protocol import PluginPlan, SuiteProblem
+from accelci_pytest.simulation import check
+from accelci_pytest.simulation.compiler import Compiler
+from accelci_pytest.simulation.devices import Simulation
+from accelci_pytest.simulation.fixture import CompilerFixture
+from accelci_pytest.simulation.programs import Programs
+from accelci_pytest.suite import cov
+from accelci_pytest.suite.backend import BackendCheck
+from accelci_pytest.suite.deadline import Deadline
+from accelci_pytest.suite.outcomes import Outcomes
+from accelci_pytest.suite.selection import Selection
+from accelci_pytest.suite.workers import Workers
 
-_STARTED = pytest.StashKey[tuple[Plan, list[object]]]()
+_STARTED = pytest.StashKey[tuple[PluginPlan, list[object]]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
-    plan = Plan.read(early_config.known_args_namespace.accelci_plan)
+    plan = PluginPlan.read(Path(early_config.known_args_namespace.accelci_plan))
     cov.span_phases(plan, early_config, args)
     runs_tests = plan.in_process or "PYTEST_XDIST_WORKER" in os.environ
     early_config.stash[_STARTED] = plan, _test_process_parts(plan) if runs_tests else []
@@ -38,25 +40,27 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     except pytest.UsageError:
         raise
     except Exception as error:  # pytest would exit as if its arguments were wrong.
-        plan.emit("problem", message=f"A conftest failed to load: {error}")
+        plan.emit(SuiteProblem(f"A conftest failed to load: {error}"))
         raise
 
 
-def _test_process_parts(plan: Plan) -> list[object]:
+def _test_process_parts(plan: PluginPlan) -> list[object]:
     """Made before any conftest is imported, since one may import JAX."""
-    compiler, simulation = Compiler(plan), None
-    parts: list[object] = [Fixtures(plan, compiler)]
+    compiler = Compiler(plan, plan.compiler) if plan.compiler else None
+    parts: list[object] = [CompilerFixture(plan, compiler)]
     if plan.xla_cache:
         after_import("jax", functools.partial(xla_cache.enable, plan.xla_cache))
-    if plan.simulated and plan.devices:
-        simulation = Simulation(plan.devices)
-        if plan.compile_check:
-            programs = Programs(compiler, simulation, plan.simulated)
+    objection = None
+    if plan.simulation:
+        simulation = Simulation(plan, plan.simulation.tpu)
+        objection = simulation.objection_to
+        if compiler and plan.simulation.compile_check:
+            programs = Programs(compiler, simulation)
             simulation.start(then=programs.watch)
-            parts.append(check.CompileCheck(plan, programs))
+            parts.append(check.CompileCheck(plan, plan.simulation.exempt, programs))
         else:
             simulation.start()
-    return [*parts, BackendCheck(plan, simulation), Selection(plan)]
+    return [*parts, BackendCheck(plan, objection), Selection(plan)]
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -66,6 +70,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         parts.append(Deadline(plan, config.workerinput["workerid"]))
     else:
-        parts += [Outcomes(plan, config)] + [Workers(plan, config)] * (not plan.in_process)
+        parts.append(Outcomes(plan, config))
+        if not plan.in_process:
+            parts.append(Workers(plan, config))
     for part in parts:
         config.pluginmanager.register(part, f"accelci-{type(part).__name__.lower()}")

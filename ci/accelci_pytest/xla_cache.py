@@ -5,10 +5,10 @@ import os
 import zlib
 from pathlib import Path
 
-from accelci_pytest import jax_hooks
+from accelci_pytest.simulation import jax_internals
 
 
-class Store:
+class ExecutableStore:
     """JAX's own writes in place: a reader may see half an entry, and a kill leaves one for good."""
 
     def __init__(self, folder: str) -> None:
@@ -44,7 +44,7 @@ def enable(folder: str) -> None:
     # Through config, not the environment: a test's subprocess would use JAX's own store.
     with contextlib.suppress(ImportError, AttributeError):
         if jax.config.jax_compilation_cache_dir is None:
-            jax_hooks.use_cache_store(folder, Store(folder))
+            jax_internals.use_cache_store(folder, ExecutableStore(folder))
             jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
             jax.config.update("jax_compilation_cache_dir", folder)

@@ -31,7 +31,7 @@ def test_a_run_through_paging_and_throttling(scratch, servers, azure):
     evidence = scratch.artifact("nodes-c", "hosts/gpu00000a/evidence")
     azure.on("/deallocate", lambda: seen.update(azure.power, **azure.tags, got=evidence.exists()))
     result = scratch.session("nodes-c").expect(0, "[gpu000003] works", "[gpu00000a] works")
-    assert "Request URL" not in result.text
+    assert "VenvRequest URL" not in result.text
     assert [seen[key] for key in ("3", "10", "85")] == ["running", "running", "deallocated"]
     assert seen["got"]
     assert seen["team"] == "ml"

@@ -46,7 +46,7 @@ def test_the_plugin_stands_apart():
     for path in (REPO / "ci/accelci_pytest").rglob("*.py"):
         for name in imports(path):
             assert name[0] != "accelci", path
-            assert "_src" not in name or path.name == "jax_hooks.py", path
+            assert "_src" not in name or path.name == "jax_internals.py", path
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from accelci import config
 from accelci.errors import Unavailable, UsageError
-from accelci.hardware import gpu, host
+from accelci.hardware import gpu
+from accelci.hardware.machine import Machine
 from accelci.testrun import target
-from accelci.testrun.options import Options
+from accelci.testrun.options import SuiteOptions
 
 GIB = 2**30
 
@@ -20,8 +21,8 @@ def gpus(count, gib=80):
 
 def plan(found, cpus=64, host_gib=512, env=None, **options):
     project = config.Project(Path(), config.Settings(), {})
-    machine = host.Host(cpus, host_gib * GIB)
-    return target.for_cuda(project, Options(**options), env or {}, found, machine)
+    machine = Machine(cpus, host_gib * GIB)
+    return target.for_cuda(project, SuiteOptions(**options), env or {}, found, machine)
 
 
 def masks(share):

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelci.errors import Unavailable, UsageError
-from accelci.hardware import catalog, host, tpu
+from accelci.hardware import catalog, tpu
+from accelci.hardware.machine import Machine
 from accelci.testrun import claim
 from support import sysfs
 
@@ -115,4 +116,4 @@ def test_container_limits(scratch, membership, limits):
     scratch.write("proc/self/cgroup", membership)
     for name, text in limits.items():
         scratch.write(f"sys/fs/cgroup/{name}", text)
-    assert host.detect(scratch.root) == host.Host(cpus=1, memory=4096)
+    assert Machine.detect(scratch.root) == Machine(cpus=1, memory=4096)

@@ -101,7 +101,7 @@ def test_mpiruns_interleaved_pieces_become_each_ranks_lines(pieces, padding):
         for rank, piece in [(0, "s-start\n"), *pieces, *((rank, "end\n") for rank in range(3))]
         for part in piece.splitlines(keepends=True)
     )
-    output = mpi.Output("s")
+    output = mpi.TaggedOutput("s")
     found = [pair for line in text.splitlines() for pair in output.lines(line)]
     for rank in range(3):
         wrote = "".join(piece for source, piece in pieces if source == rank) + "end"

@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 
 from accelci import arguments, config
 from accelci.errors import Unavailable, UsageError
-from accelci.hardware import catalog, host, tpu
-from accelci.testrun import plan, target
-from accelci.testrun.options import Options
+from accelci.hardware import catalog, tpu
+from accelci.hardware.machine import Machine
+from accelci.testrun import planning, target
+from accelci.testrun.options import SuiteOptions
 
-MACHINE = host.Host(cpus=2, memory=2**34)
+MACHINE = Machine(cpus=2, memory=2**34)
 
 
 def host_with(name):
@@ -20,9 +21,11 @@ def host_with(name):
 
 def make(found=None, env=None, flavor=None, settings=None, **options):
     project = config.Project(Path(), config.Settings(**settings or {}), {})
-    options, env = Options(**options), env or {}
+    options, env = SuiteOptions(**options), env or {}
     chosen = target.for_tpu(project, options, env, found and host_with(found), MACHINE)
-    return plan.make(project, flavor, chosen, options, Path("/venv/bin/python"), Path("out"), env)
+    return planning.make(
+        project, flavor, chosen, options, Path("/venv/bin/python"), Path("out"), env
+    )
 
 
 def chips_of(phase):

@@ -9,17 +9,16 @@ from hypothesis import strategies as st
 from accelci.config.gke import Gke
 from accelci.errors import UsageError
 from accelci.hardware import catalog
-from accelci.pools import plan as planning
-from accelci.pools import slices
+from accelci.pools import planning, slices
 from support.gke import objection
 
 
-def plan(text, place=None, **wishes):
-    return planning.make(planning.Wishes(text, **wishes), place or Gke())
+def plan(text, place=None, **request):
+    return planning.make(planning.PoolRequest(text, **request), place or Gke())
 
 
-def pool(text, **wishes):
-    return planning.node_pool(plan(text, **wishes))
+def pool(text, **request):
+    return planning.node_pool(plan(text, **request))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +58,7 @@ def test_names_and_readings():
 
 
 @pytest.mark.parametrize(
-    ("text", "wishes", "message"),
+    ("text", "request", "message"),
     [
         ("v5p-24", {}, r"v5p-16 \(2x2x2\) or v5p-32"),
         ("v5p-2x2x3", {}, "v5p-16"),
@@ -77,9 +76,9 @@ def test_names_and_readings():
         *(("v5p-8", {"name": n}, "--name") for n in ("BAD_x", "1a", "a-", "a" * 41, "", "a\n")),
     ],
 )
-def test_what_gke_would_refuse_is_refused_here(text, wishes, message):
+def test_what_gke_would_refuse_is_refused_here(text, request, message):
     with pytest.raises(UsageError, match=message):
-        plan(text, **wishes)
+        plan(text, **request)
 
 
 def check(made):

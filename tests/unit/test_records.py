@@ -5,30 +5,45 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelci import record, record_files
 from accelci.errors import UsageError
 from accelci.jobs import bisect
+from accelci.records import model, storage
 from accelci.testrun import replay
 from accelci.workflow import report
-from accelci_pytest import shards
+from accelci_pytest.protocol import Outcome
+from accelci_pytest.suite import shards
 
 
 def run(flavor, tpu, **outcomes):
-    return record.Record(
+    return model.Record(
         f"tpu_tests-{flavor}",
         "tpu",
         flavor,
-        hardware=record.Hardware("tpu", tpu, False, 4, 4),
+        hardware=model.Hardware("tpu", tpu, False, 4, 4),
         packages={"jaxlib": "0.9.dev20260101" if "nightly" in flavor else "0.9"},
-        phases=[record.Phase("single", tests=[record.Test(*pair) for pair in outcomes.items()])],
+        phases=[
+            model.PhaseResult(
+                "single", tests=[model.TestResult(n, Outcome(o)) for n, o in outcomes.items()]
+            )
+        ],
     )
 
 
 def test_a_record_reads_back_whole(tmp_path):
     written = run("nightly", "v4-8", a="failed")
-    written.compile_check = record.CompileCheck(rejected_reasons={"No_Rule": 1})
-    written.write(tmp_path / "deep/run.json")
-    assert record_files.read_all(tmp_path) == [written]
+    written.compile_check = model.CompileCheckResult(rejected_reasons={"No_Rule": 1})
+    storage.write(written, tmp_path / "deep")
+    assert storage.read_all(tmp_path) == [written]
+
+
+def test_a_record_may_have_later_keys_and_large_numbers(tmp_path):
+    written = run("nightly", "v4-8", a="failed")
+    written.seconds = written.phases[0].tests[0].start = 3e12
+    storage.write(written, tmp_path)
+    data = json.loads((tmp_path / "run.json").read_text())
+    data["cost"] = data["hardware"]["hosts"] = data["phases"][0]["tests"][0]["programs"] = [{}]
+    (tmp_path / "run.json").write_text(json.dumps(data))
+    assert storage.read_all(tmp_path) == [written]
 
 
 @pytest.mark.parametrize(
@@ -39,14 +54,22 @@ def test_a_record_reads_back_whole(tmp_path):
         (json.dumps({"version": 99}), "Upgrade accelci"),
         (
             json.dumps({"version": 1, "name": "x", "accelerator": "tpu", "phases": 3}),
-            "phases: expected a list",
+            r"Expected `array`, got `int` - at `\$.phases`",
+        ),
+        (
+            json.dumps({"version": 1, "name": "x", "accelerator": "tpu", "status": "new"}),
+            "Invalid enum value .* upgrade",
+        ),
+        (
+            json.dumps({"version": 1, "name": "x", "accelerator": "tpu", "env": {"A": "\0"}}),
+            r"at `\$.env",
         ),
     ],
 )
 def test_a_bad_record(tmp_path, content, message):
     (tmp_path / "run.json").write_text(content)
     with pytest.raises(UsageError, match=message):
-        record_files.read_all(tmp_path)
+        storage.read_all(tmp_path)
 
 
 def test_the_report_tells_everywhere_from_only_on_nightly():

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from accelci import config, record_files
+from accelci import config
 from accelci.config import values
 from accelci.jobs import bisect
+from accelci.records import storage, timings
 from accelci.tasks import namespace
-from accelci.testrun import timings
-from accelci.testrun.options import Options
+from accelci.testrun.options import SuiteOptions
 from support import toy_jax
 from support.scratch import REPO
 
@@ -40,8 +40,8 @@ def assert_contains(now, then, place="the top"):
 @pytest.mark.parametrize("kind", ["tests", "build", "cluster"])
 def test_a_record_opens_whole(tmp_path, kind):
     path = RELEASED / "records" / kind / "run.json"
-    (record,) = record_files.read_all(path)
-    record.write(tmp_path / "run.json")
+    (record,) = storage.read_all(path)
+    storage.write(record, tmp_path)
     assert_contains(json.loads((tmp_path / "run.json").read_text()), json.loads(path.read_text()))
 
 
@@ -72,7 +72,7 @@ def test_a_bisect_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(bisect, "_sources", lambda _: [("/tmp/project/accelci.toml", 10**18)])
     monkeypatch.setattr(os, "environ", {"JAX_DEBUG_NANS": "1"})
     project = config.load(tmp_path, {}).for_investigation()
-    options = Options(workers=1, pytest_args=("-k", "broken"))
+    options = SuiteOptions(workers=1, pytest_args=("-k", "broken"))
     question = bisect.Question("jax", "0.8.0", "0.9.0", "pypi_latest", "tpu", None, options)
     trials = bisect._Trials(project, question, Path(), restart=False)
     assert [trials.describe("0.8.0"), trials.describe("0.9.0")] == ["good", "bad"]

@@ -11,10 +11,11 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelci import record
-from accelci.testrun import caches, timings
+from accelci.records import model, timings
+from accelci.testrun import caches
 from accelci_pytest import xla_cache
-from accelci_pytest.scheduler import ByDuration
+from accelci_pytest.protocol import Timings
+from accelci_pytest.suite.scheduler import ByDuration
 
 
 class Worker:
@@ -35,11 +36,9 @@ def play(seconds, lanes, known=None, modules=None, groups=None, crashes=()):
     tests = list(seconds)
     config = SimpleNamespace(getvalue=lambda _: ["popen"] * lanes, getoption=lambda _: None)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "timings.json").write_text(
-            json.dumps({"tests": known or {}, "modules": modules or {}})
-        )
+        plan = SimpleNamespace(folder=folder, timings=lambda _: Timings(known or {}, modules or {}))
         Path(folder, "groups.json").write_text(json.dumps(groups or {}))
-        scheduler, workers, now = ByDuration(config, None, SimpleNamespace(folder=folder)), [], 0
+        scheduler, workers, now = ByDuration(config, None, plan), [], 0
 
         def start(lane):
             workers.append(Worker(lane))
@@ -104,23 +103,25 @@ def test_modules_with_costly_fixtures_are_not_spread():
 
 def test_timings_merge_and_a_bad_file_counts_as_none(tmp_path):
     def run(*tests):
-        return record.Record("x", "cpu", phases=[record.Phase("single", tests=list(tests))])
+        return model.Record("x", "cpu", phases=[model.PhaseResult("single", tests=list(tests))])
 
     path = tmp_path / "timings.json"
     path.write_text('{"version": 1, "tests": {"a": NaN, "b": "x", "c": 2}, "modules": {}}')
     assert timings.read(path).tests == {"c": 2}
     path.write_text('{"version": 1, "tests": [')
     timings.merge(
-        path, run(record.Test("m::a", seconds=6, setup_seconds=5), record.Test("m::b", seconds=2))
+        path,
+        run(
+            model.TestResult("m::a", seconds=6, setup_seconds=5),
+            model.TestResult("m::b", seconds=2),
+        ),
     )
-    timings.merge(path, run(record.Test("n::c", seconds=3)))
-    assert timings.read(path) == timings.Timings(
-        {"m::a": 1, "m::b": 2, "n::c": 3}, {"m": 5, "n": 0}
-    )
+    timings.merge(path, run(model.TestResult("n::c", seconds=3)))
+    assert timings.read(path) == Timings({"m::a": 1, "m::b": 2, "n::c": 3}, {"m": 5, "n": 0})
 
 
 def test_the_compilation_cache_drops_what_is_damaged_or_too_much(tmp_path):
-    store = xla_cache.Store(str(tmp_path))
+    store = xla_cache.ExecutableStore(str(tmp_path))
     for key in "abc":
         store.put(key, key.encode() * 100_000)
     assert store.get("a") == b"a" * 100_000

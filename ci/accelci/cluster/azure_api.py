@@ -10,8 +10,7 @@ from typing import Any
 
 from azure.core import MatchConditions, exceptions
 from azure.core.credentials import AccessToken
-from azure.core.pipeline.policies import RetryPolicy as SdkRetryPolicy
-from azure.core.pipeline.policies import SansIOHTTPPolicy
+from azure.core.pipeline.policies import RetryPolicy, SansIOHTTPPolicy
 from azure.core.polling import LROPoller
 from azure.identity import DefaultAzureCredential
 from azure.mgmt.compute import ComputeManagementClient, models
@@ -43,7 +42,7 @@ class _StaticToken:
         return AccessToken(os.environ[TOKEN_VARIABLE].strip(), int(time.time()) + 3600)
 
 
-class _RetryPolicy(SdkRetryPolicy[Any, Any]):
+class _BoundedRetryPolicy(RetryPolicy[Any, Any]):
     def get_retry_after(self, response: Any) -> float | None:
         seconds = super().get_retry_after(response)
         return seconds and min(seconds, MAX_RETRY_AFTER_SECONDS)
@@ -60,7 +59,7 @@ class ScaleSet:
         # nox shows every library's log, and the SDK's has each request.
         logging.getLogger("azure").setLevel(logging.ERROR)
         options: dict[str, Any] = {"connection_timeout": 10, "read_timeout": 30}
-        options |= {"polling_interval": 5, "retry_policy": _RetryPolicy(retry_total=4)}
+        options |= {"polling_interval": 5, "retry_policy": _BoundedRetryPolicy(retry_total=4)}
         has_token = bool(os.environ.get(TOKEN_VARIABLE))
         if cluster.endpoint and cluster.endpoint.startswith("http:"):
             options["authentication_policy"] = SansIOHTTPPolicy()  # No credential goes in clear.

@@ -31,7 +31,7 @@ _MISPLACED = "mpirun put this rank on another node. Leave the mapping out of mpi
 _ENTER_RANK = 'rank=$OMPI_COMM_WORLD_RANK; shift $((rank / $1 + 1)); . "$1/rank.sh"'
 
 
-class Output:
+class TaggedOutput:
     """mpirun tags each piece that a rank writes, so one line may hold pieces of several."""
 
     def __init__(self, signature: str) -> None:

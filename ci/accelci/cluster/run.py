@@ -8,18 +8,21 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
-from accelci import files, log, record, redact
+from accelci import log
 from accelci.cluster import steps, transfer
 from accelci.cluster.hosts import Hosts
-from accelci.cluster.plan import Plan
+from accelci.cluster.planning import ClusterPlan
 from accelci.cluster.scripts import Scripts
 from accelci.config.cluster import Step
 from accelci.errors import CheckFailed, Unavailable
+from accelci.records import junit
+from accelci.records.model import StepResult, StepStatus, TestResult
+from accelci_pytest.protocol import Outcome
 
 # GitHub kills a cancelled job after 10 s, and the machines must be given back first.
 CANCEL_COLLECT_SECONDS = 1.5
+_NO_REPORT = "It ended before pytest wrote a report."
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,8 @@ class Payload:
         return "venv" if self.venv_archive else str(self.venv.folder) if self.venv else None
 
 
-class Run:
-    def __init__(self, plan: Plan, hosts: Hosts, payload: Payload, artifacts: Path) -> None:
+class Deployment:
+    def __init__(self, plan: ClusterPlan, hosts: Hosts, payload: Payload, artifacts: Path) -> None:
         self._plan, self._hosts, self._payload, self._artifacts = plan, hosts, payload, artifacts
         self._due_junit: dict[Path, str] = {}
 
@@ -44,14 +47,14 @@ class Run:
             if self._payload.venv and self._payload.venv_archive:
                 transfer.send_venv(self._hosts, self._payload.venv, self._payload.venv_archive)
 
-    def steps(self, results: list[record.Step], end_of_life: float) -> None:
+    def steps(self, results: list[StepResult], end_of_life: float) -> None:
         for number, (step, result) in enumerate(
             zip(self._plan.cluster.steps, results, strict=True)
         ):
             if not step.enabled:
                 continue
             start, left = time.monotonic(), end_of_life - time.monotonic()
-            result.status = "unfinished"
+            result.status = StepStatus.UNFINISHED
             try:
                 with log.step(f"Step {step.name}, on {step.on}"):
                     code = self._step(step, number, min(step.timeout, max(left, 0)), result)
@@ -59,16 +62,16 @@ class Run:
                 result.seconds = round(time.monotonic() - start, 3)
             is_too_late = time.monotonic() >= end_of_life
             if result.cause is None:
-                result.status = "passed"
+                result.status = StepStatus.PASSED
             elif (step.continue_on_error or code in step.warn_exit_codes) and not is_too_late:
-                result.status = "warning"
+                result.status = StepStatus.WARNING
                 log.warning(f"The step {step.name} failed, which is allowed: {result.cause}.")
             else:
-                result.status = "failed"
+                result.status = StepStatus.FAILED
                 limit = " The cluster's max-lifetime is over." * is_too_late
                 raise CheckFailed(f"The step {step.name} failed: {result.cause}.{limit}")
 
-    def _step(self, step: Step, number: int, seconds: float, result: record.Step) -> int | None:
+    def _step(self, step: Step, number: int, seconds: float, result: StepResult) -> int | None:
         plan, hosts, payload = self._plan, self._hosts, self._payload
         scripts = Scripts(
             cluster=plan.cluster,
@@ -104,10 +107,10 @@ class Run:
             limit = seconds or self._plan.cluster.transfer_timeout
             problems = transfer.collect(self._hosts, self._artifacts, limit)
         for path, rank in self._due_junit.items():
-            text = path.read_text("utf-8", "replace") if path.exists() else ""
-            if not text.rstrip().endswith("</testsuites>"):
-                text = _junit_of_stopped(rank)
-            files.write_text(path, redact.known_secrets(text, self._plan.env))
+            # A rank that hangs in a collective cannot write its own report.
+            stopped = TestResult(f"accelci::{rank}", Outcome.ERROR, message=_NO_REPORT)
+            junit.ensure(path, [stopped], 0)
+            junit.remove_secrets(path, self._plan.env)
         return problems
 
 
@@ -117,12 +120,3 @@ def _some_port(is_local: bool) -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
-
-
-def _junit_of_stopped(rank: str) -> str:
-    """A rank that hangs in a collective cannot write its own."""
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name="pytest", tests="1", errors="1")
-    case = ElementTree.SubElement(suite, "testcase", classname="accelci", name=rank)
-    ElementTree.SubElement(case, "error", message="It ended before pytest wrote a report.")
-    return ElementTree.tostring(root, encoding="unicode")

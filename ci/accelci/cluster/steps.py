@@ -18,7 +18,7 @@ from accelci.cluster.login import Login
 from accelci.cluster.scripts import LAUNCHER, Scripts
 from accelci.cluster.streams import Stream
 from accelci.errors import Unavailable
-from accelci.record import Rank, Step
+from accelci.records.model import RankResult, StepResult
 
 SETTLE_SECONDS = 0.5  # Ranks that fail together all get to say so.
 DRAIN_SECONDS = 1
@@ -30,7 +30,7 @@ _ABORTED = 128 + signal.SIGABRT  # What JAX does when it loses a peer.
 class _Watch:
     """What the processes of a step print, and how they end."""
 
-    def __init__(self, scripts: Scripts, logs: Mapping[int, TextIO], result: Step) -> None:
+    def __init__(self, scripts: Scripts, logs: Mapping[int, TextIO], result: StepResult) -> None:
         self.streams: dict[Stream, int | None] = {}  # Each one's rank; None for mpirun.
         self.failures: list[tuple[int | None, int | None]] = []  # Rank and code, as they came.
         self.tolerated: list[tuple[int | None, int | None]] = []
@@ -41,7 +41,7 @@ class _Watch:
         given = {**inherited, **scripts.env, **scripts.step.env}
         self._secrets = {name: value for name, value in given.items() if redact.is_secret(name)}
         self._status = re.compile(rf"{scripts.signature}:(\d+|{LAUNCHER}):(\d+)")
-        self._mpi_output = mpi.Output(scripts.signature)
+        self._mpi_output = mpi.TaggedOutput(scripts.signature)
         self._ended: set[int | None] = set()
 
     def label(self, rank: int | None) -> str:
@@ -111,10 +111,10 @@ def run(
     scripts: Scripts,
     seconds: float,
     artifacts: Path,
-    result: Step,
+    result: StepResult,
 ) -> int | None:
     """Fill in the result's ranks and its cause of failure, and return that cause's exit code."""
-    result.ranks = [Rank(rank, host.name) for rank, host in enumerate(scripts.ranks)]
+    result.ranks = [RankResult(rank, host.name) for rank, host in enumerate(scripts.ranks)]
     deadline = time.monotonic() + seconds
     with contextlib.ExitStack() as stack:
         logs = {

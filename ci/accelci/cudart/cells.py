@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelci.config.cuda import AxisValue, CudaBuild
+from accelci.config.types import Command
 from accelci.errors import UsageError
 
 _CMAKE_RUNTIMES = {"static": "Static", "shared": "Shared", "dynamic": "None"}
 _COMPILER_FLAGS = {"release": "-O2", "debug": "-O0 -g"}
-
-Command = tuple[str, ...]
 
 
 @dataclass(frozen=True)

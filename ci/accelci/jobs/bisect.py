@@ -17,7 +17,7 @@ from accelci.errors import Unavailable, UsageError
 from accelci.flavors import candidates, interpreter
 from accelci.jobs import recording, test, venv
 from accelci.testrun import replay
-from accelci.testrun.options import Options
+from accelci.testrun.options import SuiteOptions
 from accelci.testrun.verdict import TestsFailed
 
 NAME = "bisect"
@@ -33,7 +33,7 @@ class Question:
     flavor: str
     accelerator: config.Accelerator
     python: str | None
-    options: Options
+    options: SuiteOptions
 
 
 def search(points: Sequence[str], first: bool, passes: Callable[[str], bool | None]) -> list[str]:
@@ -145,7 +145,7 @@ class _Trials:
             files.write_text(self._path, json.dumps(state, indent=1))
         return self._outcomes[point]
 
-    def _job(self, point: str) -> test.Job:
+    def _job(self, point: str) -> test.SuiteJob:
         question, settings = self._question, self._project.settings
         changes: dict[str, Any] = {question.package: point}
         if question.package == "nightly":
@@ -158,8 +158,8 @@ class _Trials:
             settings, flavors={question.flavor: flavor}, require_compile_check=True
         )
         project = dataclasses.replace(self._project, settings=settings)
-        request = venv.Request(question.flavor)
-        return test.Job(
+        request = venv.VenvRequest(question.flavor)
+        return test.SuiteJob(
             project, NAME, question.accelerator, self._python, question.options, request
         )
 

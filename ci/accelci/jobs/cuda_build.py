@@ -15,14 +15,14 @@ from accelci.flavors import interpreter, lockfile
 from accelci.flavors.install import lock_stamp
 from accelci.flavors.lockfile import Lock
 from accelci.flavors.uv import Uv
-from accelci.hardware import host
+from accelci.hardware.machine import Machine
 from accelci.jobs import recording
-from accelci.record import Build, Record
+from accelci.records.model import BuildResult, Record
 from accelci.workflow import halt
 
 
 @dataclass(frozen=True)
-class Job:
+class BuildJob:
     project: config.Project
     build: CudaBuild
     cell: cells.Cell
@@ -53,13 +53,13 @@ class Job:
         return self.venv / "cuda" if self.uses_wheels else toolkit.on_system(os.environ)
 
     def recipe(self) -> cells.Recipe:
-        jobs = host.detect(Path("/")).cpus
+        jobs = Machine.detect(Path("/")).cpus
         return cells.recipe(
             self.build, self.cell, self.source, self.folder, self.cuda, jobs, os.environ
         )
 
 
-def show(job: Job) -> None:
+def show(job: BuildJob) -> None:
     recipe = job.recipe()
     log.info(f"{job.cell.label}, in {job.folder}, with the toolkit in {job.cuda}")
     for command in (*recipe.bootstrap, *recipe.build, *recipe.test):
@@ -68,7 +68,7 @@ def show(job: Job) -> None:
         log.info(f"  accelci cudart.check --mode {job.cell.mode} {shlex.join(job.build.check)}")
 
 
-def install(job: Job) -> Lock:
+def install(job: BuildJob) -> Lock:
     stamp = lock_stamp(job.python)
     if job.keep_installed and not job.lock and stamp.exists():
         lock = lockfile.parse(files.read_text(stamp), str(stamp))
@@ -92,9 +92,9 @@ def install(job: Job) -> Lock:
     return lock
 
 
-def run(job: Job) -> None:
+def run(job: BuildJob) -> None:
     artifacts = recording.artifacts_folder(job.project, job.cell.session)
-    record = Record(job.cell.session, "cuda", build=Build(job.cell.label, job.cell.mode))
+    record = Record(job.cell.session, "cuda", build=BuildResult(job.cell.label, job.cell.mode))
     settings, env = job.project.settings, dict(os.environ)
     with (
         recording.exclusive(artifacts),
@@ -132,7 +132,9 @@ def run(job: Job) -> None:
     log.info(f"{job.cell.label}: passed")
 
 
-def _check_linkage(job: Job, built: Build, env: Mapping[str, str], artifacts: Path) -> None:
+def _check_linkage(
+    job: BuildJob, built: BuildResult, env: Mapping[str, str], artifacts: Path
+) -> None:
     if built.toolkit_version is None:
         return
     major = int(built.toolkit_version.partition(".")[0])

@@ -8,13 +8,14 @@ from typing import Any
 from accelci import config, log, redact
 from accelci.config.values import key_name
 from accelci.errors import Unavailable
-from accelci.hardware import gpu, host, tpu
+from accelci.hardware import gpu, tpu
+from accelci.hardware.machine import Machine
 
 
 def doctor(project: config.Project, as_json: bool) -> None:
     facts: dict[str, Any] = {
         **_hardware(tpu.detect(project.sysroot, project.settings.tpu_pci_ids)),
-        "host": dataclasses.asdict(host.detect(project.sysroot)),
+        "host": dataclasses.asdict(Machine.detect(project.sysroot)),
         "ci": log.ci_provider(),
         "visible": {n: os.environ.get(n) for n in ("TPU_VISIBLE_CHIPS", "CUDA_VISIBLE_DEVICES")},
         "settings": {

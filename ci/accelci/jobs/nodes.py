@@ -12,38 +12,38 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accelci import config, files, log, process, record
-from accelci.cluster import bundles, lease, login, transfer
-from accelci.cluster import plan as planning
+from accelci import config, files, log, process
+from accelci.cluster import bundles, lease, login, planning, transfer
 from accelci.cluster.hosts import Busy, Hosts, private_folder
 from accelci.cluster.nodes import Node
-from accelci.cluster.plan import Plan
-from accelci.cluster.run import Payload, Run
+from accelci.cluster.planning import ClusterPlan
+from accelci.cluster.run import Deployment, Payload
 from accelci.cluster.vmss import Vmss
 from accelci.errors import AccelciError, Unavailable, UsageError
 from accelci.jobs import recording
+from accelci.records.model import ClusterResult, Record, StepResult, StepStatus
 from accelci.workflow import halt
 
 if TYPE_CHECKING:  # Slow to import, and only a cluster with a flavor needs them.
     from accelci.flavors.lockfile import Lock
-    from accelci.jobs.venv import Request
+    from accelci.jobs.venv import VenvRequest
 
 DOWN_CONNECT_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Job:
+class ClusterJob:
     project: config.Project
-    plan: Plan
-    request: "Request | None"  # For the cluster's flavor, if it has one.
+    plan: ClusterPlan
+    request: "VenvRequest | None"  # For the cluster's flavor, if it has one.
     python: Path | None = None  # Of the venv that gets it.
 
 
-def _artifacts(project: config.Project, plan: Plan) -> Path:
+def _artifacts(project: config.Project, plan: ClusterPlan) -> Path:
     return recording.artifacts_folder(project, f"nodes-{plan.name}")
 
 
-def run_in_fresh_venv(job: Job, python: str | None) -> None:
+def run_in_fresh_venv(job: ClusterJob, python: str | None) -> None:
     if job.request is None:
         return run(job)
     from accelci.flavors import interpreter
@@ -54,7 +54,7 @@ def run_in_fresh_venv(job: Job, python: str | None) -> None:
         return run(dataclasses.replace(job, python=fresh))
 
 
-def install(job: Job) -> "Lock | None":
+def install(job: ClusterJob) -> "Lock | None":
     if job.python is None or job.request is None:
         return None
     from accelci.jobs import venv
@@ -63,16 +63,15 @@ def install(job: Job) -> "Lock | None":
     return venv.prepare(job.project.for_other_hosts(), job.request, accelerator, job.python)
 
 
-def run(job: Job) -> None:
+def run(job: ClusterJob) -> None:
     project, plan, cluster = job.project, job.plan, job.plan.cluster
     artifacts, token = _artifacts(project, plan), secrets.token_hex(4)
     steps = [
-        record.Step(s.name, s.on, "not run" if s.enabled else "disabled") for s in cluster.steps
+        StepResult(s.name, s.on, StepStatus.NOT_RUN if s.enabled else StepStatus.DISABLED)
+        for s in cluster.steps
     ]
-    result = record.ClusterRun(cluster.provider if plan.access else "local", [], steps)
-    whole = record.Record(
-        artifacts.name, cluster.accelerator or "cpu", cluster.flavor, cluster=result
-    )
+    result = ClusterResult(cluster.provider if plan.access else "local", [], steps)
+    whole = Record(artifacts.name, cluster.accelerator or "cpu", cluster.flavor, cluster=result)
     with (
         recording.exclusive(artifacts),
         recording.recorded(project, whole, artifacts),
@@ -89,17 +88,17 @@ def run(job: Job) -> None:
 
 
 def _on_machines(
-    job: Job,
+    job: ClusterJob,
     nodes: Sequence[Node],
     token: str,
     payload: Payload,
-    result: record.ClusterRun,
+    result: ClusterResult,
     end_of_life: float,
 ) -> None:
     project, plan, artifacts = job.project, job.plan, _artifacts(job.project, job.plan)
     settings, name = project.settings, artifacts.name
     with _connected(plan, nodes, token, artifacts) as hosts:
-        running = Run(plan, hosts, payload, artifacts)
+        running = Deployment(plan, hosts, payload, artifacts)
 
         def shell() -> tuple[Path, dict[str, str]]:
             for host in hosts.all:
@@ -114,7 +113,9 @@ def _on_machines(
 
 
 @contextlib.contextmanager
-def _connected(plan: Plan, nodes: Sequence[Node], token: str, folder: Path) -> Iterator[Hosts]:
+def _connected(
+    plan: ClusterPlan, nodes: Sequence[Node], token: str, folder: Path
+) -> Iterator[Hosts]:
     if plan.access:
         login.write_files(nodes, plan.access, folder)
     with contextlib.ExitStack() as stack:
@@ -132,7 +133,7 @@ def _connected(plan: Plan, nodes: Sequence[Node], token: str, folder: Path) -> I
         yield hosts
 
 
-def _payload(job: Job, whole: record.Record, artifacts: Path, scratch: Path) -> Payload:
+def _payload(job: ClusterJob, whole: Record, artifacts: Path, scratch: Path) -> Payload:
     project, plan = job.project, job.plan
     payload = Payload(scratch / "tree.tar", _venv(job, whole, artifacts))
     env = dict(os.environ)
@@ -150,7 +151,7 @@ def _payload(job: Job, whole: record.Record, artifacts: Path, scratch: Path) -> 
     return payload
 
 
-def _venv(job: Job, whole: record.Record, artifacts: Path) -> transfer.Venv | None:
+def _venv(job: ClusterJob, whole: Record, artifacts: Path) -> transfer.Venv | None:
     if job.python is None or (lock := install(job)) is None:
         return None
     from accelci.flavors import interpreter
@@ -194,7 +195,7 @@ def down(project: config.Project, name: str | None, force: bool) -> None:
         _clear_hosts(planning.for_machines(project, name), "*" if force else lease.owner())
 
 
-def _clear_hosts(plan: Plan, evicts: str) -> None:
+def _clear_hosts(plan: ClusterPlan, evicts: str) -> None:
     """A new keeper ends the old one, and clears away what that left."""
     assert plan.access is not None
     patience = min(plan.cluster.connect_timeout, DOWN_CONNECT_SECONDS)

@@ -13,7 +13,8 @@ import filelock
 
 from accelci import config, files, git, log, redact
 from accelci.errors import AllowedFailure, Unavailable, describe, exit_code_of
-from accelci.record import Record
+from accelci.records import storage
+from accelci.records.model import Record, RunStatus
 from accelci.testrun import summary
 from accelci.workflow import publish
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 # Only what a run writes is cleared, since the folder is the user's to choose.
 _OUR_FILES = (
-    "run.json",
+    storage.NAME,
     "lock.txt",
     "junit-single.xml",
     "junit-multi.xml",
@@ -70,19 +71,23 @@ def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[
     record.started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     record.platform = f"{sys.platform}-{platform.machine()}"
     record.commit, record.dirty = git.state(project.root)
-    record.write(folder / "run.json")
+    storage.write(record, folder)
     try:
         yield
-        record.status, record.exit_code = record.status.replace("running", "passed"), 0
+        record.exit_code = 0
+        if record.status is RunStatus.RUNNING:
+            record.status = RunStatus.PASSED
     except BaseException as error:
         record.exit_code, record.error = exit_code_of(error), redact.everything(describe(error))
-        stopped = isinstance(error, KeyboardInterrupt)
-        record.status = "interrupted" if stopped else "failed" if record.exit_code == 1 else "error"
+        if isinstance(error, KeyboardInterrupt):
+            record.status = RunStatus.INTERRUPTED
+        else:
+            record.status = RunStatus.FAILED if record.exit_code == 1 else RunStatus.ERROR
         record.allowed_failure = isinstance(error, AllowedFailure)
         raise
     finally:
         record.seconds = round(time.monotonic() - start, 3)
-        record.write(folder / "run.json")
+        storage.write(record, folder)
         if record.phases:
             summary.closing(record, folder)
         if record.cluster:

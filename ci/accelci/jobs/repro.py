@@ -10,22 +10,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from accelci import config, log, record_files
+from accelci import config, log
 from accelci.config.values import convert
 from accelci.errors import Unavailable, UsageError, suggestion
 from accelci.flavors import interpreter, lockfile
 from accelci.hardware import tpu
 from accelci.jobs import test, venv
-from accelci.record import Record
+from accelci.records import storage
+from accelci.records.model import Record, RunStatus
 from accelci.testrun import replay
-from accelci.testrun.options import Options
+from accelci.testrun.options import SuiteOptions
 from accelci.workflow import report
 
 NAME = "repro"
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ReproRequest:
     name: str | None
     everything: bool
     order: bool
@@ -35,10 +36,10 @@ class Wishes:
     pytest_args: Sequence[str]
 
 
-def repro(project: config.Project, path: Path, wishes: Wishes) -> None:
-    if wishes.everything and wishes.order:
+def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
+    if request.everything and request.order:
         raise UsageError("--all and --order each choose the tests. Give one of them.")
-    record = _choose(record_files.read_all(path), wishes.name, path)
+    record = _choose(storage.read_all(path), request.name, path)
     if record.build or record.hardware is None:
         session = shlex.join(["nox", "-s", record.name])
         why = "is a build" if record.build else "ended before it found its hardware"
@@ -50,23 +51,28 @@ def repro(project: config.Project, path: Path, wishes: Wishes) -> None:
     settings = dataclasses.replace(settings, oldest_libtpu_date=None, oldest_libtpu_version=None)
     project = dataclasses.replace(project, settings=settings).for_investigation()
 
-    env, unset = replay.environment(record, os.environ, settings, wishes.trust)
-    args, dropped = replay.arguments(record.pytest_args, wishes.trust)
+    env, unset = replay.environment(record, os.environ, settings, request.trust)
+    args, dropped = replay.arguments(record.pytest_args, request.trust)
     if unset or dropped:
         log.warning(
             f"Left out, since they can load or write files: {shlex.join([*unset, *dropped])}. "
             "If you trust where the record came from, pass --trust."
         )
     only = None
-    if record.failures and not wishes.everything:
-        only = replay.failed_workers_order(record) if wishes.order else replay.failed_tests(record)
-    options = Options(
-        **_hardware(project, record, wishes),
+    if record.failures and not request.everything:
+        only = replay.failed_workers_order(record) if request.order else replay.failed_tests(record)
+    options = SuiteOptions(
+        **_hardware(project, record, request),
         workers=1 if only else None,
         compile_check=not (record.compile_check and record.compile_check.off),
         shard=None if only else record.shard,
         # Ours come last, and keep pytest's cache out of the working tree.
-        pytest_args=(*args, "-o", f"cache_dir={project.cache_dir / 'pytest'}", *wishes.pytest_args),
+        pytest_args=(
+            *args,
+            "-o",
+            f"cache_dir={project.cache_dir / 'pytest'}",
+            *request.pytest_args,
+        ),
         only=only,
     )
     env["PYTHONDONTWRITEBYTECODE"] = "1"
@@ -75,18 +81,22 @@ def repro(project: config.Project, path: Path, wishes: Wishes) -> None:
     def compare(now: Record) -> None:
         _show_differences(record, dataclasses.replace(now, pytest_args=args + dropped))
 
-    request, python = None, interpreter.find(wishes.python)
+    versions, python = None, interpreter.find(request.python)
     if record.flavor is not None:
         if record.lock is None:
             raise UsageError(f"That run ended before it had a lock: {record.error}")
         project.flavor(record.flavor, accelerator)
         lock = lockfile.parse(record.lock, "The record's lock")
-        request = venv.Request(record.flavor, lock, "The record's lock", untrusted=not wishes.trust)
-        python = python if wishes.python else _recorded_python(lock, python)
+        versions = venv.VenvRequest(
+            record.flavor, lock, "The record's lock", untrusted=not request.trust
+        )
+        python = python if request.python else _recorded_python(lock, python)
     else:
         log.info("That run used an existing Python and has no lock, so this one does too.")
-    with venv.scratch(project, NAME, python) if request else nullcontext(python) as python:
-        test.test(test.Job(project, NAME, accelerator, python, options, request, env, compare))
+    with venv.scratch(project, NAME, python) if versions else nullcontext(python) as python:
+        test.test(
+            test.SuiteJob(project, NAME, accelerator, python, options, versions, env, compare)
+        )
 
 
 def _choose(records: list[Record], name: str | None, path: Path) -> Record:
@@ -94,7 +104,7 @@ def _choose(records: list[Record], name: str | None, path: Path) -> Record:
     if name is not None and name not in names:
         raise UsageError(f"{path} has no run named {name!r}. {suggestion(name, names)}")
     chosen = [record for record in records if name in (None, record.name)]
-    chosen = [r for r in chosen if r.status != "passed" and r.name != NAME] or chosen
+    chosen = [r for r in chosen if r.status is not RunStatus.PASSED and r.name != NAME] or chosen
     if len(chosen) > 1:
         raise UsageError(
             f"{path} has several runs. Give one's folder, or --name: {', '.join(names)}."
@@ -102,9 +112,9 @@ def _choose(records: list[Record], name: str | None, path: Path) -> Record:
     return chosen[0]
 
 
-def _hardware(project: config.Project, record: Record, wishes: Wishes) -> dict[str, Any]:
-    if wishes.simulate or record.accelerator != "tpu" or record.hardware is None:
-        return {"simulate": wishes.simulate}
+def _hardware(project: config.Project, record: Record, request: ReproRequest) -> dict[str, Any]:
+    if request.simulate or record.accelerator != "tpu" or record.hardware is None:
+        return {"simulate": request.simulate}
     found = tpu.detect(project.sysroot, project.settings.tpu_pci_ids)
     is_here = found and found.name == record.hardware.type and not record.simulated
     return {"tpu" if is_here else "simulate": record.hardware.type}

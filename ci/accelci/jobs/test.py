@@ -10,22 +10,31 @@ from accelci import config, log, process, redact
 from accelci.errors import AllowedFailure
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
-from accelci.record import Record
-from accelci.testrun import claim, compile_check, replay, run, sizes, summary, target, verdict
-from accelci.testrun import plan as planning
-from accelci.testrun import venv as contents
-from accelci.testrun.options import Options
+from accelci.records.model import Record
+from accelci.testrun import (
+    claim,
+    compile_check,
+    installed,
+    planning,
+    replay,
+    run,
+    sizes,
+    summary,
+    target,
+    verdict,
+)
+from accelci.testrun.options import SuiteOptions
 from accelci.workflow import halt
 
 
 @dataclass(frozen=True)
-class Job:
+class SuiteJob:
     project: config.Project
     name: str
     accelerator: config.Accelerator
     python: Path
-    options: Options
-    request: venv.Request | None = None  # None tests the Python as it is.
+    options: SuiteOptions
+    request: venv.VenvRequest | None = None  # None tests the Python as it is.
     env: Mapping[str, str] = field(default_factory=lambda: os.environ)
     before_tests: Callable[[Record], None] | None = None
 
@@ -39,19 +48,22 @@ class Job:
 
 
 def in_python(
-    project: config.Project, accelerator: config.Accelerator, python: str | None, options: Options
+    project: config.Project,
+    accelerator: config.Accelerator,
+    python: str | None,
+    options: SuiteOptions,
 ) -> None:
     found = interpreter.find(python or project.settings.python)
-    test(Job(project, accelerator, accelerator, found, options))
+    test(SuiteJob(project, accelerator, accelerator, found, options))
 
 
-def install_only(job: Job) -> None:
+def install_only(job: SuiteJob) -> None:
     assert job.request is not None
     with recording.exclusive(job.artifacts):
         venv.prepare(job.project, job.request, job.accelerator, job.python)
 
 
-def test(job: Job) -> None:
+def test(job: SuiteJob) -> None:
     if job.options.dry_run:
         planning.show(_plan(job), os.environ)
         return
@@ -69,7 +81,7 @@ def test(job: Job) -> None:
         _test(job, record)
 
 
-def _plan(job: Job) -> planning.Plan:
+def _plan(job: SuiteJob) -> planning.SuitePlan:
     options = job.options.over(job.project.settings, job.accelerator)
     found = target.find(job.project, job.accelerator, options, job.env)
     log.info(f"{job.name} on {found.hardware}")
@@ -79,7 +91,7 @@ def _plan(job: Job) -> planning.Plan:
     return sizes.fitted(plan)
 
 
-def _test(job: Job, record: Record) -> None:
+def _test(job: SuiteJob, record: Record) -> None:
     plan = _plan(job)  # Before any download: a runner without its TPU should say so at once.
     record.hardware, record.simulated = plan.target.hardware, plan.target.hardware.simulated
     settings = job.project.settings
@@ -93,7 +105,7 @@ def _test(job: Job, record: Record) -> None:
         recording.add_lock(record, lock, job.artifacts)
     process.run_each(plan.before_test, plan.cwd, plan.env)
 
-    found = contents.inspect(plan)
+    found = installed.inspect(plan)
     record.python, record.packages = found.python, found.packages
     record.libtpu_build = found.libtpu_build
     if lock:

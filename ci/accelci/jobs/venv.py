@@ -16,7 +16,7 @@ from accelci.flavors.uv import Uv, create_venv
 
 
 @dataclass(frozen=True)
-class Request:
+class VenvRequest:
     flavor: str
     lock: Lock | None = None
     lock_name: str = ""
@@ -71,7 +71,7 @@ def write_lock(
 
 
 def prepare(
-    project: config.Project, request: Request, accelerator: config.Accelerator, python: Path
+    project: config.Project, request: VenvRequest, accelerator: config.Accelerator, python: Path
 ) -> Lock:
     """Bring the venv of `python` to the flavor, and return the lock that it now holds."""
     installed = install.installed_lock(python) if request.keep_installed else None

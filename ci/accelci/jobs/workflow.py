@@ -5,12 +5,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from accelci import config, files, log, record_files
+from accelci import config, files, log
 from accelci.cudart import cells
 from accelci.errors import CheckFailed, UsageError
-from accelci.record import Record
-from accelci.testrun import timings
+from accelci.records import storage, timings
+from accelci.records.model import Record
 from accelci.workflow import matrix, publish, report
+from accelci_pytest.protocol import Timings
 
 
 def matrix_json(project: config.Project, provider: str) -> str:
@@ -34,7 +35,7 @@ def announce_matrix(project: config.Project) -> None:
 
 
 def _records(paths: Sequence[str]) -> list[Record]:
-    return [record for path in dict.fromkeys(paths) for record in record_files.read_all(Path(path))]
+    return [record for path in dict.fromkeys(paths) for record in storage.read_all(Path(path))]
 
 
 def _check_shards(records: Sequence[Record]) -> None:
@@ -47,10 +48,10 @@ def write_report(paths: Sequence[str], output: str | None, timings_file: str | N
         raise UsageError(f"{folders[0]} is a folder. Name a file to write.")
     records = _records(paths)
     if timings_file:
-        merged = timings.Timings()
+        merged = Timings()
         for record in records:
-            merged.add(record)
-        merged.write(Path(timings_file))
+            timings.add(merged, record)
+        timings.write(merged, Path(timings_file))
     if output:
         files.write_text(Path(output), report.page(records))
     else:

@@ -8,8 +8,8 @@ from accelci import log
 from accelci.config.gke import Gke, GkeName
 from accelci.config.values import convert
 from accelci.errors import AccelciError, Unavailable, UsageError, needing_extra
-from accelci.pools import plan as planning
-from accelci.pools.plan import OWN_LABEL, Plan
+from accelci.pools import planning
+from accelci.pools.planning import OWN_LABEL, PoolPlan
 
 if TYPE_CHECKING:
     from accelci.pools.gke_api import Pools
@@ -47,7 +47,7 @@ def _shape(pool: Mapping[str, Any]) -> dict[str, object]:
     return {key: value or "none" for key, value in shape.items()}
 
 
-def _refuse_another_shape(plan: Plan, found: Mapping[str, Any]) -> None:
+def _refuse_another_shape(plan: PoolPlan, found: Mapping[str, Any]) -> None:
     has, wanted = _shape(found), _shape(planning.node_pool(plan))
     if plan.workload_policy:
         wanted["topology"] = "none" if has["topology"] == "none" else plan.slice.topology
@@ -62,7 +62,7 @@ def _refuse_another_shape(plan: Plan, found: Mapping[str, Any]) -> None:
         )
 
 
-def create(plan: Plan) -> None:
+def create(plan: PoolPlan) -> None:
     api = _connect(plan.place)
     log.info(plan.reading)
     with log.step(f"Create {plan.name}"):
@@ -88,11 +88,11 @@ def create(plan: Plan) -> None:
     )
 
 
-def _how_to_delete(plan: Plan) -> str:
+def _how_to_delete(plan: PoolPlan) -> str:
     return f"What is left of it may be billed: run `accelci pool.delete {plan.name}`."
 
 
-def _request(api: "Pools", plan: Plan) -> bool:
+def _request(api: "Pools", plan: PoolPlan) -> bool:
     """False if someone else was quicker, or our first try did arrive."""
     from accelci.pools.gke_api import AlreadyExists, OperationFailed
 

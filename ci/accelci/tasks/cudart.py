@@ -34,4 +34,4 @@ def check(
     from accelci.jobs import linkage
 
     rules = linkage.rules(mode, cuda_major, allow_symbol, strict)
-    linkage.check([path, *rest], rules, Filter(include, exclude), library_path, json)
+    linkage.check_paths([path, *rest], rules, Filter(include, exclude), library_path, json)

@@ -32,7 +32,7 @@ def repro(
     from accelci import config
     from accelci.jobs import repro as job
 
-    wishes = job.Wishes(name, all, order, trust, python, simulate, rest)
+    wishes = job.ReproRequest(name, all, order, trust, python, simulate, rest)
     job.repro(config.load(), Path(record), wishes)
 
 

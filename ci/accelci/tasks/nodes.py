@@ -27,7 +27,7 @@ def run(
 ) -> None:
     """Bring a cluster up, deploy, run its steps, collect the results and bring it down."""
     from accelci import arguments, config
-    from accelci.cluster import plan as planning
+    from accelci.cluster import planning
     from accelci.jobs import nodes
 
     project = config.load()
@@ -36,7 +36,7 @@ def run(
     if dry_run:
         planning.show(plan)
     else:
-        nodes.run_in_fresh_venv(nodes.Job(project, plan, request), python)
+        nodes.run_in_fresh_venv(nodes.ClusterJob(project, plan, request), python)
 
 
 @command("nodes.up", cluster=_CLUSTER)

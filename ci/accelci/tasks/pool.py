@@ -9,7 +9,7 @@ from accelci.tasks.command import VALUE_OPTIONAL, command
 
 if TYPE_CHECKING:
     from accelci.config.gke import Gke
-    from accelci.pools.plan import Plan
+    from accelci.pools.planning import PoolPlan
 
 _PLACE = {
     "project": "The Google Cloud project (default, as for the next two: from the `gke` table).",
@@ -35,7 +35,7 @@ _TIMEOUT = "Give up waiting after this time (default: 30m)."
 
 def _place(given: Mapping[str, Any]) -> "Gke":
     from accelci import config
-    from accelci.pools.plan import seconds
+    from accelci.pools.planning import seconds
 
     flags = {key: given[key] for key in (*_PLACE, "zone") if given.get(key) is not None}
     if given.get("timeout") is not None:
@@ -43,11 +43,11 @@ def _place(given: Mapping[str, Any]) -> "Gke":
     return config.values.with_flags(config.load().settings.gke, flags)
 
 
-def _plan(given: Mapping[str, Any]) -> "Plan":
-    from accelci.pools import plan as planning
+def _plan(given: Mapping[str, Any]) -> "PoolPlan":
+    from accelci.pools import planning
 
-    wishes = {field.name: given[field.name] for field in dataclasses.fields(planning.Wishes)}
-    return planning.make(planning.Wishes(**wishes), _place(given))
+    request = {field.name: given[field.name] for field in dataclasses.fields(planning.PoolRequest)}
+    return planning.make(planning.PoolRequest(**request), _place(given))
 
 
 def _print_json(data: object) -> None:
@@ -76,7 +76,7 @@ def plan(
 ) -> None:
     """Show the GKE node pool for a TPU type. Needs no SDK, credentials or network."""
     made = _plan(locals())
-    from accelci.pools import plan as planning
+    from accelci.pools import planning
 
     if json:
         print(made.reading, file=sys.stderr)
@@ -106,8 +106,7 @@ def create(
 ) -> None:
     """Create that node pool and wait for it. Safe to repeat."""
     made = _plan(locals())
-    from accelci.pools import manage
-    from accelci.pools import plan as planning
+    from accelci.pools import manage, planning
 
     (planning.show if dry_run else manage.create)(made)
 

@@ -7,7 +7,7 @@ import platform
 import re
 from pathlib import Path
 
-from accelci.record import Hardware
+from accelci.records.model import Hardware
 
 
 def digest(*parts: object) -> str:

@@ -10,7 +10,7 @@ from accelci.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Options:
+class SuiteOptions:
     simulate: str | None = None
     tpu: str | None = None
     workers: int | None = None
@@ -27,7 +27,7 @@ class Options:
         if self.shard is not None:
             parse_shard(self.shard)
 
-    def over(self, settings: config.Settings, accelerator: str) -> "Options":
+    def over(self, settings: config.Settings, accelerator: str) -> "SuiteOptions":
         """Settings fill in what no flag gave. A workflow passes its matrix that way."""
         result = dataclasses.replace(self, shard=self.shard or settings.shard)
         if accelerator == "tpu" and self.simulate is None and self.tpu is None:

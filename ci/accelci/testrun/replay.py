@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from accelci import config, redact
 from accelci.config.values import key_name
-from accelci.record import BAD_OUTCOMES, Record
+from accelci.records.model import Record
 
 _MATTERS = re.compile(
     r"(JAX|XLA|LIBTPU|TPU|TF|NCCL|CUDA|OMP|PJRT)_\w+|ENABLE_PJRT_COMPATIBILITY|PYTEST_ADDOPTS"
@@ -125,9 +125,7 @@ def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]
 def failed_tests(record: Record) -> dict[str, list[str]]:
     """By phase. A module that could not be collected stands for its tests."""
     return {
-        phase.name: [
-            t.id for t in phase.collection_errors + phase.tests if t.outcome in BAD_OUTCOMES
-        ]
+        phase.name: [t.id for t in phase.collection_errors + phase.tests if t.outcome.is_bad]
         for phase in record.phases
     }
 
@@ -136,7 +134,7 @@ def failed_workers_order(record: Record) -> dict[str, list[str]]:
     """By phase, what the first worker to fail ran, up to its last failure."""
     order = failed_tests(record)
     for phase in record.phases:
-        if failures := [test for test in phase.tests if test.outcome in BAD_OUTCOMES]:
+        if failures := [test for test in phase.tests if test.outcome.is_bad]:
             own = [test.id for test in phase.tests if test.worker == failures[0].worker]
             last = [test.id for test in failures if test.worker == failures[0].worker][-1]
             order[phase.name] = own[: own.index(last) + 1]

@@ -3,24 +3,28 @@
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 from accelci import config, files, log, redact
 from accelci.errors import Unavailable, UsageError
-from accelci.record import BAD_OUTCOMES, CompileCheck, Phase, Record
-from accelci.testrun import caches, compile_check, events, junit, sizes, timeline, timings, venv
+from accelci.records import junit, timings
+from accelci.records.model import CompileCheckResult, PhaseResult, Record
+from accelci.testrun import caches, compile_check, events, installed, sizes, timeline
 from accelci.testrun.launch import Launcher
-from accelci.testrun.plan import PhasePlan, Plan
+from accelci.testrun.planning import PhasePlan, SuitePlan
+from accelci_pytest import protocol
+from accelci_pytest.protocol import Outcome, PhaseName
 
 _PYTEST_USAGE_ERROR = 4
 
 
-def phases(project: config.Project, plan: Plan, contents: venv.Contents, record: Record) -> None:
+def phases(
+    project: config.Project, plan: SuitePlan, contents: installed.Contents, record: Record
+) -> None:
     timings_file = caches.timings_file(plan.cache_dir, project.root, plan.target.hardware)
     shared = _shared_timings(project)
     own = timings.read(timings_file)
-    run = _Run(project.root, Launcher(plan, contents, own if own.tests else shared, shared))
-    record.phases = [Phase(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
+    run = _PhaseRunner(project.root, Launcher(plan, contents, own if own.tests else shared, shared))
+    record.phases = [PhaseResult(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
     try:
         for planned, phase in zip(plan.phases, record.phases, strict=True):
             if (planned.only is not None and not planned.only) or run.knows_to_be_empty(planned):
@@ -30,11 +34,15 @@ def phases(project: config.Project, plan: Plan, contents: venv.Contents, record:
             sizes.remember(plan, planned, phase)
             run.retry(planned, phase)
     finally:
+        for warning in {e.message for e in run.events if isinstance(e, protocol.SimulationWarning)}:
+            log.warning(warning)
         if record.simulated:
-            record.compile_check = CompileCheck(run.launcher.why_no_compile_check, contents.libtpu)
+            record.compile_check = CompileCheckResult(
+                run.launcher.why_no_compile_check, contents.libtpu
+            )
             compile_check.count(record.compile_check, run.events)
         for planned, phase in zip(plan.phases, record.phases, strict=True):
-            junit.ensure(planned.junit, phase)
+            junit.ensure(planned.junit, phase.collection_errors + phase.tests, phase.seconds)
             junit.remove_secrets(planned.junit, plan.env)
         record.utilisation = round(timeline.utilisation(record), 3)
     files.write_text(plan.phases[0].junit.with_name("timeline.svg"), timeline.svg(record))
@@ -42,26 +50,26 @@ def phases(project: config.Project, plan: Plan, contents: venv.Contents, record:
     caches.prune(plan.cache_dir, project.settings.cache_max_mib * 2**20)
 
 
-def _shared_timings(project: config.Project) -> timings.Timings:
+def _shared_timings(project: config.Project) -> protocol.Timings:
     if project.settings.shard_timings is None:
-        return timings.Timings()
+        return protocol.Timings()
     found = timings.read(project.root / project.settings.shard_timings)
     if not found.tests:
         log.warning(f"{project.place('shard_timings')} gives no timings; shards get equal counts.")
     return found
 
 
-class _Run:
+class _PhaseRunner:
     def __init__(self, root: Path, launcher: Launcher) -> None:
         self._root = root
         self.launcher = launcher
-        self.events: list[dict[str, Any]] = []
+        self.events: list[protocol.Event] = []
 
     def knows_to_be_empty(self, planned: PhasePlan) -> bool:
-        seen = [event["possible"] for event in self.events if event["event"] == "multi"]
-        return planned.name == "multi" and bool(seen) and not any(seen)
+        seen = [e.is_needed for e in self.events if isinstance(e, protocol.PhaseTwoForecast)]
+        return planned.name is PhaseName.MULTI and bool(seen) and not any(seen)
 
-    def phase(self, planned: PhasePlan, phase: Phase, title: str) -> None:
+    def phase(self, planned: PhasePlan, phase: PhaseResult, title: str) -> None:
         workers = len(planned.lanes)
         with (
             log.step(f"{title}, {workers} worker{'s' * (workers > 1)}"),
@@ -72,32 +80,32 @@ class _Run:
                 phase.pytest_exit_code = self.launcher.run(planned, folder)
             finally:
                 phase.seconds = round(time.time() - started, 3)
-                self.events += events.apply(folder, phase, started, self._root)
+                self.events += events.apply(events.read(folder), phase, started, self._root)
                 for test in phase.collection_errors + phase.tests:
                     if test.message:
                         test.message = redact.known_secrets(test.message, self.launcher.plan.env)
         for event in self.events:
-            if event["event"] == "unusable":
-                raise Unavailable(event["message"])
+            if isinstance(event, protocol.EnvironmentProblem):
+                raise Unavailable(event.message)
         is_ours = phase.problems or phase.collection_errors
         if phase.pytest_exit_code == _PYTEST_USAGE_ERROR and not is_ours:
             raise UsageError(
                 "pytest refused its arguments or configuration; see its message above."
             )
 
-    def retry(self, planned: PhasePlan, phase: Phase) -> None:
+    def retry(self, planned: PhasePlan, phase: PhaseResult) -> None:
         """In new processes. A test that then passes is flaky, and keeps its first failure."""
         for attempt in range(1, self.launcher.plan.retries + 1):
-            failed = {test.id: test for test in phase.tests if test.outcome in BAD_OUTCOMES}
+            failed = {test.id: test for test in phase.tests if test.outcome.is_bad}
             if not failed:
                 return
-            again = Phase(phase.name)
+            again = PhaseResult(phase.name)
             with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
                 retried = planned.for_only(list(failed), Path(scratch, "junit.xml"))
                 self.phase(retried, again, f"Retry {attempt} of {len(failed)} failed")
             for test in again.tests:
-                if test.outcome == "passed" and test.id in failed:
-                    failed.pop(test.id).outcome = "flaky"
+                if test.outcome is Outcome.PASSED and test.id in failed:
+                    failed.pop(test.id).outcome = Outcome.FLAKY
             junit.mark_flaky(planned.junit, phase)
             if not failed and phase.pytest_exit_code in (1, 2):  # 2 is xdist's --maxfail.
                 phase.pytest_exit_code = again.pytest_exit_code

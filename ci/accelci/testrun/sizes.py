@@ -6,12 +6,12 @@ import json
 from pathlib import Path
 
 from accelci import files
-from accelci.record import Phase
+from accelci.records.model import PhaseResult
 from accelci.testrun import caches
-from accelci.testrun.plan import PhasePlan, Plan
+from accelci.testrun.planning import PhasePlan, SuitePlan
 
 
-def _file(plan: Plan, phase: PhasePlan) -> Path:
+def _file(plan: SuitePlan, phase: PhasePlan) -> Path:
     command = phase.with_at_most(1).argv()
     return plan.cache_dir / "sizes" / caches.digest(plan.cwd, command, plan.shard, phase.only)
 
@@ -21,12 +21,12 @@ def _state(folders: list[str]) -> str:
     return caches.digest([(path, path.stat().st_mtime_ns) for path in paths])
 
 
-def fitted(plan: Plan) -> Plan:
+def fitted(plan: SuitePlan) -> SuitePlan:
     """With no more workers than tests, unless a file beside those tests has changed since."""
     return dataclasses.replace(plan, phases=tuple(_fitted(plan, phase) for phase in plan.phases))
 
 
-def _fitted(plan: Plan, phase: PhasePlan) -> PhasePlan:
+def _fitted(plan: SuitePlan, phase: PhasePlan) -> PhasePlan:
     with contextlib.suppress(OSError, ValueError, TypeError):
         count, folders, state = json.loads(_file(plan, phase).read_text())
         if state == _state(folders):
@@ -34,7 +34,7 @@ def _fitted(plan: Plan, phase: PhasePlan) -> PhasePlan:
     return phase
 
 
-def remember(plan: Plan, phase: PhasePlan, result: Phase) -> None:
+def remember(plan: SuitePlan, phase: PhasePlan, result: PhaseResult) -> None:
     with contextlib.suppress(OSError):
         _file(plan, phase).unlink(missing_ok=True)
         if 0 < result.collected <= len(phase.lanes) and not result.collection_errors:

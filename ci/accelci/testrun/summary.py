@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 
 from accelci import files, log
-from accelci.record import BAD_OUTCOMES, Record, describe_counts
+from accelci.records.model import Record, describe_counts
+from accelci_pytest.protocol import Outcome
 
 MAX_LISTED_FAILURES = 20
 SLOWEST = 3
@@ -26,7 +27,7 @@ def closing(record: Record, artifacts: Path) -> None:
         outcome = describe_counts(phase.counts) if has_outcome else "not started"
         rows.append((phase.name, str(len(phase.lanes)), seen, f"{phase.seconds:.1f} s", outcome))
     log.table(rows)
-    tests = [test for phase in record.phases for test in phase.tests]
+    tests = record.tests
     if tests and record.utilisation is not None:
         lanes = "Chips" if record.accelerator == "tpu" else "Workers"
         log.info(f"  {lanes} were busy {record.utilisation:.0%} of the time. Slowest tests:")
@@ -40,11 +41,11 @@ def closing(record: Record, artifacts: Path) -> None:
         ):
             for reason, count in list(reasons.items())[:MAX_LISTED_FAILURES]:
                 log.info(f"    {count} {status}: {reason}")
-    for test in (record.failures + [t for t in tests if t.outcome == "flaky"])[
+    for test in (record.failures + [t for t in tests if t.outcome is Outcome.FLAKY])[
         :MAX_LISTED_FAILURES
     ]:
         log.info(f"  {test.outcome.upper()} {test.id}: {test.headline}")
-    failed = (test for test in record.phases[0].tests if test.outcome in BAD_OUTCOMES)
+    failed = (test for test in record.phases[0].tests if test.outcome.is_bad)
     if short := next((test for test in failed if _TOO_FEW_DEVICES.search(test.headline)), None):
         log.info(
             "  A test that needs several devices must be marked for phase two, or named in config: "

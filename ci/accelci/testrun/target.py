@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from accelci import config, log
 from accelci.errors import Unavailable, UsageError
-from accelci.hardware import catalog, gpu, host, tpu
-from accelci.record import Hardware
-from accelci.testrun.options import Options
+from accelci.hardware import catalog, gpu, tpu
+from accelci.hardware.machine import Machine
+from accelci.records.model import Hardware
+from accelci.testrun.options import SuiteOptions
 
 MAX_SIMULATED_DEVICES = 256
 _OTHER_SELECTORS = ("TPU_VISIBLE_DEVICES", "TPU_VISIBLE_DEVICE_PATHS")
@@ -43,10 +44,10 @@ class Target:
 def find(
     project: config.Project,
     accelerator: config.Accelerator,
-    options: Options,
+    options: SuiteOptions,
     env: Env,
 ) -> Target:
-    machine = host.detect(project.sysroot)
+    machine = Machine.detect(project.sysroot)
     if accelerator == "tpu":
         found = tpu.detect(project.sysroot, project.settings.tpu_pci_ids)
         return for_tpu(project, options, env, found, machine)
@@ -65,7 +66,11 @@ def find(
 
 
 def for_tpu(
-    project: config.Project, options: Options, env: Env, found: tpu.Tpu | None, machine: host.Host
+    project: config.Project,
+    options: SuiteOptions,
+    env: Env,
+    found: tpu.Tpu | None,
+    machine: Machine,
 ) -> Target:
     if options.simulate is not None:
         return _simulated(
@@ -110,7 +115,11 @@ def for_tpu(
 
 
 def _simulated(
-    project: config.Project, options: Options, env: Env, kind: catalog.TpuType, machine: host.Host
+    project: config.Project,
+    options: SuiteOptions,
+    env: Env,
+    kind: catalog.TpuType,
+    machine: Machine,
 ) -> Target:
     if kind.devices > MAX_SIMULATED_DEVICES:
         raise UsageError(
@@ -141,7 +150,9 @@ def visible_chips(env: Env, count: int, name: str) -> list[int]:
     return list(map(int, entries))
 
 
-def _tpu_workers(project: config.Project, options: Options, chips: int, name: str) -> int | None:
+def _tpu_workers(
+    project: config.Project, options: SuiteOptions, chips: int, name: str
+) -> int | None:
     workers = options.workers or project.settings.tpu_workers
     if workers and workers > chips:
         place = "--workers" if options.workers else project.place("tpu_workers")
@@ -174,7 +185,7 @@ def _on_cpus(lane: Env, count: int) -> Env:
 
 
 def for_cuda(
-    project: config.Project, options: Options, env: Env, found: list[gpu.Gpu], machine: host.Host
+    project: config.Project, options: SuiteOptions, env: Env, found: list[gpu.Gpu], machine: Machine
 ) -> Target:
     mask, settings = env.get("CUDA_VISIBLE_DEVICES"), project.settings
     gpus = gpu.visible(found, mask)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from accelci import log
-from accelci.record import BAD_OUTCOMES, Phase, Record, Test
+from accelci.records.model import PhaseResult, Record, TestResult
+from accelci_pytest.protocol import PhaseName
 
 _LEFT, _TOP, _WIDTH, _LANE = 90, 58, 1000, 22
 _COLOURS = {"passed": "#3b7dd8", "failed": "#d1242f", "flaky": "#e69f00", "other": "#9aa4ae"}
@@ -37,16 +38,18 @@ def utilisation(record: Record) -> float:
     return min(busy / ((single.seconds + multi.seconds) or 1), 1)
 
 
-def _kind(test: Test) -> str:
-    if test.outcome in BAD_OUTCOMES:
+def _kind(test: TestResult) -> str:
+    if test.outcome.is_bad:
         return "failed"
     return test.outcome if test.outcome in _COLOURS else "other"
 
 
-def _bars(phase: Phase, lane: int, pixel: float) -> Iterator[_Bar]:
+def _bars(phase: PhaseResult, lane: int, pixel: float) -> Iterator[_Bar]:
     """Neighbours too thin to see become one bar, which bounds the file's size."""
     bar = None
-    for test in (test for test in phase.tests if phase.name == "multi" or test.lane == lane):
+    for test in (
+        test for test in phase.tests if phase.name is PhaseName.MULTI or test.lane == lane
+    ):
         end = test.start + test.seconds
         if bar and bar.kind == _kind(test) and end - bar.start < 2 * pixel:
             bar.end, bar.count = end, bar.count + 1

@@ -1,8 +1,9 @@
 """Whether a finished run tested what was asked, and passed."""
 
 from accelci.errors import CheckFailed, Unavailable
-from accelci.record import Record, describe_counts
-from accelci.testrun.plan import Plan
+from accelci.records.model import Record, RunStatus, describe_counts
+from accelci.testrun.planning import SuitePlan
+from accelci_pytest.protocol import Outcome
 
 _PYTEST_FAILED, _PYTEST_NO_TESTS = 1, 5
 
@@ -11,7 +12,7 @@ class TestsFailed(CheckFailed):
     """The only kind of failure that `allow-failure` excuses."""
 
 
-def judge(plan: Plan, record: Record) -> None:
+def judge(plan: SuitePlan, record: Record) -> None:
     counts = record.counts
     if record.failures:
         raise TestsFailed(f"Tests failed: {describe_counts(counts)}.")
@@ -25,11 +26,11 @@ def judge(plan: Plan, record: Record) -> None:
             kind = TestsFailed if code == _PYTEST_FAILED else CheckFailed
             raise kind(f"pytest exited with {code} in phase {phase.name}.")
     if plan.only_lists:
-        record.status = "listed"
+        record.status = RunStatus.LISTED
         return
-    if counts["not run"] or counts["unfinished"]:
+    if counts[Outcome.NOT_RUN] or counts[Outcome.UNFINISHED]:
         raise CheckFailed(f"pytest stopped without running every test: {describe_counts(counts)}.")
-    tests = [test.id for phase in record.phases for test in phase.tests]
+    tests = [test.id for test in record.tests]
     ran = {*tests, *(test.partition("::")[0] for test in tests)}
     if absent := [name for phase in plan.phases for name in phase.only or () if name not in ran]:
         raise Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
@@ -37,5 +38,5 @@ def judge(plan: Plan, record: Record) -> None:
         return  # One shard may get nothing, or only skipped tests. `report` judges them together.
     if not counts:
         raise CheckFailed("No tests ran in either phase. Check the paths, -k, -m and test-paths.")
-    if set(counts) == {"skipped"}:
+    if set(counts) == {Outcome.SKIPPED}:
         raise CheckFailed("Every test was skipped, so nothing was tested. Pass -rs to see why.")

@@ -18,7 +18,7 @@ MAX_GITHUB_JOBS = 256
 
 
 @dataclass(frozen=True)
-class Job:
+class MatrixJob:
     session: str
     runs_on: str
     container: str
@@ -39,7 +39,7 @@ class Job:
         return {**own, "tpu": self.tpu or self.simulate}
 
 
-def jobs(project: config.Project, cells: Mapping[str, str]) -> list[Job]:
+def jobs(project: config.Project, cells: Mapping[str, str]) -> list[MatrixJob]:
     """`cells` has the label of each cuda_build session."""
     settings = project.settings
     runners = settings.runners or _default_runners(settings, bool(cells))
@@ -78,14 +78,18 @@ def _default_runners(settings: config.Settings, has_cells: bool) -> list[Runner]
     return [Runner(HOSTED_RUNNER, accelerator="cpu")] * ("cpu" in settings.accelerators) + runners
 
 
-def _jobs_on(runner: Runner, project: config.Project, cells: Mapping[str, str]) -> Iterator[Job]:
+def _jobs_on(
+    runner: Runner, project: config.Project, cells: Mapping[str, str]
+) -> Iterator[MatrixJob]:
     settings, matrix = project.settings, project.settings.matrix
     place = f"runner {runner.runs_on}"
     container = (matrix.container if runner.container is None else runner.container) or ""
     if runner.cuda_builds:
         if not cells:
             raise UsageError(f"{place}: cuda-builds needs a [cuda-build] table.")
-        yield from (Job(name, runner.runs_on, container, label) for name, label in cells.items())
+        yield from (
+            MatrixJob(name, runner.runs_on, container, label) for name, label in cells.items()
+        )
         return
     accelerator = runner.accelerator or "tpu"
     if accelerator not in settings.accelerators:
@@ -105,7 +109,7 @@ def _jobs_on(runner: Runner, project: config.Project, cells: Mapping[str, str]) 
         [f"{n}/{runner.shards}" for n in range(1, runner.shards + 1)] if runner.shards > 1 else [""]
     )
     for flavor, python, shard in itertools.product(flavors, matrix.python or [""], shards):
-        job = Job(
+        job = MatrixJob(
             f"{accelerator}_tests-{flavor}",
             runner.runs_on,
             container,
@@ -120,7 +124,7 @@ def _jobs_on(runner: Runner, project: config.Project, cells: Mapping[str, str]) 
         yield dataclasses.replace(job, name=_name(job, matrix.job_name))
 
 
-def _name(job: Job, template: str | None) -> str:
+def _name(job: MatrixJob, template: str | None) -> str:
     # A simulated job says so in any name.
     hardware = job.tpu or (job.simulate and f"simulated {job.simulate}")
     if template is None:
@@ -133,7 +137,7 @@ def _name(job: Job, template: str | None) -> str:
     return re.sub(r"\{([^{}]*)\}", lambda match: words[match[1]], template)
 
 
-def for_github(all_jobs: list[Job]) -> dict[str, Any]:
+def for_github(all_jobs: list[MatrixJob]) -> dict[str, Any]:
     if len(all_jobs) > MAX_GITHUB_JOBS:
         raise UsageError(f"The matrix has {len(all_jobs)} jobs; GitHub allows {MAX_GITHUB_JOBS}.")
     rows = [
@@ -145,7 +149,7 @@ def for_github(all_jobs: list[Job]) -> dict[str, Any]:
     return {"include": rows}
 
 
-def for_azure(all_jobs: list[Job]) -> dict[str, Any]:
+def for_azure(all_jobs: list[MatrixJob]) -> dict[str, Any]:
     """Azure turns each of these into an environment variable, so the step needs no mapping."""
     legs = {}
     for number, job in enumerate(all_jobs, 1):

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from accelci import config, files, git, log
-from accelci.record import ClusterRun, Record, describe_counts
+from accelci.records.model import ClusterResult, Record, RunStatus, describe_counts
 from accelci.workflow import markdown
 
 MAX_ANNOTATIONS = 10  # GitHub shows no more for a step.
@@ -40,13 +40,13 @@ def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
     return f"{shlex.join(fetch)} && {shlex.join(['accelci', 'repro', folder])}"
 
 
-def _nodes(run: ClusterRun) -> str:
+def _nodes(run: ClusterResult) -> str:
     where = "all on this machine" if run.provider == "local" else run.provider
     return f"{len(run.hosts)} node{'s' * (len(run.hosts) != 1)} ({where})"
 
 
-def _steps(run: ClusterRun) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
-    rows = [(s.name, s.on, s.status, f"{s.seconds:.1f} s", s.cause or "") for s in run.steps]
+def _steps(run: ClusterResult) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    rows = [(s.name, s.on, str(s.status), f"{s.seconds:.1f} s", s.cause or "") for s in run.steps]
     return ("Step", "On", "Result", "Time", "Cause"), list(rows)
 
 
@@ -61,7 +61,7 @@ def show_steps(record: Record, artifacts: Path) -> None:
 
 def publish(project: config.Project, record: Record, artifacts: Path) -> None:
     repro = repro_line(project, record, artifacts)
-    if record.status == "failed":
+    if record.status is RunStatus.FAILED:
         log.info(f"Reproduce with: {repro}")
     provider = log.ci_provider()
     if provider not in ("github", "azure"):
@@ -71,7 +71,7 @@ def publish(project: config.Project, record: Record, artifacts: Path) -> None:
     for test in record.failures[:MAX_ANNOTATIONS]:
         file = os.path.relpath(project.root / test.file, top) if test.file else None
         log.annotate(level, test.id, test.message or test.outcome, file, test.line)
-    for step in record.steps_with("warning"):
+    for step in record.steps_with_warnings:
         log.annotate("warning", step.name, step.cause or "", None, None)
     if record.error and not record.failures:
         log.annotate(level, record.name, record.error, None, None)
@@ -113,6 +113,8 @@ def summary(record: Record, repro: str) -> str:
     if failures := record.failures[:MAX_SUMMARY_FAILURES]:
         rows = [(t.id, f"{t.file}:{t.line or 1}", t.headline) for t in failures]
         parts.append(markdown.table(("Failed test", "At", "Message"), rows))
-    if (record.status != "passed" and (record.phases or record.cluster)) or record.build:
+    if (
+        record.status is not RunStatus.PASSED and (record.phases or record.cluster)
+    ) or record.build:
         parts += ["Reproduce with:", markdown.code(repro)]
     return "\n\n".join(parts) + "\n"

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from accelci.record import BAD_OUTCOMES, Record, describe_counts, libtpu_version
+from accelci.records.model import Record, RunStatus, describe_counts, libtpu_version
 from accelci.workflow import markdown
+from accelci_pytest.protocol import Outcome
 
 MAX_LISTED_FAILURES = 200
-_RAN = (*BAD_OUTCOMES, "passed", "xpassed", "flaky")
+_RAN = (Outcome.FAILED, Outcome.ERROR, Outcome.PASSED, Outcome.XPASSED, Outcome.FLAKY)
 
 
 def _hardware(record: Record) -> str:
@@ -74,9 +75,12 @@ def shard_problems(records: Sequence[Record]) -> Iterator[str]:
     for key, group in groups.items():
         job, shards = ", ".join(key), sorted(record.shard or "" for record in group)
         is_a_pair = len(records) == 2 and shards == shards[:1] * 2
-        if is_a_pair and {record.status for record in group} == {"passed", "failed"}:
+        if is_a_pair and {record.status for record in group} == {
+            RunStatus.PASSED,
+            RunStatus.FAILED,
+        }:
             return  # One shard's green and red run, given for comparison.
-        if all(r.status == "passed" and set(r.counts) <= {"skipped"} for r in group):
+        if all(r.status is RunStatus.PASSED and set(r.counts) <= {Outcome.SKIPPED} for r in group):
             yield f"{job}: every test of every shard here was skipped."
         count = shards[0].partition("/")[2]
         expected = sorted(f"{number + 1}/{len(group)}" for number in range(len(group)))
@@ -108,7 +112,8 @@ def page(records: Sequence[Record]) -> str:
     parts = ["## Jobs", markdown.table(header, rows), *_failures(records)]
     if problems := [f"- {markdown.text(problem)}" for problem in shard_problems(records)]:
         parts += ["## Shards", "\n".join(problems)]
-    green, red = ([r for r in records if r.status == status] for status in ("passed", "failed"))
+    green = [record for record in records if record.status is RunStatus.PASSED]
+    red = [record for record in records if record.status is RunStatus.FAILED]
     if len(records) == 2 and green and red:
         changes = list(differences(green[0], red[0]))
         table = markdown.table(("What", "Green", "Red"), changes)
@@ -122,17 +127,19 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
         return
     outcomes = []
     for record in records:
-        own = {test.id: test.outcome for phase in record.phases for test in phase.tests}
+        own = {test.id: test.outcome for test in record.tests}
         # A module that failed to import elsewhere is fine where its tests ran.
-        modules = dict.fromkeys((test.partition("::")[0] for test in own), "passed")
+        modules = dict.fromkeys((test.partition("::")[0] for test in own), Outcome.PASSED)
         outcomes.append(modules | own | {test.id: test.outcome for test in record.failures})
     rows = []
     for test in failed[:MAX_LISTED_FAILURES]:
         ran = [(r, o[test]) for r, o in zip(records, outcomes, strict=True) if o.get(test) in _RAN]
-        failing = [record for record, outcome in ran if outcome in BAD_OUTCOMES]
-        passing = [record for record, outcome in ran if outcome not in BAD_OUTCOMES]
+        failing = [record for record, outcome in ran if outcome.is_bad]
+        passing = [record for record, outcome in ran if not outcome.is_bad]
         rows.append((test, diagnosis(failing, passing), *(o.get(test, "-") for o in outcomes)))
     yield "## Failures"
-    yield markdown.table(("Test", "Verdict", *(f"Job {n + 1}" for n in range(len(records)))), rows)
+    yield markdown.table(
+        ("TestResult", "Verdict", *(f"Job {n + 1}" for n in range(len(records)))), rows
+    )
     if len(failed) > MAX_LISTED_FAILURES:
         yield f"And {len(failed) - MAX_LISTED_FAILURES} more."

@@ -5,11 +5,11 @@ from typing import Any
 
 import pytest
 
-from accelci_pytest.plan import Plan
+from accelci_pytest.protocol import PluginPlan, SuiteProblem
 
 
 class Workers:
-    def __init__(self, plan: Plan, config: pytest.Config) -> None:
+    def __init__(self, plan: PluginPlan, config: pytest.Config) -> None:
         self._plan = plan
         self._config = config
         self._ready: set[str] = set()
@@ -26,7 +26,7 @@ class Workers:
     def pytest_xdist_make_scheduler(self, log: Any) -> Generator[None, Any, Any]:
         from xdist.scheduler import LoadScheduling
 
-        from accelci_pytest.scheduler import ByDuration
+        from accelci_pytest.suite.scheduler import ByDuration
 
         self._scheduler = yield
         # Unless the user chose a scheduler, with --dist or in a conftest.
@@ -47,9 +47,7 @@ class Workers:
             # Its replacement would end the same way, and the others would wait for it.
             session._max_worker_restart = 0
             session.shouldstop = f"worker {worker} ended before its first test"
-            self._plan.emit(
-                "problem", message=f"{session.shouldstop}\n{self._stack(worker)}".strip()
-            )
+            self._plan.emit(SuiteProblem(f"{session.shouldstop}\n{self._stack(worker)}".strip()))
         elif error and hasattr(self._scheduler, "assigned_work"):
             self._retire_crashed_test(node, session)
 

@@ -7,30 +7,24 @@ from typing import Any
 
 import pytest
 
-from accelci_pytest.plan import Plan
+from accelci_pytest.protocol import FailureDetails, Outcome, PluginPlan, StageEnded
 
 MAX_MESSAGE_LENGTH = 4000
 
 
 class Outcomes:
-    def __init__(self, plan: Plan, config: pytest.Config) -> None:
+    def __init__(self, plan: PluginPlan, config: pytest.Config) -> None:
         self._plan = plan
         self._setups: dict[str, tuple[float, float]] = {}
         self._root = config.rootpath
         self._start_dir = config.invocation_params.dir
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        stage: str = report.when
-        if report.failed:
-            outcome = "error" if stage in ("setup", "teardown") else "failed"
-        elif hasattr(report, "wasxfail"):
-            outcome = "xfailed" if report.skipped else "xpassed"
-        elif report.skipped and hasattr(report, "context"):  # One subtest, not the test.
-            outcome = None
-        else:
-            outcome = report.outcome if report.skipped or stage == "call" else None
+        outcome = _outcome_of(report)
         start, seconds, setup = getattr(report, "start", 0), report.duration, 0.0
-        if stage == "setup" and outcome is None:  # It goes with the call's event, to save time.
+        if (
+            report.when == "setup" and outcome is None
+        ):  # It goes with the call's event, to save time.
             self._setups[report.nodeid] = (start, seconds)
             return
         if report.nodeid in self._setups:
@@ -38,29 +32,30 @@ class Outcomes:
         if hasattr(report, "context"):  # The test's own report covers a subtest's time.
             seconds = 0
         if outcome or setup or seconds > 0.002:
-            self._emit(report, outcome, seconds + setup, start, setup=setup)
+            self._emit(report, outcome, start, seconds + setup, setup)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._emit(report, "error", 0, 0, collecting=True)
+            self._emit(report, Outcome.ERROR, 0, 0, 0)
 
     def _emit(
-        self, report: Any, outcome: str | None, seconds: float, start: float, **more: float
+        self, report: Any, outcome: Outcome | None, start: float, seconds: float, setup: float
     ) -> None:
         gateway = getattr(getattr(report, "node", None), "gateway", None)
-        self._plan.emit(
-            "report",
+        event = StageEnded(
             id=report.nodeid,
             outcome=outcome,
-            seconds=seconds,
             start=start or time.time(),
+            seconds=seconds,
+            setup_seconds=setup,
             worker=gateway.id if gateway else "main",
             lane=gateway.spec.accelci_lane if gateway else 0,
-            **(self._failure(report) if report.failed else {}),
-            **more,
+            failure=self._failure(report) if report.failed else None,
+            is_collection=report.when == "collect",
         )
+        self._plan.emit(event)
 
-    def _failure(self, report: Any) -> dict[str, object]:
+    def _failure(self, report: Any) -> FailureDetails:
         crash = getattr(report.longrepr, "reprcrash", None)
         message = crash.message if crash else report.longreprtext
         file, line, _ = report.location
@@ -72,4 +67,16 @@ class Outcomes:
                 if path.is_relative_to(self._root) and "site-packages" not in path.parts:
                     place = (path, frame.lineno)
         place = getattr(report, "accelci_place", None) or place
-        return {"message": message[:MAX_MESSAGE_LENGTH], "file": str(place[0]), "line": place[1]}
+        return FailureDetails(message[:MAX_MESSAGE_LENGTH], str(place[0]), place[1])
+
+
+def _outcome_of(report: pytest.TestReport) -> Outcome | None:
+    """Return what one report says about its whole test, if it says anything."""
+    if report.failed:
+        return Outcome.ERROR if report.when in ("setup", "teardown") else Outcome.FAILED
+    if hasattr(report, "wasxfail"):
+        return Outcome.XFAILED if report.skipped else Outcome.XPASSED
+    if report.skipped:
+        is_subtest = hasattr(report, "context")
+        return None if is_subtest else Outcome.SKIPPED
+    return Outcome.PASSED if report.when == "call" else None

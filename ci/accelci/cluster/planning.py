@@ -17,7 +17,7 @@ DEFAULT_LOCAL_NODES = 2
 
 
 @dataclass(frozen=True)
-class Plan:
+class ClusterPlan:
     name: str
     cluster: Cluster
     nodes: Sequence[Node]  # Empty if only the provider knows them.
@@ -41,21 +41,21 @@ def chosen(project: config.Project, name: str | None) -> tuple[str, Cluster]:
     return name, clusters[name]
 
 
-def for_machines(project: config.Project, name: str | None) -> Plan:
+def for_machines(project: config.Project, name: str | None) -> ClusterPlan:
     name, cluster = chosen(project, name)
     place = f"clusters.{name}"
     if cluster.provider == "local":
         return _local(name, cluster, cluster.nodes)
     access = login.find(project.root, cluster, place)
     listed = _listed(project, cluster, place) if cluster.provider == "ssh" else []
-    return Plan(name, cluster, listed, access, {})
+    return ClusterPlan(name, cluster, listed, access, {})
 
 
-def _local(name: str, cluster: Cluster, count: int | None) -> Plan:
+def _local(name: str, cluster: Cluster, count: int | None) -> ClusterPlan:
     if (count := count or DEFAULT_LOCAL_NODES) > nodes.MAX_NODES:
         raise UsageError(f"clusters.{name}.nodes is over the limit of {nodes.MAX_NODES}.")
     cluster = dataclasses.replace(cluster, accelerator=cluster.accelerator or "cpu")
-    return Plan(name, cluster, nodes.local(count), None, {})
+    return ClusterPlan(name, cluster, nodes.local(count), None, {})
 
 
 def _listed(project: config.Project, cluster: Cluster, place: str) -> list[Node]:
@@ -66,7 +66,9 @@ def _listed(project: config.Project, cluster: Cluster, place: str) -> list[Node]
     return nodes.first(nodes.parse(lines, cluster, source), cluster, source)
 
 
-def for_run(project: config.Project, name: str | None, here: bool, only: Sequence[str]) -> Plan:
+def for_run(
+    project: config.Project, name: str | None, here: bool, only: Sequence[str]
+) -> ClusterPlan:
     """`here` runs any cluster's steps as local processes on CPUs, outside containers."""
     if here:
         name, remote = chosen(project, name)
@@ -85,7 +87,7 @@ def for_run(project: config.Project, name: str | None, here: bool, only: Sequenc
     return plan
 
 
-def _selected(plan: Plan, only: Sequence[str]) -> tuple[Step, ...]:
+def _selected(plan: ClusterPlan, only: Sequence[str]) -> tuple[Step, ...]:
     steps = plan.cluster.steps
     names = [step.name for step in steps]
     for name in only:
@@ -98,7 +100,7 @@ def _selected(plan: Plan, only: Sequence[str]) -> tuple[Step, ...]:
     return steps
 
 
-def _environment(project: config.Project, plan: Plan) -> dict[str, str]:
+def _environment(project: config.Project, plan: ClusterPlan) -> dict[str, str]:
     cluster, env = plan.cluster, {}
     if cluster.flavor:
         flavor = project.flavor(cluster.flavor, cluster.accelerator or "cpu")
@@ -108,7 +110,7 @@ def _environment(project: config.Project, plan: Plan) -> dict[str, str]:
     return {**env, **{name: os.environ[name] for name in cluster.pass_env}, **cluster.env}
 
 
-def _check(plan: Plan, step: Step) -> None:
+def _check(plan: ClusterPlan, step: Step) -> None:
     where = f"{plan.place}, step {step.name}"
     if step.on == "jax" and not scripts.python_command(step.run):
         raise UsageError(
@@ -121,7 +123,7 @@ def _check(plan: Plan, step: Step) -> None:
         raise UsageError(f"{where}: mpirun logs in to the other hosts. Set `key`, or run an agent.")
 
 
-def show(plan: Plan) -> None:
+def show(plan: ClusterPlan) -> None:
     cluster = plan.cluster
     where = ", ".join(node.name for node in plan.nodes) or f"the scale set {cluster.scale_set}"
     log.info(f"{plan.name}: {where if plan.access else f'{where}, as processes on this machine'}")

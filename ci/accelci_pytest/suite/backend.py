@@ -4,18 +4,20 @@ import importlib.util
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from accelci_pytest.plan import Plan
-from accelci_pytest.simulation import Simulation
+from accelci_pytest.protocol import Backend, EnvironmentProblem, PluginPlan
 
 
 class BackendCheck:
-    def __init__(self, plan: Plan, simulation: Simulation | None) -> None:
+    def __init__(self, plan: PluginPlan, objection: Callable[[Any], str | None] | None) -> None:
+        """`objection` says why a device is not the simulation's. Only a simulation has one."""
         self._plan = plan
-        self._simulation = simulation
+        self._objection = objection
         self._worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
         self._checked = False
 
@@ -23,14 +25,15 @@ class BackendCheck:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # Starting JAX any earlier would break modules that configure it as they are imported.
         problem = self._misplaced_module()
-        needs_jax = self._plan.backend != "cpu" or self._plan.compile_check
+        simulation = self._plan.simulation
+        needs_jax = self._plan.backend != "cpu" or (simulation and simulation.compile_check)
         if not problem and session.items and not session.config.getoption("collectonly"):
-            if needs_jax or (self._plan.simulated and "jax" in sys.modules):
+            if needs_jax or (simulation and "jax" in sys.modules):
                 problem = self._wrong_backend()
         elif not problem and session.testsfailed:
             problem = _broken_jax()
         if problem:
-            self._plan.emit("unusable", message=problem)
+            self._plan.emit(EnvironmentProblem(problem))
             pytest.exit(problem, returncode=pytest.ExitCode.TESTS_FAILED)
 
     @pytest.hookimpl(tryfirst=True)
@@ -39,7 +42,7 @@ class BackendCheck:
         unchecked = not self._checked and session.testscollected and "jax" in sys.modules
         if unchecked and not session.config.getoption("collectonly"):
             if problem := self._misplaced_module() or self._wrong_backend():
-                self._plan.emit("unusable", message=problem)
+                self._plan.emit(EnvironmentProblem(problem))
 
     def _misplaced_module(self) -> str | None:
         for name, folder in self._plan.origins.items():
@@ -66,24 +69,14 @@ class BackendCheck:
         backend = (
             "cuda" if first.platform == "gpu" and "cuda" in version.lower() else first.platform
         )
-        plan.emit(
-            "backend",
-            platform=backend,
-            kind=first.device_kind,
-            devices=len(devices),
-            version=version,
-        )
+        plan.emit(Backend(backend, first.device_kind, len(devices), version))
         if backend != plan.backend:
             return (
                 f"JAX runs on {backend}, not on {plan.backend}, in worker {self._worker}. "
                 "Check JAX_PLATFORMS, conftest.py and that the accelerator's plugin is installed."
             )
-        simulation = self._simulation
-        if simulation and simulation.is_separate and first.client is not simulation.client:
-            return (
-                "JAX runs on the host's CPU, not on the simulated TPU, and would do so on a real "
-                "one. Check conftest.py for jax_platforms or jax_platform_name."
-            )
+        if self._objection and (objection := self._objection(first)):
+            return objection
         if plan.devices not in (None, len(devices)):
             return (
                 f"Worker {self._worker} sees {len(devices)} {backend} devices, not {plan.devices}. "

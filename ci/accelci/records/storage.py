@@ -1,4 +1,4 @@
-"""Reading records from a run.json, a folder of them or an artifact's zip."""
+"""This module writes run.json, and reads it from a file, a folder or an artifact's zip."""
 
 import json
 import zipfile
@@ -6,13 +6,22 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from accelci import files
-from accelci.config import values
-from accelci.errors import UsageError
-from accelci.record import FORMAT_VERSION, Record
+import msgspec
 
+from accelci import files
+from accelci.errors import UsageError
+from accelci.records.model import Record
+
+FORMAT_VERSION = 1
 MAX_RECORD_BYTES = 256 * 2**20
 NAME = "run.json"
+
+
+def write(record: Record, folder: Path) -> None:
+    counts = record.counts
+    data = {"version": FORMAT_VERSION, "counts": counts, **vars(record)}
+    indent = 1 if counts.total() < 1000 else None  # Indenting is ten times slower.
+    files.write_text(folder / NAME, json.dumps(data, default=vars, indent=indent) + "\n")
 
 
 def read_all(path: Path) -> list[Record]:
@@ -49,12 +58,17 @@ def _zipped_texts(path: Path) -> Iterator[tuple[str, str]]:
 
 def _parse(text: str, name: str) -> Record:
     try:
+        # msgspec's own parser refuses the lone surrogates that stand for bytes outside UTF-8.
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not valid JSON: {error}.") from None
     if not isinstance(data, dict) or "version" not in data:
         raise UsageError(f"{name} is not a run record. Give a {NAME} that accelci wrote.")
-    if (version := data.pop("version")) != FORMAT_VERSION:
+    if (version := data["version"]) != FORMAT_VERSION:
         raise UsageError(f"{name} has record format {version!r}. Upgrade accelci to read it.")
-    data.pop("counts", None)  # Derived from the tests.
-    return values.build(Record, data, f"{name}:")
+    try:
+        return msgspec.convert(data, Record)  # It passes over the keys that it does not know.
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(
+            f"{name} cannot be read: {error}. If a newer accelci wrote it, upgrade this one."
+        ) from None

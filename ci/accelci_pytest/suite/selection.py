@@ -5,14 +5,22 @@ import json
 import os
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 
-from accelci_pytest import cov, shards
-from accelci_pytest.plan import Plan
-from accelci_pytest.timings import Estimates
+from accelci_pytest.protocol import (
+    SHARD_TIMINGS_FILE,
+    Collected,
+    PhaseName,
+    PhaseTwoForecast,
+    PluginPlan,
+    ShardsSplit,
+)
+from accelci_pytest.suite import cov, shards
+from accelci_pytest.suite.estimates import Estimates
 
 
 def group_of(item: pytest.Item) -> str | None:
@@ -24,7 +32,7 @@ def group_of(item: pytest.Item) -> str | None:
 
 
 class Selection:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan
         self._files: set[str] = set()
         self._collected_whole = True
@@ -60,11 +68,11 @@ class Selection:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        plan, is_multi = self._plan, self._plan.phase == "multi"
+        plan, is_multi = self._plan, self._plan.phase is PhaseName.MULTI
         kept = [item for item in items if bool(item.get_closest_marker(plan.marker)) == is_multi]
         if not is_multi:
             is_needed = len(kept) < len(items) or plan.multi_device_tests or cov.is_on(config)
-            plan.emit("multi", possible=bool(is_needed) or self._may_hide_marked(config.rootpath))
+            plan.emit(PhaseTwoForecast(bool(is_needed) or self._may_hide_marked(config.rootpath)))
         if plan.shard:
             kept = self._of_shard(kept, *plan.shard)
         if plan.only is not None:
@@ -81,22 +89,22 @@ class Selection:
     def _of_shard(self, items: list[pytest.Item], number: int, count: int) -> list[pytest.Item]:
         units = [f"@{group}" if (group := group_of(item)) else item.nodeid for item in items]
         # Never this runner's own timings, which another runner's would contradict.
-        estimates = Estimates(Path(self._plan.folder, "shard-timings.json"))
+        estimates = Estimates(self._plan.timings(SHARD_TIMINGS_FILE))
         seconds: dict[str, float] = defaultdict(float)
         for item, unit in sorted(zip(items, units, strict=True), key=lambda pair: pair[0].nodeid):
-            seconds[unit] += estimates.of(item.nodeid)
+            seconds[unit] += estimates.of_test(item.nodeid)
         shard_of = shards.split(seconds, count)
-        self._plan.emit("split", fingerprint=shards.fingerprint(shard_of), total=len(items))
+        self._plan.emit(ShardsSplit(shards.fingerprint(shard_of), len(items)))
         return [
             item for item, unit in zip(items, units, strict=True) if shard_of[unit] == number - 1
         ]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._plan.emit("collected", count=len({item.nodeid for item in session.items}))
+        self._plan.emit(Collected(len({item.nodeid for item in session.items})))
 
 
-def _in_order(items: list[pytest.Item], wanted: list[str]) -> list[pytest.Item]:
+def _in_order(items: list[pytest.Item], wanted: Sequence[str]) -> list[pytest.Item]:
     """`wanted` may also name a module or a class."""
     position = {name: index for index, name in enumerate(wanted)}
     found = []

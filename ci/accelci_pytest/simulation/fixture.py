@@ -1,15 +1,15 @@
 """The `tpu_compiler` fixture: compile for any TPU type from shapes alone, and read the memory."""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
-from accelci_pytest import jax_hooks
-from accelci_pytest.compile_check.compiler import Compiler, CompilerUnusable, digest
-from accelci_pytest.plan import Plan
+from accelci_pytest.protocol import PluginPlan, TpuTarget
+from accelci_pytest.simulation import jax_internals
+from accelci_pytest.simulation.compiler import Compiler, CompilerUnusable, digest
 
 
 class Rejected(Exception):
@@ -36,13 +36,12 @@ class Memory:
         return self.total <= self.hbm
 
 
-class Tpu:
+class TpuCompiler:
     Rejected = Rejected
 
-    def __init__(self, name: str, facts: Mapping[str, Any], compiler: Compiler) -> None:
-        self.name = name
-        self.devices: int = facts["devices"]
-        self.hbm: int = facts["hbm"]
+    def __init__(self, tpu: TpuTarget, compiler: Compiler) -> None:
+        self.name, self.devices, self.hbm = tpu.name, tpu.devices, tpu.hbm
+        self._tpu = tpu
         self._compiler = compiler
 
     def mesh(self, **axes: int) -> Any:
@@ -61,11 +60,11 @@ class Tpu:
 
         jitted: Any = function if hasattr(function, "trace") else jax.jit(function)
         try:
-            with jax_hooks.as_on_tpu(self._compiler.backend(self.name)):
+            with jax_internals.as_on_tpu(self._compiler.backend(self._tpu)):
                 lowered = jitted.trace(*args, **kwargs).lower(lowering_platforms=("tpu",))
             module = lowered.compiler_ir()
             answer, _ = self._compiler.compile(
-                self.name, module, digest(module), jax_hooks.uses_shardy()
+                self._tpu, module, digest(module), jax_internals.uses_shardy()
             )
         except CompilerUnusable as error:
             raise RuntimeError(f"libtpu cannot compile for a {self.name}: {error}") from None
@@ -76,25 +75,26 @@ class Tpu:
         return Memory(arguments, outputs, temporaries, aliased, code, self.hbm)
 
 
-class Fixtures:
-    def __init__(self, plan: Plan, compiler: Compiler) -> None:
+class CompilerFixture:
+    def __init__(self, plan: PluginPlan, compiler: Compiler | None) -> None:
         self._plan = plan
         self._compiler = compiler
 
     @pytest.fixture(scope="session")
-    def tpu_compiler(self) -> Callable[[str], Tpu]:
+    def tpu_compiler(self) -> Callable[[str], TpuCompiler]:
         """`tpu_compiler("v5p-128").compile(f, *shapes)` gives memory figures; no TPU is needed."""
-        if self._plan.libtpu is None:
+        if (compiler := self._compiler) is None:
             pytest.skip("tpu_compiler needs libtpu, which this venv does not have")
-        types = self._plan.tpu_types
+        types = {name: tpu for tpu in self._plan.tpu_types() for name in tpu.spellings}
 
-        def for_type(name: str) -> Tpu:
+        def for_type(name: str) -> TpuCompiler:
             if name not in types:
                 nearest = ", ".join(difflib.get_close_matches(name, types)) or "v5e-8"
                 raise ValueError(f"Unknown TPU type {name!r}. Did you mean {nearest}?")
-            return Tpu(name, types[name], self._compiler)
+            return TpuCompiler(types[name], compiler)
 
         return for_type
 
     def pytest_unconfigure(self) -> None:
-        self._compiler.stop()
+        if self._compiler:
+            self._compiler.stop()

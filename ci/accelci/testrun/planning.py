@@ -11,8 +11,9 @@ from pathlib import Path
 from accelci import config, log, redact
 from accelci.errors import UsageError
 from accelci.testrun import environment
-from accelci.testrun.options import Options, parse_shard
+from accelci.testrun.options import SuiteOptions, parse_shard
 from accelci.testrun.target import Env, Share, Target
+from accelci_pytest.protocol import PhaseName
 
 DEFAULT_ARGS = ("--tb=short", "--maxfail=20")
 # xdist's own limit, four for each worker, would end a run before --maxfail does.
@@ -28,7 +29,7 @@ _LISTINGS = {"--co", "--collect-only", "--fixtures", "--markers", "--setup-plan"
 
 @dataclass(frozen=True)
 class PhasePlan:
-    name: str
+    name: PhaseName
     pytest: tuple[str, ...]  # The command that starts it.
     options: tuple[str, ...]
     paths: tuple[str, ...]  # From `--` on, which ends pytest's options.
@@ -53,7 +54,7 @@ class PhasePlan:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SuitePlan:
     target: Target
     python: Path
     cwd: Path
@@ -82,11 +83,11 @@ def make(
     project: config.Project,
     flavor: config.Flavor | None,
     target: Target,
-    options: Options,
+    options: SuiteOptions,
     python: Path,
     artifacts: Path,
     inherited: Env,
-) -> Plan:
+) -> SuitePlan:
     settings = project.settings
     cwd = project.root / settings.working_directory
     if not cwd.is_dir():
@@ -106,7 +107,7 @@ def make(
     head = ["-p", "accelci_pytest.plugin", *DEFAULT_ARGS, *_default_paths(project, cwd, args)]
     head += [f"--max-worker-restart={MAX_WORKER_RESTARTS}", *args]
 
-    def phase(name: str, share: Share) -> PhasePlan:
+    def phase(name: PhaseName, share: Share) -> PhasePlan:
         flags = {"XLA_FLAGS": env["XLA_FLAGS"]} if "XLA_FLAGS" in env else {}
         platforms = {"JAX_PLATFORMS": env["JAX_PLATFORMS"]}
         lanes = tuple(environment.layered(flags, platforms, lane) for lane in share.lanes)
@@ -130,13 +131,13 @@ def make(
         )
         return whole if options.only is None else whole.for_only(options.only.get(name, ()), junit)
 
-    return Plan(
+    return SuitePlan(
         target=target,
         python=python,
         cwd=cwd,
         env=env,
         before_test=settings.before_test,
-        phases=(phase("single", target.single), phase("multi", target.multi)),
+        phases=(phase(PhaseName.SINGLE, target.single), phase(PhaseName.MULTI, target.multi)),
         marker=settings.multi_device_marker,
         multi_device_tests=settings.multi_device_tests,
         shard=parse_shard(options.shard) if options.shard else None,
@@ -184,7 +185,7 @@ def _default_paths(project: config.Project, cwd: Path, args: Sequence[str]) -> l
     return [f"--rootdir={cwd}", "-o", f"testpaths={shlex.join(paths)}"] if paths else []
 
 
-def show(plan: Plan, inherited: Env) -> None:
+def show(plan: SuitePlan, inherited: Env) -> None:
     changed = {name: value for name, value in plan.env.items() if inherited.get(name) != value}
     changed.pop("PATH", None)
     log.info(f"Folder: {plan.cwd}\nEnvironment: {_assignments(changed)}")
@@ -193,7 +194,7 @@ def show(plan: Plan, inherited: Env) -> None:
     for command in plan.before_test:
         log.info(f"Before the tests: {redact.command(command)}")
     for phase in plan.phases:
-        selection = plan.marker if phase.name == "multi" else f"not {plan.marker}"
+        selection = plan.marker if phase.name is PhaseName.MULTI else f"not {plan.marker}"
         log.info(f"Phase {phase.name} ({selection}): {redact.command(phase.argv())}")
         for number, lane in enumerate(phase.lanes):
             log.info(f"  worker {number}: {_assignments(lane)}")

@@ -11,7 +11,7 @@ from typing import Any
 Answer = dict[str, Any]
 
 
-class Store:
+class AnswerStore:
     def __init__(self, folders: list[Path]) -> None:
         """The first folder that can be written is used."""
         self._folders = folders

@@ -5,7 +5,7 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any
 
-from accelci_pytest import jax_hooks
+from accelci_pytest.simulation import jax_internals
 
 
 @functools.cache
@@ -19,13 +19,13 @@ def _devices(topology: str, **options: Any) -> list[Any]:
 def _compile(devices: list[Any], code: bytes, shardy: bool) -> dict[str, Any]:
     import numpy as np
 
-    options = jax_hooks.compile_options(np.array([[device.id for device in devices]]))
+    options = jax_internals.compile_options(np.array([[device.id for device in devices]]))
     build = options.executable_build_options
     build.use_shardy_partitioner = shardy
     build.allow_spmd_sharding_propagation_to_output = [True]
     build.allow_spmd_sharding_propagation_to_parameters = [True]
     try:
-        executable = jax_hooks.compile_module(code, devices, options)
+        executable = jax_internals.compile_module(code, devices, options)
     except RuntimeError as error:
         return {"rejection": str(error)}
     stats = executable.get_compiled_memory_stats()

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from accelci_pytest import jax_hooks
-from accelci_pytest.compile_check.compiler import Compiler, CompilerUnusable, digest
-from accelci_pytest.simulation import Simulation
+from accelci_pytest.protocol import ProgramStatus
+from accelci_pytest.simulation import jax_internals
+from accelci_pytest.simulation.compiler import Compiler, CompilerUnusable, digest
+from accelci_pytest.simulation.devices import Simulation
 
 Place = tuple[str, int]
-Lowering = Callable[[jax_hooks.TpuBackend], Any]
+Lowering = Callable[[jax_internals.TpuBackend], Any]
 ON_CPU = "placed on the CPU on purpose"
 
 
@@ -24,30 +25,33 @@ ON_CPU = "placed on the CPU on purpose"
 class Program:
     name: str
     key: str
-    status: str | None = None  # compiled, rejected or not checked
+    status: ProgramStatus | None = None
     message: str = ""
     written_at: Place | None = None
     stored: bool = False
+    compiler_failed: bool = False
     module: Any = None  # Until it has been compiled.
     shardy: bool = True
     postponed: Lowering | None = None
 
 
 class Programs:
-    def __init__(self, compiler: Compiler, simulation: Simulation, tpu: str) -> None:
+    def __init__(self, compiler: Compiler, simulation: Simulation) -> None:
         self._compiler = compiler
         self._simulation = simulation
-        self._tpu = tpu
+        self._tpu = simulation.tpu
+        self.title = f"TPU {simulation.tpu.name} (libtpu {compiler.installed.libtpu})"
         self._used: dict[Program, Place | None] = {}
         self.is_exempt = False  # Whether the test that is running is.
         self.last_lowered: Program | None = None
         self.off: str | None = None  # Why nothing can be checked.
 
     def watch(self) -> None:
+        if self._simulation.failure:
+            self.defeated(self._simulation.failure)
+            return
         try:
-            if not self._simulation.is_separate:
-                raise AttributeError("it cannot make a second CPU client")
-            jax_hooks.watch(self._note_lowering, self._note_use)
+            jax_internals.watch(self._note_lowering, self._note_use)
         except (ImportError, AttributeError) as error:
             self.defeated(str(error))
 
@@ -68,7 +72,7 @@ class Programs:
         if program not in self._used:
             stack = traceback.walk_stack(sys._getframe())
             place = None
-            if program.status != "compiled":
+            if program.status != ProgramStatus.COMPILED:
                 place = users_place((frame.f_code.co_filename, line) for frame, line in stack)
             self._used[program] = place
 
@@ -76,7 +80,7 @@ class Programs:
         name = cpu_module.operation.attributes["sym_name"].value.removeprefix("jit_")
         program = self.last_lowered = Program(name, "")
         if self.off or client is not self._simulation.client:
-            program.status, program.message = "not checked", self.off or ON_CPU
+            program.status, program.message = ProgramStatus.NOT_CHECKED, self.off or ON_CPU
         elif self.is_exempt:  # The test may count lowerings. Another that runs it gets it checked.
             program.postponed = for_tpu
         else:
@@ -92,15 +96,18 @@ class Programs:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 program.module = for_tpu(self._compiler.backend(self._tpu))
-            program.key, program.shardy = digest(program.module), jax_hooks.uses_shardy()
+            program.key, program.shardy = digest(program.module), jax_internals.uses_shardy()
         except (CompilerUnusable, OSError) as error:
             self.off = f"libtpu cannot be used: {error}"
-            program.status, program.message = "not checked", self.off
-        except jax_hooks.Uncheckable as error:
-            program.status, program.message = "not checked", str(error)
+            program.status, program.message = ProgramStatus.NOT_CHECKED, self.off
+        except jax_internals.Uncheckable as error:
+            program.status, program.message = ProgramStatus.NOT_CHECKED, str(error)
         except Exception as error:
-            program.status, program.message = "rejected", f"{type(error).__name__}: {error}"
-            program.written_at = users_place(jax_hooks.source_frames(error))
+            program.status, program.message = (
+                ProgramStatus.REJECTED,
+                f"{type(error).__name__}: {error}",
+            )
+            program.written_at = users_place(jax_internals.source_frames(error))
 
     def decide(self, program: Program) -> None:
         if program.postponed:  # A fixture ran it, for an exempt test first.
@@ -111,10 +118,16 @@ class Programs:
             answer, program.stored = self._compiler.compile(
                 self._tpu, program.module, program.key, program.shardy
             )
-            program.status = "compiled" if "memory" in answer else "rejected"
+            program.status = (
+                ProgramStatus.COMPILED if "memory" in answer else ProgramStatus.REJECTED
+            )
             program.message = answer.get("rejection") or answer.get("crashed", "")
         except (CompilerUnusable, OSError) as error:
-            program.status, program.message = "not checked", f"libtpu could not take it: {error}"
+            program.status, program.message = (
+                ProgramStatus.NOT_CHECKED,
+                f"libtpu could not take it: {error}",
+            )
+            program.compiler_failed = True
         program.module = None
 
 

@@ -9,22 +9,22 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Host:
+class Machine:
     cpus: int
     memory: int
 
-
-def detect(sysroot: Path) -> Host:
-    affinity = getattr(os, "sched_getaffinity", None)  # macOS has none.
-    cpus = [len(affinity(0)) if affinity else os.cpu_count() or 1]
-    memory = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for group in _cgroups(sysroot):
-        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
-        for quota in (_numbers(group / "cpu.max"), version_1):
-            if len(quota) == 2:
-                cpus.append(math.ceil(quota[0] / quota[1]))
-        memory += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
-    return Host(min(cpus), min(memory))
+    @classmethod
+    def detect(cls, sysroot: Path) -> "Machine":
+        affinity = getattr(os, "sched_getaffinity", None)  # macOS has none.
+        cpus = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+        memory = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+        for group in _cgroups(sysroot):
+            version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+            for quota in (_numbers(group / "cpu.max"), version_1):
+                if len(quota) == 2:
+                    cpus.append(math.ceil(quota[0] / quota[1]))
+            memory += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+        return cls(min(cpus), min(memory))
 
 
 def _cgroups(sysroot: Path) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from collections.abc import Generator
 
 import pytest
 
-from accelci_pytest.plan import Plan
+from accelci_pytest.protocol import PluginPlan
 
 # Importing a large suite takes longer than a short test-timeout.
 MIN_COLLECTION_SECONDS = 900
@@ -20,7 +20,7 @@ class Deadline:
     and left alone for as long as it is late enough.
     """
 
-    def __init__(self, plan: Plan, worker: str) -> None:
+    def __init__(self, plan: PluginPlan, worker: str) -> None:
         self._seconds = plan.test_timeout
         self._slack = min(self._seconds / 10, 0.25)
         self._file = plan.stack_file(worker).open("w")

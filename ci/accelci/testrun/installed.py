@@ -6,8 +6,8 @@ from pathlib import Path
 import accelci_pytest
 from accelci import process
 from accelci.errors import Unavailable
-from accelci.record import libtpu_version
-from accelci.testrun.plan import Plan
+from accelci.records.model import libtpu_version
+from accelci.testrun.planning import SuitePlan
 
 PLUGIN = Path(accelci_pytest.__file__).parent
 
@@ -25,7 +25,7 @@ class Contents:
         return libtpu_version(self.packages)
 
 
-def inspect(plan: Plan) -> Contents:
+def inspect(plan: SuitePlan) -> Contents:
     facts = process.ask_python([plan.python, PLUGIN / "probe.py"], plan.env, plan.cwd)
     contents = Contents(**facts)
     needed = ["pytest", "pytest-xdist"] + ["jax"] * (plan.target.hardware.kind != "cpu")

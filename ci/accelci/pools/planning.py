@@ -18,7 +18,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PoolRequest:
     """As typed."""
 
     type: str
@@ -34,7 +34,7 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PoolPlan:
     slice: Slice
     reading: str
     place: Gke
@@ -60,17 +60,17 @@ class Plan:
         return {_SELECTOR + key: value for key, value in labels.items() if value}
 
 
-def make(wishes: Wishes, place: Gke) -> Plan:
-    chosen, reading = slices.read(wishes.type, wishes.chips, wishes.machine_type)
+def make(request: PoolRequest, place: Gke) -> PoolPlan:
+    chosen, reading = slices.read(request.type, request.chips, request.machine_type)
     generation = chosen.tpu.generation
-    name = f"tpu-{generation.cloud_name}-pool" if wishes.name is None else wishes.name
-    nodes = chosen.hosts if wishes.nodes is None else parse_count(wishes.nodes, "--nodes")
+    name = f"tpu-{generation.cloud_name}-pool" if request.name is None else request.name
+    nodes = chosen.hosts if request.nodes is None else parse_count(request.nodes, "--nodes")
     if chosen.hosts > 1 and nodes != chosen.hosts:
         raise UsageError(f"A pool of this slice has its {chosen.hosts} hosts. Leave out --nodes.")
-    if wishes.spot and wishes.reservation:
+    if request.spot and request.reservation:
         raise UsageError("Spot machines cannot come from a reservation. Give one of the two.")
-    if wishes.reservation is not None and not re.fullmatch(r"[a-z][\w./:-]*", wishes.reservation):
-        raise UsageError(f"--reservation: {wishes.reservation!r} is not a reservation's name.")
+    if request.reservation is not None and not re.fullmatch(r"[a-z][\w./:-]*", request.reservation):
+        raise UsageError(f"--reservation: {request.reservation!r} is not a reservation's name.")
     if place.location and not place.node_zone:
         raise UsageError(
             f"{place.location} is a region, and GKE would make the nodes in each of its zones. "
@@ -79,19 +79,19 @@ def make(wishes: Wishes, place: Gke) -> Plan:
     policy = None
     if chosen.hosts > 1 and generation.gke and generation.gke.needs_workload_policy:
         usual = f"{generation.cloud_name}-{chosen.topology}-policy"
-        policy = convert(ComputeName, wishes.workload_policy or usual, "--workload-policy")
-    elif wishes.workload_policy:
+        policy = convert(ComputeName, request.workload_policy or usual, "--workload-policy")
+    elif request.workload_policy:
         raise UsageError("--workload-policy is for tpu7x on several hosts. Leave it out.")
-    return Plan(
+    return PoolPlan(
         slice=chosen,
         reading=reading,
         place=place,
         name=convert(GkeName, name, "--name"),
         nodes=nodes,
-        spot=wishes.spot,
-        reservation=wishes.reservation,
-        autoscale=wishes.autoscale,
-        lifetime_seconds=None if wishes.max_lifetime is None else _lifetime(wishes.max_lifetime),
+        spot=request.spot,
+        reservation=request.reservation,
+        autoscale=request.autoscale,
+        lifetime_seconds=None if request.max_lifetime is None else _lifetime(request.max_lifetime),
         workload_policy=policy,
     )
 
@@ -108,7 +108,7 @@ def _lifetime(text: str) -> int:
     return found
 
 
-def node_pool(plan: Plan) -> dict[str, Any]:
+def node_pool(plan: PoolPlan) -> dict[str, Any]:
     """In the API's own JSON."""
     machine: dict[str, Any] = {"machineType": plan.slice.machine_type}
     machine["resourceLabels"] = dict([OWN_LABEL])
@@ -142,7 +142,7 @@ def _gcloud(words: list[str], flags: dict[str, object]) -> list[str]:
     return ["gcloud", *words, *(f"--{f}" if v is True else f"--{f}={v}" for f, v in given.items())]
 
 
-def gcloud(plan: Plan) -> list[str]:
+def gcloud(plan: PoolPlan) -> list[str]:
     place = plan.place
     flags: dict[str, object] = {
         "project": place.project,
@@ -166,14 +166,14 @@ def gcloud(plan: Plan) -> list[str]:
     return _gcloud(["container", "node-pools", "create", plan.name], flags)
 
 
-def policy_command(plan: Plan) -> str:
+def policy_command(plan: PoolPlan) -> str:
     words = ["compute", "resource-policies", "create", "workload-policy", str(plan.workload_policy)]
     flags: dict[str, object] = {"project": plan.place.project, "type": "HIGH_THROUGHPUT"}
     flags |= {"region": plan.place.region or "REGION", "accelerator-topology": plan.slice.topology}
     return shlex.join(_gcloud(words, flags))
 
 
-def show(plan: Plan) -> None:
+def show(plan: PoolPlan) -> None:
     chosen = plan.slice
     placement = "COMPACT" if plan.is_compact else "none"
     log.info(plan.reading)

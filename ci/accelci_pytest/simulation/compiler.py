@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from accelci_pytest import jax_hooks
-from accelci_pytest.compile_check.store import Answer, Store
-from accelci_pytest.plan import Plan
+from accelci_pytest.protocol import CompilerPlan, PluginPlan, TpuTarget
+from accelci_pytest.simulation import jax_internals
+from accelci_pytest.simulation.answers import Answer, AnswerStore
 
 _ANSWER_FORMAT = 1
 _MIN_SECONDS = 600
@@ -41,13 +41,20 @@ def digest(module: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def _topology(tpu: TpuTarget) -> dict[str, Any]:
+    """Return the arguments for JAX's `get_topology_desc`."""
+    given = {"chip_config_name": tpu.chip_config, "chips_per_host_bounds": tpu.host_bounds}
+    return {"topology": tpu.topology, **{name: value for name, value in given.items() if value}}
+
+
 class Compiler:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PluginPlan, installed: CompilerPlan) -> None:
         self._plan = plan
-        self._store = Store([Path(plan.compile_cache), Path(plan.folder, "answers")])
+        self.installed = installed
+        self._store = AnswerStore([Path(installed.cache), Path(plan.folder, "answers")])
         self._log = Path(plan.folder, f"libtpu-{os.getpid()}.log")
         self._server: tuple[subprocess.Popen[bytes], Connection] | None = None
-        self._backends: dict[str, jax_hooks.TpuBackend] = {}
+        self._backends: dict[str, jax_internals.TpuBackend] = {}
 
     @functools.cached_property
     def _env(self) -> dict[str, str]:
@@ -66,22 +73,22 @@ class Compiler:
             "JAX_OPTIMIZATION_LEVEL",
             "JAX_MEMORY_FITTING_LEVEL",
         )
-        identity: list[object] = [_ANSWER_FORMAT, self._plan.compiler, *map(self._env.get, names)]
+        identity: list[object] = [_ANSWER_FORMAT, self.installed.build, *map(self._env.get, names)]
         # `import libtpu` points this at the installed library, which the plan already names.
         library = Path(self._env.get("TPU_LIBRARY_PATH", ""))
         if library.is_file() and not library.is_relative_to(sys.prefix):
             identity += [library.stat().st_size, library.stat().st_mtime_ns]
         return identity
 
-    def backend(self, tpu: str) -> jax_hooks.TpuBackend:
-        if tpu not in self._backends:
+    def backend(self, tpu: TpuTarget) -> jax_internals.TpuBackend:
+        if tpu.name not in self._backends:
             answer, _ = self._ask(tpu, "describe", dict)
             if "crashed" in answer:
                 raise CompilerUnusable(answer["crashed"])
-            self._backends[tpu] = jax_hooks.TpuBackend(**answer)
-        return self._backends[tpu]
+            self._backends[tpu.name] = jax_internals.TpuBackend(**answer)
+        return self._backends[tpu.name]
 
-    def compile(self, tpu: str, module: Any, key: str, shardy: bool) -> tuple[Answer, bool]:
+    def compile(self, tpu: TpuTarget, module: Any, key: str, shardy: bool) -> tuple[Answer, bool]:
         def request() -> dict[str, Any]:
             code = io.BytesIO()
             module.operation.write_bytecode(code)
@@ -90,8 +97,8 @@ class Compiler:
 
         return self._ask(tpu, f"{key} {shardy}", request)
 
-    def _ask(self, tpu: str, subject: str, request: Any) -> tuple[Answer, bool]:
-        topology = self._plan.tpu_types[tpu]["topology"]
+    def _ask(self, tpu: TpuTarget, subject: str, request: Any) -> tuple[Answer, bool]:
+        topology = _topology(tpu)
         key = hashlib.sha256(repr([self._identity, topology, subject]).encode()).hexdigest()
         answer, stored = self._store.get(
             key, lambda: self._send({"topology": topology, **request()})
@@ -125,7 +132,7 @@ class Compiler:
         ours, theirs = multiprocessing.Pipe()
         with theirs, self._log.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "accelci_pytest.compile_check.server", str(theirs.fileno())],
+                [sys.executable, "-m", "accelci_pytest.simulation.server", str(theirs.fileno())],
                 env=self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 from xdist.scheduler import LoadScheduling
 
-from accelci_pytest import queues
-from accelci_pytest.plan import Plan
-from accelci_pytest.timings import Estimates
+from accelci_pytest.protocol import TIMINGS_FILE, PluginPlan
+from accelci_pytest.suite import queues
+from accelci_pytest.suite.estimates import Estimates
 
 # A worker starts a test only once it knows the next one.
 _MIN_IN_HAND = 2
@@ -19,9 +19,9 @@ _QUICK_SECONDS, _MAX_BATCH, _BATCHES_LEFT = 0.01, 128, 16
 
 
 class ByDuration(LoadScheduling):  # type: ignore[misc]
-    def __init__(self, config: pytest.Config, log: Any, plan: Plan) -> None:
+    def __init__(self, config: pytest.Config, log: Any, plan: PluginPlan) -> None:
         super().__init__(config, log)
-        self._folder = Path(plan.folder)
+        self._plan = plan
         self._queues = queues.Queues([], [])
         self._seconds: list[float] = []
         self._recent: dict[Any, float] = {}
@@ -51,15 +51,16 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
                 self._top_up(node, wanted)
 
     def _deal(self, tests: list[str]) -> None:
-        estimates, path = Estimates(self._folder / "timings.json"), self._folder / "groups.json"
+        estimates = Estimates(self._plan.timings(TIMINGS_FILE))
+        path = Path(self._plan.folder, "groups.json")
         groups = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-        self._seconds = list(map(estimates.of, tests))
+        self._seconds = list(map(estimates.of_test, tests))
         units, blocks = queues.units_of(
             [test.partition("::")[0] for test in tests],
             self._seconds,
             {index: groups[test] for index, test in enumerate(tests) if test in groups},
         )
-        overheads = [estimates.modules.get(module, 0.0) for module in blocks]
+        overheads = list(map(estimates.of_entering, blocks))
         # pytest splits a module up to save on parametrized fixtures, and then its order matters.
         lanes = queues.deal(
             units, self.numnodes, overheads, keep_order=len(set(blocks)) < len(blocks)

@@ -4,39 +4,35 @@ import contextlib
 import json
 import statistics
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import filelock
 
 from accelci import files
 from accelci.errors import UsageError
-from accelci.record import Record, Test
+from accelci.records.model import Record, TestResult
+from accelci_pytest.protocol import Timings
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 * 2**20
 
 
-@dataclass
-class Timings:
-    tests: dict[str, float] = field(default_factory=dict)
-    modules: dict[str, float] = field(default_factory=dict)  # What a worker pays to enter one.
+def add(timings: Timings, record: Record) -> None:
+    by_module: dict[str, list[TestResult]] = {}
+    for test in record.tests:
+        by_module.setdefault(test.id.partition("::")[0], []).append(test)
+    for module, tests in by_module.items():
+        # The set-up that only some tests paid is that of fixtures which the module shares.
+        usual = statistics.median_low(test.setup_seconds for test in tests)
+        timings.modules[module] = round(max(test.setup_seconds for test in tests) - usual, 4)
+        for test in tests:
+            shared = max(test.setup_seconds - usual, 0)
+            timings.tests[test.id] = round(max(test.seconds - shared, 0), 4)
 
-    def add(self, record: Record) -> None:
-        by_module: dict[str, list[Test]] = {}
-        for test in (test for phase in record.phases for test in phase.tests):
-            by_module.setdefault(test.id.partition("::")[0], []).append(test)
-        for module, tests in by_module.items():
-            # The set-up that only some tests paid is that of fixtures which the module shares.
-            usual = statistics.median_low(test.setup_seconds for test in tests)
-            self.modules[module] = round(max(test.setup_seconds for test in tests) - usual, 4)
-            for test in tests:
-                shared = max(test.setup_seconds - usual, 0)
-                self.tests[test.id] = round(max(test.seconds - shared, 0), 4)
 
-    def write(self, path: Path) -> None:
-        data = {"version": FORMAT_VERSION, **asdict(self)}
-        files.write_text(path, json.dumps(data, indent=0, sort_keys=True) + "\n")
+def write(timings: Timings, path: Path) -> None:
+    data = {"version": FORMAT_VERSION, **vars(timings)}
+    files.write_text(path, json.dumps(data, indent=0, sort_keys=True) + "\n")
 
 
 def read(path: Path) -> Timings:
@@ -61,5 +57,5 @@ def merge(path: Path, record: Record) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock"), timeout=2):
             timings = read(path)
-            timings.add(record)
-            timings.write(path)
+            add(timings, record)
+            write(timings, path)

@@ -4,8 +4,9 @@ import sys
 import warnings
 from typing import Any
 
-from accelci_pytest import jax_hooks
-from accelci_pytest.compile_check.programs import Program, Programs
+from accelci_pytest.protocol import ProgramStatus
+from accelci_pytest.simulation import jax_internals
+from accelci_pytest.simulation.programs import Program, Programs
 
 _NO_SUCH_TARGET = "accelci_known_bad"
 
@@ -33,7 +34,7 @@ def _expect(programs: Programs, what: str, program: Program | None, phrase: str 
         raise AssertionError(f"{what} was not seen")
     programs.decide(program)
     if (
-        program.status != ("rejected" if phrase else "compiled")
+        program.status != (ProgramStatus.REJECTED if phrase else ProgramStatus.COMPILED)
         or (phrase or "") not in program.message
     ):
         raise AssertionError(f"{what} was {program.status}. {program.message[:300]}".strip())
@@ -54,7 +55,7 @@ def _prove_programs(programs: Programs) -> None:
     bad = jax.jit(cpu_only)
     _expect(programs, "a good program", run(jax.jit(lambda x: -x)), None)
     _expect(programs, "a bad program", run(bad), _NO_SUCH_TARGET)
-    jax_hooks.forget_fast_paths()
+    jax_internals.forget_fast_paths()
     _expect(programs, "a bad program's second run", run(bad), _NO_SUCH_TARGET)
 
 

@@ -3,15 +3,14 @@
 import fnmatch
 import linecache
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import pytest
 
-from accelci_pytest import jax_hooks
-from accelci_pytest.compile_check import proof
-from accelci_pytest.compile_check.programs import ON_CPU, Place, Program, Programs
-from accelci_pytest.plan import Plan
+from accelci_pytest.protocol import CheckSwitchedOff, PluginPlan, ProgramJudged, ProgramStatus
+from accelci_pytest.simulation import jax_internals, proof
+from accelci_pytest.simulation.programs import ON_CPU, Place, Program, Programs
 
 MARKER = "no_compile_check"
 _MAX_SHOWN = 3
@@ -22,8 +21,9 @@ _REJECTION = pytest.StashKey[tuple[str, Place | None]]()
 class CompileCheck:
     """Verdicts are asked for between a test's stages, where the test cannot see the wait."""
 
-    def __init__(self, plan: Plan, programs: Programs) -> None:
+    def __init__(self, plan: PluginPlan, exempt: Sequence[str], programs: Programs) -> None:
         self._plan = plan
+        self._exempt = exempt
         self._programs = programs
         self._proved = False
         self._counted: set[tuple[str, str]] = set()
@@ -43,7 +43,7 @@ class CompileCheck:
             self._prove()
 
     def _is_exempt(self, node: pytest.Item | pytest.Collector) -> bool:
-        is_named = any(fnmatch.fnmatchcase(node.nodeid, glob) for glob in self._plan.exempt)
+        is_named = any(fnmatch.fnmatchcase(node.nodeid, glob) for glob in self._exempt)
         return is_named or node.get_closest_marker(MARKER) is not None
 
     def _prove(self) -> None:
@@ -51,12 +51,12 @@ class CompileCheck:
             self._proved = True
             proof.prove(self._programs)
             if self._programs.off:
-                self._plan.emit("check off", reason=self._programs.off)
+                self._plan.emit(CheckSwitchedOff(self._programs.off))
 
     def _look_again(self) -> None:
         """JAX runs a known program from C++, unseen. That is fine only for one that passed."""
         if self._must_forget and not self._programs.off:
-            jax_hooks.forget_fast_paths()
+            jax_internals.forget_fast_paths()
         self._must_forget = False
 
     def _stage(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -125,14 +125,18 @@ class CompileCheck:
         rejected = []
         for program, place in used.items():
             if self._programs.off and program.message != ON_CPU:
-                self._count(program, "not checked", "the check is off")
-            elif exempt and program.status in (None, "rejected"):
-                self._count(program, "not checked", f"exempted by the {MARKER} marker or in config")
+                self._count(program, ProgramStatus.NOT_CHECKED, "the check is off")
+            elif exempt and program.status in (None, ProgramStatus.REJECTED):
+                self._count(
+                    program,
+                    ProgramStatus.NOT_CHECKED,
+                    f"exempted by the {MARKER} marker or in config",
+                )
                 self._must_forget = True
             else:
                 self._programs.decide(program)
-                self._count(program, program.status or "", program.message)
-                if program.status == "rejected":
+                self._count(program, program.status or ProgramStatus.NOT_CHECKED, program.message)
+                if program.status == ProgramStatus.REJECTED:
                     rejected.append((program, place))
                     self._must_forget = True
         if not rejected:
@@ -143,18 +147,17 @@ class CompileCheck:
         texts.append(f"If this is not meant for a TPU, mark the test with @pytest.mark.{MARKER}.")
         return "\n\n".join(texts), rejected[0][0].written_at or rejected[0][1]
 
-    def _count(self, program: Program, status: str, reason: str) -> None:
+    def _count(self, program: Program, status: ProgramStatus, reason: str) -> None:
         if (program.key, status) not in self._counted:
             self._counted.add((program.key, status))
             reason = reason.strip().partition("\n")[0][:200]
             self._plan.emit(
-                "program", key=program.key, status=status, reason=reason, stored=program.stored
+                ProgramJudged(program.key, status, reason, program.stored, program.compiler_failed)
             )
 
     def _describe(self, program: Program, run_at: Place | None) -> str:
         first, _, rest = program.message.strip()[:_MAX_MESSAGE_LENGTH].partition("\n")
-        who = f"TPU {self._plan.simulated} (libtpu {self._plan.libtpu})"
-        lines = [f"{who} rejects {program.name}: {first}"]
+        lines = [f"{self._programs.title} rejects {program.name}: {first}"]
         for file, line in dict.fromkeys(filter(None, [program.written_at, run_at])):
             lines.append(
                 f"  {os.path.relpath(file)}:{line}: {linecache.getline(file, line).strip()}"

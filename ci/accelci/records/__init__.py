@@ -1,0 +1,1 @@
+"""This package defines what a run leaves behind, and reads and writes it."""

@@ -1,0 +1,219 @@
+"""This module defines run.json: what ran, where, and how it went.
+
+docs/reference.md describes the format. A new field needs a default, so that older records open.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
+
+from accelci import __version__
+from accelci_pytest.protocol import Backend, Outcome, PhaseName, StrEnum
+
+# `repro` hands such text to a process, and no argument or variable can hold a NUL.
+ProcessText = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
+
+
+class RunStatus(StrEnum):
+    RUNNING = "running"
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+    INTERRUPTED = "interrupted"
+    LISTED = "listed"  # pytest only listed something, as it does for --collect-only.
+
+
+class StepStatus(StrEnum):
+    PASSED = "passed"
+    WARNING = "warning"
+    FAILED = "failed"
+    UNFINISHED = "unfinished"
+    DISABLED = "disabled"
+    NOT_RUN = "not run"
+
+
+@dataclass
+class TestResult:
+    id: str
+    outcome: Outcome = Outcome.UNFINISHED
+    start: float = 0  # The test began this many seconds into its phase.
+    seconds: float = 0
+    setup_seconds: float = 0  # These are a part of `seconds`.
+    worker: str = "main"
+    lane: int = 0
+    message: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+    @property
+    def headline(self) -> str:
+        return (self.message or "").partition("\n")[0][:200]
+
+
+@dataclass
+class PhaseResult:
+    name: PhaseName
+    lanes: list[dict[str, str]] = field(default_factory=list)
+    pytest_exit_code: int | None = None
+    seconds: float = 0
+    collected: int = 0
+    split: str | None = None  # Shards that divided the tests alike have the same digest here.
+    tests_in_all_shards: int | None = None
+    backend: Backend | None = None
+    tests: list[TestResult] = field(default_factory=list)  # Each worker's are in its order.
+    collection_errors: list[TestResult] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def counts(self) -> Counter[Outcome]:
+        counts = Counter(test.outcome for test in self.tests + self.collection_errors)
+        return counts + Counter({Outcome.NOT_RUN: self.collected - len(self.tests)})
+
+
+@dataclass
+class Hardware:
+    kind: str  # tpu, cuda or cpu
+    type: str
+    simulated: bool
+    chips: int
+    devices: int
+
+    def __str__(self) -> str:
+        if self.simulated:
+            return f"SIMULATED TPU {self.type}: {self.devices} CPU devices, no TPU is used"
+        unit = {"tpu": "chips", "cuda": "GPUs"}.get(self.kind, "CPUs")
+        return f"{self.kind.upper()} {self.type} ({unit}: {self.chips})"
+
+
+@dataclass
+class CompileCheckResult:
+    """Each distinct program counts once, however many tests used it."""
+
+    off: str | None = None  # This says why the check did not run.
+    libtpu: str | None = None
+    compiled: int = 0
+    rejected: int = 0
+    not_checked: int = 0
+    from_cache: int = 0
+    rejected_reasons: dict[str, int] = field(default_factory=dict)
+    not_checked_reasons: dict[str, int] = field(default_factory=dict)
+    compiler_failure: str | None = None  # This says why libtpu could not be asked about a program.
+
+    def __str__(self) -> str:
+        if self.off:
+            return f"OFF, {self.off}"
+        counts = (
+            f"{self.compiled} compiled, {self.rejected} rejected, {self.not_checked} not checked"
+        )
+        return f"{counts} (libtpu {self.libtpu}; {self.from_cache} from the cache)"
+
+
+@dataclass
+class BuildResult:
+    label: str
+    mode: str | None
+    toolkit: str | None = None
+    toolkit_version: str | None = None
+
+
+@dataclass
+class RankResult:
+    rank: int
+    host: str
+    exit_code: int | None = None  # A rank that was stopped has none.
+
+
+@dataclass
+class StepResult:
+    name: str
+    on: str
+    status: StepStatus
+    seconds: float = 0
+    cause: str | None = None
+    ranks: list[RankResult] = field(default_factory=list)
+
+
+@dataclass
+class ClusterResult:
+    provider: str
+    hosts: list[str]
+    steps: list[StepResult]
+
+
+@dataclass
+class Record:
+    name: str
+    accelerator: str
+    flavor: str | None = None
+    accelci: str = __version__
+    status: RunStatus = RunStatus.RUNNING
+    exit_code: int | None = None
+    error: str | None = None
+    allowed_failure: bool = False
+    started: str = ""
+    seconds: float = 0
+    simulated: bool = False
+    hardware: Hardware | None = None
+    commit: str | None = None
+    dirty: bool | None = None
+    shard: str | None = None
+    pytest_args: list[ProcessText] = field(default_factory=list)  # These came as flags.
+    env: dict[str, ProcessText] = field(default_factory=dict)  # These can change a result.
+    settings: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    platform: str = ""
+    packages: dict[str, str] = field(default_factory=dict)
+    libtpu_build: str | None = None
+    lock: ProcessText | None = None
+    phases: list[PhaseResult] = field(default_factory=list)
+    utilisation: float | None = None
+    compile_check: CompileCheckResult | None = None  # Only a simulated run has one.
+    build: BuildResult | None = None
+    cluster: ClusterResult | None = None
+
+    @property
+    def tests(self) -> list[TestResult]:
+        return [test for phase in self.phases for test in phase.tests]
+
+    @property
+    def counts(self) -> Counter[Outcome]:
+        # Both phases collect, so a module that does not import is found twice.
+        modules = [test.id for phase in self.phases for test in phase.collection_errors]
+        repeated = Counter({Outcome.ERROR: len(modules) - len(set(modules))})
+        return sum((phase.counts for phase in self.phases), Counter[Outcome]()) - repeated
+
+    @property
+    def verdict(self) -> str:
+        if self.allowed_failure:
+            return f"{self.status} (allowed)"
+        if self.status is RunStatus.PASSED and self.steps_with_warnings:
+            return f"{self.status} with warnings"
+        return str(self.status)
+
+    @property
+    def steps_with_warnings(self) -> list[StepResult]:
+        steps = self.cluster.steps if self.cluster else []
+        return [step for step in steps if step.status is StepStatus.WARNING]
+
+    @property
+    def jax_packages(self) -> dict[str, str]:
+        ours = re.compile(r"jax|jaxlib|libtpu(-nightly)?|jax-cuda\d+-\w+")
+        return {name: v for name, v in sorted(self.packages.items()) if ours.fullmatch(name)}
+
+    @property
+    def failures(self) -> list[TestResult]:
+        tests = (test for phase in self.phases for test in phase.collection_errors + phase.tests)
+        return list({test.id: test for test in tests if test.outcome.is_bad}.values())
+
+
+def libtpu_version(packages: Mapping[str, str]) -> str | None:
+    return packages.get("libtpu") or packages.get("libtpu-nightly")
+
+
+def describe_counts(counts: Counter[Outcome]) -> str:
+    parts = [f"{count} {outcome}" for outcome, count in sorted(counts.items())]
+    return ", ".join(parts) or "no tests"

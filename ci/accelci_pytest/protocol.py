@@ -1,0 +1,269 @@
+"""This module defines all that passes between accelci and its pytest plugin.
+
+accelci writes a plan for each pytest process that it starts, and the plugin answers with events.
+Both sides import this module, so it may import nothing but the standard library.
+"""
+
+import enum
+import functools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+PLAN_FILE = "plan.json"
+EVENTS_FILE = "events.jsonl"
+# The large inputs have files of their own, so that only a process that needs one reads it.
+TIMINGS_FILE = "timings.json"
+SHARD_TIMINGS_FILE = "shard-timings.json"
+TPU_TYPES_FILE = "tpu-types.json"
+
+
+class StrEnum(str, enum.Enum):
+    """A member prints as its value. Python has this class itself from 3.11 on."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class PhaseName(StrEnum):
+    SINGLE = "single"
+    MULTI = "multi"
+
+
+class Outcome(StrEnum):
+    """An outcome says how a test ended."""
+
+    UNFINISHED = "unfinished"
+    PASSED = "passed"
+    XPASSED = "xpassed"
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+    ERROR = "error"
+    FAILED = "failed"
+    # Only accelci can give these two, since they take more than one pytest process to find.
+    FLAKY = "flaky"
+    NOT_RUN = "not run"
+
+    @property
+    def is_bad(self) -> bool:
+        return self in (Outcome.FAILED, Outcome.ERROR)
+
+
+class ProgramStatus(StrEnum):
+    """A status says what the compile check made of one program."""
+
+    NOT_CHECKED = "not checked"
+    COMPILED = "compiled"
+    REJECTED = "rejected"
+
+
+@dataclass
+class Timings:
+    """These durations, in seconds, are hints for the order of the tests."""
+
+    tests: dict[str, float] = field(default_factory=dict)
+    modules: dict[str, float] = field(default_factory=dict)  # A worker pays this to enter one.
+
+
+@dataclass(frozen=True)
+class TpuTarget:
+    """A target is a TPU type, together with the arguments that make libtpu describe it."""
+
+    name: str
+    spellings: Sequence[str]  # Each of these names it, in lower case.
+    topology: str
+    chip_config: str | None
+    host_bounds: Sequence[int] | None
+    devices: int
+    hbm: int  # A program may use this many bytes on each device.
+
+
+@dataclass(frozen=True)
+class CompilerPlan:
+    """This part of the plan describes the libtpu of the test venv."""
+
+    libtpu: str  # This is its version.
+    build: str  # This digest tells builds of libtpu and jaxlib apart, for cache keys.
+    cache: str
+
+
+@dataclass(frozen=True)
+class SimulationPlan:
+    """This part of the plan says which TPU the CPU stands for, and how closely."""
+
+    tpu: TpuTarget
+    compile_check: bool
+    exempt: Sequence[str]  # The check leaves alone the tests whose ids match these globs.
+
+
+@dataclass(frozen=True)
+class PluginPlan:
+    """The plan tells the plugin what to do in one phase."""
+
+    folder: str  # The files that the two sides exchange are here.
+    phase: PhaseName
+    marker: str
+    multi_device_tests: Sequence[str]  # Tests whose ids match these globs count as marked.
+    shard: Sequence[int] | None  # The shard's number comes first, and then the count of shards.
+    only: Sequence[str] | None  # If this is given, just these tests run, in this order.
+    lanes: Sequence[Mapping[str, str]]  # Each worker gets one of these environments.
+    backend: str
+    devices: int | None  # Each worker must see this many, if that is known.
+    test_timeout: float
+    origins: Mapping[str, str]  # Each of these modules must be imported from its folder.
+    in_process: bool  # The tests run without xdist workers, as they do for --pdb.
+    xla_cache: str | None
+    compiler: CompilerPlan | None  # A venv without libtpu has none.
+    simulation: SimulationPlan | None
+
+    @classmethod
+    def read(cls, path: Path) -> "PluginPlan":
+        data = _read_json(path)
+        data["phase"] = PhaseName(data["phase"])
+        if compiler := data["compiler"]:
+            data["compiler"] = CompilerPlan(**compiler)
+        if simulation := data["simulation"]:
+            simulation["tpu"] = TpuTarget(**simulation["tpu"])
+            data["simulation"] = SimulationPlan(**simulation)
+        return cls(**data)
+
+    def timings(self, name: str) -> Timings:
+        return Timings(**_read_json(Path(self.folder, name)))
+
+    def tpu_types(self) -> list[TpuTarget]:
+        return [TpuTarget(**tpu) for tpu in _read_json(Path(self.folder, TPU_TYPES_FILE))]
+
+    def stack_file(self, worker: str) -> Path:
+        return Path(self.folder, f"stack-{worker}.txt")
+
+    def emit(self, event: "Event") -> None:
+        """Append one line, so that what has happened survives any process being killed."""
+        line = json.dumps({"event": type(event).__name__, **vars(event)}, default=vars)
+        os.write(self._events, line.encode() + b"\n")
+
+    @functools.cached_property
+    def _events(self) -> int:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        return os.open(Path(self.folder, EVENTS_FILE), flags, 0o600)
+
+
+def write_json(path: Path, value: object) -> None:
+    """Write the plan, or one of its large inputs."""
+    path.write_text(json.dumps(value, default=vars), encoding="utf-8")
+
+
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+@dataclass(frozen=True)
+class FailureDetails:
+    """The details say why a test failed, and at which line of the project."""
+
+    message: str
+    file: str
+    line: int | None
+
+
+@dataclass(frozen=True)
+class StageEnded:
+    """A test's set-up, call, teardown or subtest has ended, or a module failed to be collected."""
+
+    id: str
+    outcome: Outcome | None  # A stage that only took time has none.
+    start: float
+    seconds: float
+    setup_seconds: float  # These are a part of `seconds`.
+    worker: str
+    lane: int
+    failure: FailureDetails | None
+    is_collection: bool
+
+
+@dataclass(frozen=True)
+class Collected:
+    """A worker has collected this many tests of the phase."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class ShardsSplit:
+    """A worker has divided the phase's tests between the shards."""
+
+    fingerprint: str
+    total: int
+
+
+@dataclass(frozen=True)
+class PhaseTwoForecast:
+    """A worker of phase one says whether phase two may have any work."""
+
+    is_needed: bool
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A worker has found that JAX runs on these devices."""
+
+    platform: str
+    kind: str
+    devices: int
+    version: str
+
+
+@dataclass(frozen=True)
+class SuiteProblem:
+    """The suite has failed outside any test, as when a conftest does not load."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class EnvironmentProblem:
+    """The environment is not the one that was asked for, so no result of the run counts."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class SimulationWarning:
+    """A part of the simulation could not start, for the reason in the message."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class CheckSwitchedOff:
+    """A worker cannot check its programs."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class ProgramJudged:
+    """A test has used a program, and the compile check has dealt with it."""
+
+    key: str
+    status: ProgramStatus
+    reason: str
+    from_cache: bool
+    compiler_failed: bool  # The program is not checked because libtpu could not be asked.
+
+
+Event = (
+    StageEnded
+    | Collected
+    | ShardsSplit
+    | PhaseTwoForecast
+    | Backend
+    | SuiteProblem
+    | EnvironmentProblem
+    | SimulationWarning
+    | CheckSwitchedOff
+    | ProgramJudged
+)
+EVENT_TYPES: Mapping[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
