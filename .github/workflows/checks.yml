@@ -21,5 +21,5 @@ jobs:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           persist-credentials: false
-      - uses: astral-sh/setup-uv@c771a70e6277c0a99b617c7a806ffedaca235ff9 # v9.0.0
-      - run: exec uvx nox -s lint tests -- -m ""
+      # The script installs what the tests need, and fails a test that lacks a program.
+      - run: exec .ci/run

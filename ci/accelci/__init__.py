@@ -1,4 +1,4 @@
-"""Nox sessions and Invoke tasks for accelerator CI.
+"""accelci provides Nox sessions and Invoke tasks for accelerator CI.
 
 The public Python names are `accelci.sessions.register` and `accelci.tasks.namespace`.
 """

@@ -1,19 +1,11 @@
-"""The `accelci` command: the same tasks, without a tasks.py and without Invoke's start-up time."""
+"""This module is the `accelci` program. It offers the tasks without Invoke's start-up time."""
 
-import argparse
-import inspect
 import sys
-from typing import NoReturn
 
 from accelci import __version__, log
+from accelci.commands import COMMANDS, parsing
+from accelci.commands.declaration import Rest
 from accelci.errors import UsageError, suggestion
-from accelci.tasks import COMMANDS
-from accelci.tasks.command import VALUE_OPTIONAL, Command
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def main() -> None:
@@ -27,7 +19,8 @@ def main() -> None:
 def _run(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     words, rest = [word for word in argv[:split] if word != "--dry"], argv[split + 1 :]
-    if words[:1] in (["--help"], ["-h"]) and words[1:]:  # As Invoke spells it.
+    # Invoke puts --help before the task's name.
+    if words[:1] in (["--help"], ["-h"]) and words[1:]:
         words = [words[1], words[0]]
     if not words or words[0] in ("--help", "-h", "--list", "-l"):
         log.info("Usage: accelci TASK [OPTIONS]. `accelci TASK --help` shows a task's options.\n")
@@ -39,31 +32,12 @@ def _run(argv: list[str]) -> int:
     if words[0] not in COMMANDS:
         raise UsageError(f"Unknown task {words[0]!r}. {suggestion(words[0], COMMANDS)}")
     command = COMMANDS[words[0]]
-    options, extra = parser(command).parse_known_args(words[1:])
-    if unknown := [word for word in extra if word.startswith("-") or not command.several]:
-        flags = [_flag(name) for name in command.defaults]
-        hint = "Arguments for pytest go after `--`. " if "pytest" in command.summary else ""
+    options, extra = parsing.parser(command).parse_known_args(words[1:])
+    takes_paths = command.rest is Rest.MORE_PATHS
+    if unknown := [word for word in extra if word.startswith("-") or not takes_paths]:
         word = unknown[0].partition("=")[0]
-        raise UsageError(f"{command.name} does not take {word!r}. {hint}{suggestion(word, flags)}")
+        hint = suggestion(word, [option.flag for option in command.options.declared()])
+        if command.rest is Rest.PYTEST_ARGUMENTS:
+            hint = f"Arguments for pytest go after `--`. {hint}"
+        raise UsageError(f"{command.name} does not take {word!r}. {hint}")
     return command.run(vars(options), [*extra, *rest], dry="--dry" in argv[:split])
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def parser(command: Command) -> _Parser:
-    result = _Parser(f"accelci {command.name}", description=command.summary, allow_abbrev=False)
-    for name, default in command.defaults.items():
-        text = command.helps[name]
-        if default is inspect.Parameter.empty:
-            result.add_argument(name, help=text)
-        elif default is False:
-            result.add_argument(_flag(name), action="store_true", help=text)
-        elif default == VALUE_OPTIONAL:
-            result.add_argument(_flag(name), nargs="?", const=True, default=default, help=text)
-        elif default == ():
-            result.add_argument(_flag(name), action="append", default=[], help=text)
-        else:
-            result.add_argument(_flag(name), default=default, help=text)
-    return result

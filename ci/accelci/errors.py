@@ -1,4 +1,4 @@
-"""The error family. Each class carries the exit code that users' scripts rely on."""
+"""This module has the errors. Each class carries the exit code that users' scripts rely on."""
 
 import contextlib
 import errno
@@ -13,7 +13,7 @@ _REMEDIES = {
 
 
 class AccelciError(Exception):
-    """Shown without a traceback, so the message names the cause and the fix."""
+    """Such an error is shown without a traceback, so its message names the cause and the fix."""
 
     exit_code = 1
 
@@ -27,7 +27,7 @@ class AllowedFailure(CheckFailed):
 
 
 class UsageError(AccelciError):
-    """Bad usage, configuration or input."""
+    """The usage, the configuration or an input is bad."""
 
     exit_code = 2
 
@@ -39,7 +39,7 @@ class Unavailable(AccelciError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal ended the run. Not an Exception, so that nox starts no further session."""
+    """A signal ended the run. This is no Exception, so that nox starts no further session."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(signal_number).name}")
@@ -66,7 +66,7 @@ def exit_code_of(error: BaseException) -> int:
 
 
 def describe(error: BaseException) -> str:
-    """An error from the system gets its place and the way out, as ours have."""
+    """Return an error's message. One from the system gets its place and a remedy, as ours have."""
     if not isinstance(error, OSError) or error.errno not in _REMEDIES:
         return str(error)
     place = error.filename or "the artifacts, the cache or TMPDIR"
@@ -74,10 +74,16 @@ def describe(error: BaseException) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The sentence that follows "unknown X": the nearest choice, or all of them."""
+    """Return the sentence that follows "unknown X": the nearest choice, or all of them."""
     import difflib
 
     names = list(choices)
     if nearest := difflib.get_close_matches(word, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "None is configured."
+
+
+def either(names: Iterable[str], quote: str = '"') -> str:
+    """List the choices as a sentence does: "a", "b" or "c"."""
+    *others, last = (f"{quote}{name}{quote}" for name in names)
+    return f"{', '.join(others)} or {last}" if others else last

@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing files that are never seen half done."""
+"""This module reads files as people save them, and writes files that are never seen half done."""
 
 import contextlib
 import hashlib
@@ -68,6 +68,6 @@ def sha256(path: Path) -> str:
 
 
 def shown(path: Path) -> str:
-    """A path for messages: relative when it is below the working directory."""
+    """Return a path for messages, which is relative if it is below the working directory."""
     relative = os.path.relpath(path)
     return str(path) if relative.startswith("..") else relative

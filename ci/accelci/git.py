@@ -1,11 +1,14 @@
-"""The little that accelci asks git. Without git or a repository, the answers are None."""
+"""This module asks git the little that accelci needs.
+
+Without a repository, the answers are None.
+"""
 
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
-from accelci import process
+from accelci import ci_providers, process
 from accelci.errors import Unavailable
 
 
@@ -18,22 +21,25 @@ def _ask(folder: Path, *args: str) -> str | None:
 
 
 def top(folder: Path) -> Path | None:
-    # Without git itself, which refuses a checkout that another user owns, as in a CI container.
+    # We do not ask git, which refuses a checkout that another user owns, as in a CI container.
     return next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
 
 
 def state(folder: Path) -> tuple[str | None, bool | None]:
-    """The commit, and whether the working tree differs from it."""
+    """Return the commit, and whether the working tree differs from it."""
     status = _ask(folder, "status", "--porcelain=v2", "--branch")
     if status is None:
-        return os.environ.get("GITHUB_SHA") or os.environ.get("BUILD_SOURCEVERSION"), None
+        return ci_providers.commit(), None
     lines = status.splitlines()
     commit = lines[0].removeprefix("# branch.oid ")
     return commit if commit.isalnum() else None, any(line[0] != "#" for line in lines)
 
 
 def unignored_files(folder: Path) -> list[Path]:
-    """Tracked or not, and those of submodules. Outside a repository, .gitignore counts too."""
+    """List the files that git does not ignore, in submodules too.
+
+    This also works without a repository.
+    """
     if not shutil.which("git"):
         raise Unavailable("There is no git here to tell which files are ignored. Install it.")
     with tempfile.TemporaryDirectory(prefix="accelci-") as empty:

@@ -1,39 +1,21 @@
-"""The one logger: plain lines, timed steps and tables, with credentials removed."""
+"""This module is the one logger. It prints lines, timed steps and tables, without credentials."""
 
 import contextlib
 import io
-import os
-import re
 import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
-from accelci import redact
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
-# GitHub obeys `::` at the start of a line; both providers obey `##[` anywhere in one.
-_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#(?:vso)?\[)", re.M)
-
-
-def ci_provider(env: Mapping[str, str] = os.environ) -> str | None:
-    for variable, provider in (("GITHUB_ACTIONS", "github"), ("TF_BUILD", "azure"), ("CI", "ci")):
-        if env.get(variable, "").strip().lower() not in ("", "0", "false", "no"):
-            return provider
-    return None
+from accelci import ci_providers, terminal_text
 
 
 def plain(text: str) -> str:
-    """Text that a terminal or a CI log shows and does not obey."""
-    text = _CONTROL.sub(lambda match: repr(match[0])[1:-1], redact.urls(text))
-    return _COMMAND.sub(r"\g<0> ", text) if ci_provider() else text
-
-
-def without_colour(text: str) -> str:
-    return _COLOUR.sub("", text)
+    """Return text that a terminal or a CI log shows and does not obey."""
+    text = terminal_text.visible(text)
+    return ci_providers.without_commands(text) if ci_providers.is_ci() else text
 
 
 def _print(text: str, stream: TextIO) -> None:
@@ -49,7 +31,7 @@ def _write(line: str, stream: TextIO) -> None:
 
 
 def result(text: str) -> None:
-    """What a command is there to print. Not getting it out is an error."""
+    """Print what a command is there to print. Unlike a log line, it raises if that fails."""
     _print(plain(text), sys.stdout)
 
 
@@ -65,56 +47,29 @@ def error(message: str) -> None:
     _write(f"accelci: error: {plain(message)}", sys.stderr)
 
 
-def command(name: str, properties: Mapping[str, object], message: str) -> None:
-    """A command for GitHub or Azure, with everything that is text escaped."""
-    is_azure = ci_provider() == "azure"
-
-    def escaped(value: object, more: str = "") -> str:
-        text = redact.urls(str(value)).replace("%", "%AZP25" if is_azure else "%25")
-        return re.sub(f"[\r\n{re.escape(more)}]", lambda match: f"%{ord(match[0]):02X}", text)
-
-    given = {key: value for key, value in properties.items() if value is not None}
-    if is_azure:
-        listed = "".join(f"{key}={escaped(value, ';]')};" for key, value in given.items())
-        _write(f"##vso[{name} {listed}".rstrip() + f"]{escaped(message)}", sys.stdout)
-    else:
-        listed = ",".join(f"{key}={escaped(value, ':,')}" for key, value in given.items())
-        _write(f"::{name} {listed}".rstrip() + f"::{escaped(message)}", sys.stdout)
-
-
-def annotate(level: str, title: str, message: str, file: str | None, line: int | None) -> None:
-    if ci_provider() == "azure":
-        place = {"type": level, "sourcepath": file, "linenumber": line}
-        command("task.logissue", place, plain(f"{title}: {message}"))
-    else:
-        command(level, {"file": file, "line": line, "title": title}, message)
+def commands(*lines: str) -> None:
+    """Print lines that a CI provider has made, for its service to obey."""
+    for line in lines:
+        _write(line, sys.stdout)
 
 
 @contextlib.contextmanager
 def step(title: str) -> Iterator[None]:
-    """A timed part of the log, which CI folds. Steps do not nest."""
-    provider, token, start = ci_provider(), os.urandom(16).hex(), time.monotonic()
-    if provider == "github":
-        command("group", {}, title)
-        command("stop-commands", {}, token)  # What tests print must not command the runner.
-    elif provider == "azure":
-        _write(f"##[group]{plain(' '.join(title.split()))}", sys.stdout)
-    else:
-        info(f"==> {title}")
+    """Time a part of the log, and fold it in CI. Steps do not nest."""
+    provider, start = ci_providers.current(), time.monotonic()
+    opening, *closing = provider.fold(title) if provider else (plain(f"==> {title}"),)
+    commands(opening)
     try:
         yield
     finally:
-        if provider == "github":
-            _write(f"\n::{token}::\n::endgroup::", sys.stdout)
-        elif provider == "azure":
-            _write("\n##[endgroup]", sys.stdout)
+        commands(*closing)
         info(f"    {title}: {time.monotonic() - start:.1f} s")
 
 
 @contextlib.contextmanager
 def progress(detail: Callable[[], str]) -> Iterator[None]:
-    """A line that keeps a terminal informed while silent work goes on."""
-    if ci_provider() or not sys.stderr.isatty():
+    """Show a line that keeps a terminal informed while silent work goes on."""
+    if ci_providers.is_ci() or not sys.stderr.isatty():
         yield
         return
     done, start = threading.Event(), time.monotonic()

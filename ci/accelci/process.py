@@ -1,4 +1,7 @@
-"""The one supervisor. No process that it starts outlives accelci, however accelci ends."""
+"""This module is the one supervisor.
+
+No process that it starts outlives accelci, however it ends.
+"""
 
 import contextlib
 import io
@@ -48,7 +51,7 @@ def cancellable() -> Iterator[None]:
             raise Interrupted(number)
 
     numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup asks us to ignore it.
         numbers.append(signal.SIGHUP)
     previous = {number: signal.signal(number, interrupt) for number in numbers}
     try:
@@ -150,7 +153,7 @@ def path_with(folder: Path, env: Mapping[str, str]) -> str:
 
 
 def ask_python(argv: Argv, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Any:
-    """The JSON on the last line that a Python prints."""
+    """Return the JSON on the last line that a Python prints."""
     output = capture(argv, env=env, cwd=cwd)
     with contextlib.suppress(ValueError):
         if not output.code:
@@ -159,7 +162,7 @@ def ask_python(argv: Argv, env: Mapping[str, str] | None = None, cwd: Path | Non
 
 
 def run_each(commands: Iterable[Sequence[str]], cwd: Path, env: Mapping[str, str]) -> None:
-    """The user's commands, each as a step of the log, up to the first that fails."""
+    """Run the user's commands, each as a step of the log, up to the first that fails."""
     for command in commands:
         with log.step(redact.command(command)):
             if code := run(command, env=env, cwd=cwd):
@@ -173,7 +176,7 @@ def capture(
     cwd: Path | None = None,
     text_in: str = "",
 ) -> Output:
-    # Files, not pipes: a grandchild that keeps a pipe open would hold us up.
+    # We use files, since a grandchild that kept a pipe open would hold us up.
     with contextlib.ExitStack() as stack:
         source, out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
         source.write(text_in.encode())

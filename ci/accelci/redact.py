@@ -1,4 +1,4 @@
-"""Keeping credentials out of logs, locks and records."""
+"""This module keeps credentials out of logs, locks and records."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)(API)?KEYS?(
 
 
 def urls(text: str) -> str:
-    """The text with the credentials taken out of every URL in it."""
+    """Return the text with the credentials taken out of every URL in it."""
     return _SIGNED_QUERY.sub(r"\1****", _USER_INFO.sub("", text))
 
 
@@ -28,7 +28,7 @@ def is_secret(variable: str) -> bool:
 
 
 def arguments(args: Sequence[str]) -> list[str]:
-    """Without the values of options such as --api-token."""
+    """Hide the values of options such as --api-token."""
     result = []
     for previous, arg in zip(["", *args], args, strict=False):
         flag, equals, _ = arg.partition("=")
@@ -45,7 +45,7 @@ def _is_secret_flag(flag: str) -> bool:
 
 
 def known_secrets(text: str, env: Mapping[str, str]) -> str:
-    """Without the values of secret variables, which a failing test may have printed."""
+    """Hide the values of secret variables, which a failing test may have printed."""
     for name, value in env.items():
         if len(value) >= 8 and is_secret(name) and not value.startswith("/"):
             # A key of several lines may be printed, and is read back, a line at a time.

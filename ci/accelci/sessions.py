@@ -1,4 +1,4 @@
-"""The Nox sessions. Jobs are imported on use, which keeps `nox -l` quick."""
+"""This module adds the Nox sessions. Jobs are imported on use, which keeps `nox -l` quick."""
 
 import dataclasses
 import functools
@@ -7,7 +7,16 @@ from pathlib import Path
 
 import nox
 
-from accelci import arguments, config, log, process
+from accelci import config, log, process
+from accelci.accelerators import Accelerator
+from accelci.commands import parsing
+from accelci.commands.declaration import (
+    DryRunOption,
+    value,
+)
+from accelci.commands.nodes import StepOptions
+from accelci.commands.shared import LockOption, VersionOptions
+from accelci.commands.test import TestOptions
 from accelci.config.cuda import CudaBuild, Toolkit
 from accelci.config.values import convert
 from accelci.cudart import cells
@@ -33,12 +42,12 @@ def register() -> None:
         raise SystemExit(error.exit_code) from None
     # Otherwise nox skips a session whose Python is missing, and exits 0.
     nox.options.error_on_missing_interpreters = True
-    for accelerator in dict.fromkeys(project.settings.accelerators):
+    for accelerator in map(project.accelerator, dict.fromkeys(project.settings.accelerators)):
         for name, flavor in project.settings.flavors.items():
             if flavor.suits(accelerator):
                 _add(
                     f"{accelerator}_tests-{name}",
-                    f"Run the tests on {accelerator.upper()} with the flavor {name}.",
+                    f"Run the tests on {accelerator.name.upper()} with the flavor {name}.",
                     project,
                     functools.partial(_tests, project, accelerator, name),
                 )
@@ -97,7 +106,7 @@ def _own_python(session: nox.Session) -> Path:
 
 
 def _would(run: Callable[..., object]) -> bool:
-    """Whether nox carries out this kind of command; it has no public word on its flags."""
+    """Find out whether nox carries out this kind of command, since its flags are not public."""
     return run("/bin/sh", "-c", "", silent=True, log=False, external=True) is not None
 
 
@@ -113,43 +122,47 @@ def _report(project: config.Project, session: nox.Session) -> None:
     publish_report(project, session.posargs)
 
 
+class _TestSessionOptions(TestOptions, VersionOptions):
+    pass
+
+
 def _tests(
-    project: config.Project, accelerator: config.Accelerator, flavor: str, session: nox.Session
+    project: config.Project, accelerator: Accelerator, flavor: str, session: nox.Session
 ) -> None:
     from accelci.jobs import test
 
-    values = (*arguments.TEST_VALUES, *arguments.VENV_VALUES, "--python")
-    switches = (*arguments.TEST_SWITCHES, *arguments.VENV_SWITCHES)
-    given, rest = arguments.split(session.posargs, values, switches)
-    if "python" in given:
+    options = parsing.from_session(_TestSessionOptions, session.posargs)
+    if options.python:
         raise UsageError("A session's Python is chosen by nox: put --force-python before `--`.")
-    keep = not _would(session.run_install)
-    request = arguments.venv_request(flavor, given, session.invoked_from, keep)
-    options = arguments.test_options(given, rest)
-    job = test.SuiteJob(project, session.name, accelerator, _own_python(session), options, request)
+    request = options.for_venv(flavor, Path(session.invoked_from), not _would(session.run_install))
+    python = _own_python(session)
+    job = test.SuiteJob(project, session.name, accelerator, python, options.for_suite(), request)
     if _would(session.run) or options.dry_run:
         test.test(job)
     else:
         test.install_only(job)
 
 
+class _BuildSessionOptions(LockOption, DryRunOption):
+    toolkit = value("Take the toolkit from pypi or from the system.")
+
+
 def _cuda_build(
     project: config.Project, build: CudaBuild, cell: cells.Cell, session: nox.Session
 ) -> None:
-    from accelci.flavors import lockfile
     from accelci.jobs import cuda_build
 
-    given, rest = arguments.split(session.posargs, ("--toolkit", "--lock"), ("--dry-run",))
-    toolkit = convert(Toolkit, given.get("toolkit", build.toolkit), "--toolkit")
+    options = parsing.from_session(_BuildSessionOptions, session.posargs)
+    toolkit = convert(Toolkit, options.toolkit or build.toolkit, "--toolkit")
     job = cuda_build.BuildJob(
         project,
-        dataclasses.replace(build, toolkit=toolkit, args=(*build.args, *rest)),
+        dataclasses.replace(build, toolkit=toolkit, args=(*build.args, *options.rest)),
         cell,
         _own_python(session),
-        lock=lockfile.read(Path(session.invoked_from, given["lock"])) if "lock" in given else None,
+        lock=options.read_lock(Path(session.invoked_from)),
         keep_installed=not _would(session.run_install),
     )
-    if "dry_run" in given:
+    if options.dry_run:
         cuda_build.show(job)
     elif _would(session.run):
         cuda_build.run(job)
@@ -157,21 +170,23 @@ def _cuda_build(
         cuda_build.install(job)
 
 
+class _NodesSessionOptions(StepOptions, VersionOptions, DryRunOption):
+    pass
+
+
 def _nodes(project: config.Project, name: str, session: nox.Session) -> None:
     from accelci.cluster import planning
     from accelci.jobs import nodes
 
-    values = (*arguments.VENV_VALUES, "--step")
-    switches = (*arguments.VENV_SWITCHES, "--local", "--dry-run")
-    given, rest = arguments.split(session.posargs, values, switches)
-    if rest:
-        hint = suggestion(rest[0], (*values, *switches))
-        raise UsageError(f"{session.name} does not take {rest[0]!r}. {hint}")
-    plan = planning.for_run(project, name, "local" in given, given.get("step", ()))
-    flavor, keep = plan.cluster.flavor, not _would(session.run_install)
-    request = arguments.venv_request(flavor, given, session.invoked_from, keep)
+    options = parsing.from_session(_NodesSessionOptions, session.posargs)
+    if options.rest:
+        hint = suggestion(options.rest[0], [option.flag for option in options.declared()])
+        raise UsageError(f"{session.name} does not take {options.rest[0]!r}. {hint}")
+    plan = planning.for_run(project, name, options.local, options.step)
+    keep = not _would(session.run_install)
+    request = options.for_venv(plan.cluster.flavor, Path(session.invoked_from), keep)
     job = nodes.ClusterJob(project, plan, request, _own_python(session) if request else None)
-    if "dry_run" in given:
+    if options.dry_run:
         planning.show(plan)
     elif _would(session.run):
         nodes.run(job)

@@ -1,4 +1,4 @@
-"""Acting on a module when the tests import it, so that conftests still configure JAX first."""
+"""This module acts when the tests import a module, so that conftests still configure JAX."""
 
 from __future__ import annotations  # rank.py runs under whichever Python a node has.
 

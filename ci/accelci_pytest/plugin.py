@@ -1,4 +1,4 @@
-"""The entry point: it gives each pytest process the parts that its role needs."""
+"""This module is the entry point. It gives each pytest process the parts that its role needs."""
 
 import functools
 import os
@@ -45,7 +45,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 
 def _test_process_parts(plan: PluginPlan) -> list[object]:
-    """Made before any conftest is imported, since one may import JAX."""
+    """Make the parts that run tests. This comes before the conftests, since one may import JAX."""
     compiler = Compiler(plan, plan.compiler) if plan.compiler else None
     parts: list[object] = [CompilerFixture(plan, compiler)]
     if plan.xla_cache:

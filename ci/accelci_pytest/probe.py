@@ -1,4 +1,4 @@
-"""Run as a script in the test venv: prints what is installed, without importing JAX."""
+"""This script runs in the test venv and prints what is installed, without importing JAX."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 
 def _origins(distribution: metadata.Distribution, name: str) -> dict[str, str]:
-    """The top-level modules of JAX and of the project's wheel, each with its folder."""
+    """Return the top-level modules of JAX and of the project's wheel, each with its folder."""
     direct = json.loads(distribution.read_text("direct_url.json") or "{}")
     if name not in ("jax", "jaxlib") and "dir_info" not in direct:
         return {}

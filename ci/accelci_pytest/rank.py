@@ -1,4 +1,4 @@
-"""Run as a script on a node: one Python rank of a multi-node step.
+"""This script runs on a node as one Python rank of a multi-node step.
 
 Arguments: the kind of step, the signature of a status line, the JUnit file, the step's time
 limit, and then what would follow `python`.
@@ -28,7 +28,7 @@ class _Jax:
         self._seconds = seconds
 
     def prepare(self) -> None:
-        """Once the program imports JAX, so that it can still set variables before that."""
+        """Set JAX up when the program imports it, so that it can still set variables first."""
         import jax
 
         initialize = jax.distributed.initialize
@@ -47,7 +47,7 @@ class _Jax:
                     "cluster_detection_method": "deactivate",
                 }
                 if "shutdown_timeout_seconds" in inspect.signature(initialize).parameters:
-                    ours["shutdown_timeout_seconds"] = int(self._seconds) + 1  # For a slow peer.
+                    ours["shutdown_timeout_seconds"] = int(self._seconds) + 1  # A peer may be slow.
                 options = {**ours, **options}
             initialize(*args, **options)
 
@@ -104,7 +104,7 @@ def _program(words: list[str], junit: str) -> object:
 
 
 def _interrupt(number: int, _frame: object) -> None:
-    """As for Ctrl-C: pytest then writes its report, and a script shows where it was."""
+    """Act as for Ctrl-C, so that pytest writes its report and a script shows where it was."""
     signal.signal(number, signal.SIG_DFL)
     raise KeyboardInterrupt
 

@@ -1,4 +1,4 @@
-"""A store for JAX's persistent compilation cache that workers can share and kills cannot harm."""
+"""This module stores JAX's compilation cache so that workers can share it and kills do no harm."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from accelci_pytest.simulation import jax_internals
 
 
 class ExecutableStore:
-    """JAX's own writes in place: a reader may see half an entry, and a kill leaves one for good."""
+    """JAX's own store writes in place, so a reader may see half an entry, and a kill leaves one."""
 
     def __init__(self, folder: str) -> None:
         self._path = Path(folder)
@@ -41,7 +41,7 @@ def _checksum(data: bytes) -> bytes:
 def enable(folder: str) -> None:
     import jax
 
-    # Through config, not the environment: a test's subprocess would use JAX's own store.
+    # We use config, since a variable would make a test's subprocess use JAX's own store here.
     with contextlib.suppress(ImportError, AttributeError):
         if jax.config.jax_compilation_cache_dir is None:
             jax_internals.use_cache_store(folder, ExecutableStore(folder))

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from accelci.ci_providers import WITH_WORKFLOWS
 from accelci.workflow import scaffold
 from support.scratch import REPO, need
 
@@ -85,7 +86,7 @@ def test_a_bad_matrix(scratch, config, message):
     scratch.accelci("matrix").expect(2, message)
 
 
-@pytest.mark.parametrize("provider", scaffold.WORKFLOWS)
+@pytest.mark.parametrize("provider", WITH_WORKFLOWS)
 def test_init_overwrites_nothing(scratch, provider):
     (scratch.root / "noxfile.py").unlink()
     (scratch.root.parent / ".git").mkdir()
@@ -97,7 +98,7 @@ def test_init_overwrites_nothing(scratch, provider):
     assert f"accelci @ {REPO.as_uri()}" in (scratch.root / "noxfile.py").read_text()
     assert len(matrix(scratch)["include"]) == 2
 
-    text = (scratch.root.parent / scaffold.WORKFLOWS[provider]).read_text()
+    text = (scratch.root.parent / WITH_WORKFLOWS[provider].workflow_path).read_text()
     jobs = yaml.safe_load(text)["jobs"]
     for job in jobs.values() if provider == "github" else jobs:
         scripts = [step.get("run") or step.get("bash") or "" for step in job["steps"]]
@@ -107,8 +108,8 @@ def test_init_overwrites_nothing(scratch, provider):
 
 
 def test_our_own_workflow_is_the_generated_one():
-    generated = scaffold.workflow("github", "main", ".", "test-artifacts")
-    assert (REPO / scaffold.WORKFLOWS["github"]).read_text() == generated
+    generated = scaffold.workflow(WITH_WORKFLOWS["github"], "main", ".", "test-artifacts")
+    assert (REPO / WITH_WORKFLOWS["github"].workflow_path).read_text() == generated
 
 
 @pytest.mark.parametrize("linter", ["actionlint", "zizmor"])

@@ -5,7 +5,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from support import real, toy_jax
+from support import binaries, real, toy_jax
 from support.index import Index
 from support.scratch import Scratch
 from support.sshd import Servers
@@ -18,6 +18,11 @@ hypothesis.settings.load_profile("seeded")
 def scratch(tmp_path):
     # The space is on purpose.
     return Scratch(tmp_path / "my project", tmp_path / "cache")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return binaries.Workshop(tmp_path)
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ CACHE = platformdirs.user_cache_path("accelci-tests")
 
 
 def uv(*args, stdin=None):
+    test = os.environ.get("PYTEST_CURRENT_TEST", "")
+    assert "/unit/" not in f"/{test}", "The unit tier needs no network. Move this test to e2e."
     env = mirror.uv_environment(config.load(REPO), os.environ)
     argv = [find_uv_bin(), "--no-config", *map(str, args)]
     done = subprocess.run(argv, input=stdin, env=env, capture_output=True, text=True)

@@ -1,98 +1,154 @@
-"""Imports point down only, and the reference keeps up with the code."""
+"""The rules of docs/architecture.md hold for the source."""
 
 import ast
-import inspect
+import graphlib
 import re
-import signal
+import sys
+from collections import Counter
 
 import pytest
 
-from accelci import config, errors
-from accelci.config import ci, cluster, cuda, gke, values
-from accelci.config.loading import LEGACY_VARIABLES
-from accelci.tasks import COMMANDS
+from accelci.accelerators import ACCELERATORS
+from accelci.ci_providers import CI_PROVIDERS, WITH_WORKFLOWS
+from accelci.config.cluster_providers import CLUSTER_PROVIDERS
 from support.scratch import REPO
 
-ADAPTERS = {"sessions", "tasks", "cli", "arguments", "__main__"}
+ADAPTERS = {"sessions", "tasks", "cli", "commands", "__main__"}
 FEATURES = {"flavors", "testrun", "cudart", "workflow", "cluster", "pools"}
-REQUIRED = inspect.Parameter.empty
-REFERENCE = (REPO / "docs/reference.md").read_text()
+MODULES = {
+    ".".join(path.relative_to(REPO / "ci").with_suffix("").parts).removesuffix(
+        ".__init__"
+    ): ast.parse(path.read_text())
+    for path in (REPO / "ci").rglob("*.py")
+}
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+def is_in(module, *packages):
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
-def layer(part):
-    return 3 if part in ADAPTERS else 2 if part == "jobs" else 1 if part in FEATURES else 0
+def nodes(package, kind):
+    for module, tree in MODULES.items():
+        if is_in(module, package):
+            yield from ((module, node) for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def imports(package):
+    """Yield each module with each name that it imports, at the top or inside a function."""
+    for module, node in nodes(package, ast.Import | ast.ImportFrom):
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        yield from ((module, prefix + alias.name) for alias in node.names)
+
+
+def own_imports():
+    for module, name in (*imports("accelci"), *imports("accelci_pytest")):
+        source = name if name in MODULES else name.rpartition(".")[0]
+        if source in MODULES:
+            yield module, source
+
+
+def part(module):
+    return ".".join(module.split(".")[:2])
+
+
+def layer(module):
+    name = part(module).partition(".")[2]
+    return 3 if name in ADAPTERS else 2 if name == "jobs" else 1 if name in FEATURES else 0
 
 
 def test_imports_point_down():
-    for path in (REPO / "ci/accelci").rglob("*.py"):
-        own = path.relative_to(REPO / "ci/accelci").parts[0].removesuffix(".py")
-        for top, *rest in imports(path):
-            assert top != "jax", path
-            assert top not in ("nox", "invoke") or own in ADAPTERS, path
-            if top == "accelci" and rest[0] != own:
-                assert layer(rest[0]) <= layer(own), (path, rest)
-                assert not {own, rest[0]} <= FEATURES, (path, rest)
+    for module, name in imports("accelci"):
+        assert not is_in(name, "jax"), module
+        assert not is_in(name, "nox") or module == "accelci.sessions", module
+        assert not is_in(name, "invoke") or module == "accelci.tasks", module
+        if is_in(name, "accelci") and part(name) != part(module):
+            assert layer(name) <= layer(module), (module, name)
+            assert not layer(name) == layer(module) == 1, (module, name)
 
 
-def test_the_plugin_stands_apart():
-    for path in (REPO / "ci/accelci_pytest").rglob("*.py"):
-        for name in imports(path):
-            assert name[0] != "accelci", path
-            assert "_src" not in name or path.name == "jax_internals.py", path
+@pytest.mark.parametrize("unit", [str, part], ids=["modules", "packages"])
+def test_there_is_no_cycle(unit):
+    graph = graphlib.TopologicalSorter()
+    for module, source in own_imports():
+        if unit(module) != unit(source):
+            graph.add(unit(module), unit(source))
+    graph.prepare()  # It raises an error that lists the cycle.
+    assert graph.is_active()
+
+
+def test_the_two_sides_share_only_the_protocol():
+    allowed = {
+        *sys.stdlib_module_names,
+        "accelci_pytest",
+        "pytest",
+        "xdist",
+        "jax",
+        "jaxlib",
+        "numpy",
+    }
+    for module, name in imports("accelci_pytest"):
+        assert name.partition(".")[0] in allowed, (module, name)
+        if module == "accelci_pytest.protocol":
+            assert name.partition(".")[0] in sys.stdlib_module_names, name
+    for module, source in own_imports():
+        if is_in(module, "accelci") and is_in(source, "accelci_pytest"):
+            assert source in ("accelci_pytest", "accelci_pytest.protocol"), module
+        parts = {part(module), part(source)}
+        assert parts != {"accelci_pytest.suite", "accelci_pytest.simulation"}, module
+
+
+def test_private_jax_names_are_in_one_place():
+    """A name counts whether it is imported, reached as an attribute or given as text."""
+    mentions = [*imports("accelci_pytest")]
+    mentions += [(m, ast.unparse(node)) for m, node in nodes("accelci_pytest", ast.Attribute)]
+    mentions += [(m, str(node.value)) for m, node in nodes("accelci_pytest", ast.Constant)]
+    users = {module for module, name in mentions if re.match(r"jax\._[a-z]|jaxlib\.", name)}
+    assert users
+    assert all(is_in(module, "accelci_pytest.simulation.jax_internals") for module in users), users
+
+
+LITERAL_OR_CONSTANT = r"(?<=^')[\w-]+(?='$)|^[A-Z_]+(?=$|\.name$)"
+
+
+def words_that_decide(node):
+    if isinstance(node, ast.Dict):
+        keys = [key.value for key in node.keys if isinstance(key, ast.Constant)]
+        return keys if len(keys) == len(node.keys) else []
+    operands = [node.value] if isinstance(node, ast.MatchValue) else [node.left, *node.comparators]
+    items = [item for operand in operands for item in getattr(operand, "elts", [operand])]
+    return [
+        word for text in map(ast.unparse, items) for word in re.findall(LITERAL_OR_CONSTANT, text)
+    ]
 
 
 @pytest.mark.parametrize(
-    ("heading", "table"),
+    ("names", "homes"),
     [
-        ("Settings", config.Settings),
-        ("Flavors", config.Flavor),
-        ("Runners", ci.Runner),
-        ("Matrix", ci.Matrix),
-        ("CUDA builds", cuda.CudaBuild),
-        ("Clusters", cluster.Cluster),
-        ("Steps", cluster.Step),
-        ("GKE", gke.Gke),
+        ({*ACCELERATORS, "TPU", "CPU"}, ["accelci.accelerators"]),
+        ({provider.name for provider in CI_PROVIDERS}, ["accelci.ci_providers"]),
+        ({*CLUSTER_PROVIDERS, "LOCAL_PROVIDER"}, ["accelci.config.cluster_providers"]),
     ],
+    ids=["accelerators", "CI providers", "cluster providers"],
 )
-def test_the_reference_has_every_key_and_no_other(heading, table):
-    section = re.search(rf"\n#+ {heading}\n(.*?)\n#", REFERENCE, re.S)[1]
-    first_cells = " ".join(re.findall(r"^\|([^|]*)", section, re.M))
-    assert set(re.findall("`(.*?)`", first_cells)) == set(
-        map(values.key_name, values.field_types(table))
-    )
+def test_nothing_else_compares_a_kinds_name(names, homes):
+    for module, node in nodes("accelci", ast.Compare | ast.MatchValue | ast.Dict):
+        found = names.intersection(words_that_decide(node))
+        # One key may be another thing of the same name, but two make a second table.
+        allowed = 1 if isinstance(node, ast.Dict) else 0
+        assert len(found) <= allowed or is_in(module, *homes), (module, node.lineno, found)
 
 
-def test_the_reference_has_every_task_and_option():
-    tasks = REFERENCE.partition("## Exit codes")[0]
-    for command in COMMANDS.values():
-        (row,) = re.findall(rf"^\|[^|]*`{command.name}[ `].*", tasks, re.M)
-        named = [name for name, default in command.defaults.items() if default is not REQUIRED]
-        options = {f"--{values.key_name(name)}" for name in named}
-        assert set(re.findall(r"--\w[\w-]*", row)) == options, command.name
+def test_only_a_ci_providers_module_knows_its_variables():
+    variables = {name for provider in CI_PROVIDERS for name in provider.job_variables}
+    for provider in WITH_WORKFLOWS.values():
+        variables |= {provider.marker_variable, provider.commit_variable, provider.run_variable}
+    for module, node in nodes("accelci", ast.Constant):
+        assert node.value not in variables or is_in(module, "accelci.ci_providers"), module
 
 
-def test_the_reference_has_every_variable_and_exit_code():
-    rows = re.findall(r"^\| `([A-Z_0-9]+)` \| `([a-z0-9-]+)` \|$", REFERENCE, re.M)
-    assert dict(rows) == {name: values.key_name(key) for name, key in LEGACY_VARIABLES.items()}
-    cells = " ".join(re.findall(r"^\| ([0-9, ]+) \|", REFERENCE, re.M))
-    raised = [errors.CheckFailed(), errors.UsageError(), errors.Unavailable()]
-    raised += map(errors.Interrupted, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
-    assert re.findall("[0-9]+", cells) == ["0", *(str(error.exit_code) for error in raised)]
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    for page in (REPO / "README.md", *REPO.glob("docs/*.md")):
-        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            target = page.parent / (path or page.name)
-            assert target.exists(), (page, path)
-            if anchor:
-                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-                assert anchor in [title.replace(" ", "-") for title in titles], (page, anchor)
+def test_each_class_name_has_one_meaning_and_no_import_needs_an_alias():
+    packages = ("accelci", "accelci_pytest")
+    classes = Counter(node.name for p in packages for _, node in nodes(p, ast.ClassDef))
+    assert [name for name, count in classes.items() if count > 1] == []
+    aliases = [(m, node.asname) for p in packages for m, node in nodes(p, ast.alias) if node.asname]
+    assert [pair for pair in aliases if pair[1] not in ("np", "jnp", "tomllib")] == []

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelci import config
+from accelci.accelerators import CPU
 from accelci.config import values
 from accelci.errors import UsageError
 
@@ -56,7 +57,7 @@ def test_a_table_adds_to_a_built_in_flavor(load):
     ).settings.flavors
     flavor = flavors["nightly+oldest_supported_libtpu"]
     assert (flavor.jax, flavor.libtpu, flavor.allow_failure) == ("nightly", "oldest", True)
-    assert [name for name in flavors if flavors[name].suits("cpu")] == ["pypi_latest", "nightly"]
+    assert [name for name in flavors if flavors[name].suits(CPU)] == ["pypi_latest", "nightly"]
 
 
 @pytest.mark.parametrize(

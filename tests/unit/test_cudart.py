@@ -5,52 +5,14 @@ import sys
 import zipfile
 
 import pytest
-from elftools.elf.elffile import ELFFile
 
-from accelci.cudart import check, collect, facts, names, policy
-from accelci.errors import AccelciError, UsageError
-from support import binaries, real
+from accelci.cudart import collect, facts
+from accelci.errors import UsageError
+from support import binaries
 from support.binaries import CALL, LOADER, PLAIN
+from support.linkage import MODES, code, report, verdicts
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a compiler that makes ELF")
-MODES = ("dynamic", "static", "shared")
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return binaries.Workshop(tmp_path)
-
-
-@pytest.fixture(scope="session")
-def cuda_lib(tmp_path_factory):
-    """NVIDIA's real runtime, shared and static."""
-    real.need_x86_linux()
-    folder = tmp_path_factory.mktemp("cuda")
-    zipfile.ZipFile(real.wheel("nvidia-cuda-runtime==13.0.96", "3.11")).extractall(folder)
-    return folder / "nvidia/cu13/lib"
-
-
-def report(*paths, mode=None, library_path=(), include=(), exclude=(), **rules):
-    selection, root = collect.Filter(include, exclude), paths[0].parent
-    return check.check(
-        list(map(str, paths)), root, policy.Rules(mode, **rules), selection, library_path
-    )
-
-
-def code(*paths, **options):
-    try:
-        report(*paths, **options).conclude()
-    except AccelciError as error:
-        return error.exit_code
-    return 0
-
-
-def verdicts(path):
-    """The linkage, and the modes in which the file alone passes."""
-    files = [report(path, mode=mode).files[0] for mode in MODES]
-    return files[0].linkage, [
-        m for m, file in zip(MODES, files, strict=True) if file.verdict == "pass"
-    ]
 
 
 def findings(path, mode="dynamic", **options):
@@ -148,33 +110,6 @@ def test_rpath_is_inherited_and_runpath_is_not(shop, tags):
         assert findings(top)["missing-dependency"].chain == ("libmid.so", "liblow.so")
         assert (code(top, mode="dynamic"), code(top, mode="dynamic", strict=True)) == (0, 3)
         assert code(top, mode="dynamic", library_path=[str(low.parent)]) == 1
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        [],
-        ["-s"],
-        ["-s", "-fvisibility=hidden", "-Wl,--gc-sections"],
-        ["-s", "-flto", "-fuse-ld=gold"],
-    ],
-)
-def test_the_real_static_runtime_is_found(shop, cuda_lib, flags):
-    source = CALL.replace("int entry", '__attribute__((visibility("default"))) int entry')
-    path = shop.compile("lib.so", source, cuda_lib / "libcudart_static.a", *flags)
-    assert verdicts(path) == ("static", ["static"])
-    assert verdicts(shop.changed(path, binaries.without_section_headers)) == ("static", ["static"])
-
-
-def test_the_real_shared_runtime(shop, cuda_lib):
-    runtime = cuda_lib / "libcudart.so.13"
-    assert verdicts(runtime)[0] == verdicts(cuda_lib / "libcudart_static.a")[0] == "runtime"
-    with runtime.open("rb") as file:
-        symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
-        exported = {s.name for s in symbols if s["st_info"].type == "STT_FUNC" and s["st_value"]}
-    assert exported == facts.read(runtime).defines <= names.runtime_symbols()
-    path = shop.compile("lib.so", CALL, runtime)
-    assert [code(path, mode="shared", cuda_major=major) for major in (13, 12)] == [0, 1]
 
 
 def test_a_version_tag_marks_a_symbol_of_a_future_runtime(shop):
@@ -310,19 +245,3 @@ def test_the_command(shop, scratch):
     scratch.accelci("cudart.check", "--help").expect(0, "--allow-symbol")
     scratch.accelci("cudart.check", paths[0], "--mode", "dinamic").expect(2, "'dynamic'")
     scratch.accelci("cudart.check").expect(2, "path")
-
-
-@pytest.mark.parametrize(
-    ("requirement", "expected"),
-    [
-        ("jax-cuda13-plugin==0.10.2", {"dlopen": 10, "none": 1}),
-        ("cuda-bindings==13.5.1", {"static": 2, "none": 29}),
-        ("nvidia-cuda-runtime==13.0.96", {"runtime": 2, "unresolved": 1}),  # libcudadevrt.a
-        ("torchvision==0.24.1", {"shared": 2, "static": 1, "runtime": 1, "none": 5}),
-        pytest.param("jax-cuda13-pjrt==0.12.1", {"dlopen": 1}, marks=pytest.mark.slow),
-    ],
-)
-def test_real_wheels(requirement, expected):
-    real.need_x86_linux()
-    linkages = [file.linkage for file in report(real.wheel(requirement, "3.12")).files]
-    assert {kind: linkages.count(kind) for kind in linkages} == expected

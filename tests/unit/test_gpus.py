@@ -1,15 +1,17 @@
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from accelci import config
+from accelci.accelerators import ACCELERATORS
 from accelci.errors import Unavailable, UsageError
 from accelci.hardware import gpu
 from accelci.hardware.machine import Machine
-from accelci.testrun import target
+from accelci.testrun import hardware
 from accelci.testrun.options import SuiteOptions
 
 GIB = 2**30
@@ -22,11 +24,13 @@ def gpus(count, gib=80):
 def plan(found, cpus=64, host_gib=512, env=None, **options):
     project = config.Project(Path(), config.Settings(), {})
     machine = Machine(cpus, host_gib * GIB)
-    return target.for_cuda(project, SuiteOptions(**options), env or {}, found, machine)
+    request = hardware.request(project, SuiteOptions(**options), env or {})
+    with mock.patch.object(gpu, "detect", return_value=found):
+        return ACCELERATORS["cuda"].target(request._replace(machine=machine))
 
 
-def masks(share):
-    return [lane["CUDA_VISIBLE_DEVICES"] for lane in share.lanes]
+def masks(phase):
+    return [lane["CUDA_VISIBLE_DEVICES"] for lane in phase.lanes]
 
 
 @given(st.integers(1, 8), st.integers(3, 80), st.integers(1, 200), st.integers(6, 999))

@@ -1,30 +1,33 @@
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelci import arguments, config
+from accelci import config
+from accelci.accelerators import TPU
+from accelci.commands import declaration, parsing
 from accelci.errors import Unavailable, UsageError
-from accelci.hardware import catalog, tpu
+from accelci.hardware import catalog
 from accelci.hardware.machine import Machine
-from accelci.testrun import planning, target
+from accelci.testrun import hardware, planning
 from accelci.testrun.options import SuiteOptions
+from support import sysfs
 
 MACHINE = Machine(cpus=2, memory=2**34)
 
 
-def host_with(name):
-    kind = catalog.parse(name, "test")
-    return tpu.Tpu(kind.generation, tuple(tpu.Chip(i, Path(), ()) for i in range(kind.chips)))
-
-
 def make(found=None, env=None, flavor=None, settings=None, **options):
-    project = config.Project(Path(), config.Settings(**settings or {}), {})
     options, env = SuiteOptions(**options), env or {}
-    chosen = target.for_tpu(project, options, env, found and host_with(found), MACHINE)
+    with tempfile.TemporaryDirectory() as sysroot:
+        if found:
+            kind = catalog.parse(found, "test")
+            sysfs.add_tpu(Path(sysroot), kind.generation.name, kind.chips)
+        project = config.Project(Path(), config.Settings(sysroot=sysroot, **settings or {}), {})
+        target = TPU.target(hardware.request(project, options, env)._replace(machine=MACHINE))
     return planning.make(
-        project, flavor, chosen, options, Path("/venv/bin/python"), Path("out"), env
+        project, flavor, target, options, Path("/venv/bin/python"), Path("out"), env
     )
 
 
@@ -99,9 +102,13 @@ def test_pjrt_compatibility_is_never_false(libtpu, expected):
     assert "TPU_LIBRARY_PATH" not in env
 
 
+class TwoOptions(declaration.DryRunOption):
+    tpu = declaration.value("")
+
+
 @given(
     st.lists(st.text().filter(lambda arg: not arg.startswith(("--tpu", "--dry")) and arg != "--"))
 )
 def test_other_arguments_reach_pytest_unchanged(args):
-    ours, rest = arguments.split(["--tpu", "v4-8", *args, "--dry-run"], ["--tpu"], ["--dry-run"])
-    assert (ours, rest) == ({"tpu": "v4-8", "dry_run": True}, args)
+    options = parsing.from_session(TwoOptions, ["--tpu", "v4-8", *args, "--dry-run"])
+    assert (options.given, options.rest) == ({"tpu": "v4-8", "dry_run": True}, args)

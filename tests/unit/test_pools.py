@@ -13,12 +13,12 @@ from accelci.pools import planning, slices
 from support.gke import objection
 
 
-def plan(text, place=None, **request):
-    return planning.make(planning.PoolRequest(text, **request), place or Gke())
+def plan(text, place=None, **options):
+    return planning.make(planning.PoolRequest(text, **options), place or Gke())
 
 
-def pool(text, **request):
-    return planning.node_pool(plan(text, **request))
+def pool(text, **options):
+    return planning.node_pool(plan(text, **options))
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_names_and_readings():
 
 
 @pytest.mark.parametrize(
-    ("text", "request", "message"),
+    ("text", "options", "message"),
     [
         ("v5p-24", {}, r"v5p-16 \(2x2x2\) or v5p-32"),
         ("v5p-2x2x3", {}, "v5p-16"),
@@ -76,9 +76,9 @@ def test_names_and_readings():
         *(("v5p-8", {"name": n}, "--name") for n in ("BAD_x", "1a", "a-", "a" * 41, "", "a\n")),
     ],
 )
-def test_what_gke_would_refuse_is_refused_here(text, request, message):
+def test_what_gke_would_refuse_is_refused_here(text, options, message):
     with pytest.raises(UsageError, match=message):
-        plan(text, **request)
+        plan(text, **options)
 
 
 def check(made):

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accelci.accelerators.interface import Hardware
 from accelci.errors import UsageError
 from accelci.jobs import bisect
 from accelci.records import model, storage
@@ -19,7 +20,7 @@ def run(flavor, tpu, **outcomes):
         f"tpu_tests-{flavor}",
         "tpu",
         flavor,
-        hardware=model.Hardware("tpu", tpu, False, 4, 4),
+        hardware=Hardware("tpu", tpu, False, 4, 4),
         packages={"jaxlib": "0.9.dev20260101" if "nightly" in flavor else "0.9"},
         phases=[
             model.PhaseResult(

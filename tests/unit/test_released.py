@@ -5,14 +5,14 @@ import json
 import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 import yaml
 
 from accelci import config
+from accelci.accelerators import TPU
 from accelci.config import values
-from accelci.jobs import bisect
+from accelci.jobs import bisect_state
 from accelci.records import storage, timings
 from accelci.tasks import namespace
 from accelci.testrun.options import SuiteOptions
@@ -66,16 +66,14 @@ def test_a_lock_still_fits_its_project_and_installs(scratch, nightly):
 
 def test_a_bisect_resumes(tmp_path, monkeypatch):
     shutil.copy(RELEASED / "bisect/accelci.toml", tmp_path)
-    (tmp_path / "test-artifacts/bisect").mkdir(parents=True)
-    shutil.copy(RELEASED / "bisect/bisect.json", tmp_path / "test-artifacts/bisect")
     # The stored key depends on where the project was and on when its files were last changed.
-    monkeypatch.setattr(bisect, "_sources", lambda _: [("/tmp/project/accelci.toml", 10**18)])
+    monkeypatch.setattr(bisect_state, "_sources", lambda _: [("/tmp/project/accelci.toml", 10**18)])
     monkeypatch.setattr(os, "environ", {"JAX_DEBUG_NANS": "1"})
     project = config.load(tmp_path, {}).for_investigation()
     options = SuiteOptions(workers=1, pytest_args=("-k", "broken"))
-    question = bisect.Question("jax", "0.8.0", "0.9.0", "pypi_latest", "tpu", None, options)
-    trials = bisect._Trials(project, question, Path(), restart=False)
-    assert [trials.describe("0.8.0"), trials.describe("0.9.0")] == ["good", "bad"]
+    question = bisect_state.Question("jax", "0.8.0", "0.9.0", "pypi_latest", TPU, None, options)
+    state = bisect_state.BisectState(project, question, RELEASED / "bisect")
+    assert state.read() == {"0.8.0": True, "0.9.0": False}, "Is a new setting in _LATER_SETTINGS?"
 
 
 @pytest.mark.parametrize(

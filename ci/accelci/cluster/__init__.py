@@ -1,1 +1,1 @@
-"""Multi-node runs: machines, connections, deployment and steps."""
+"""This package runs steps on several nodes: it gets machines, connects to them and deploys."""

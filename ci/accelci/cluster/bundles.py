@@ -1,4 +1,4 @@
-"""The archives that hosts get: the working tree, and a venv."""
+"""This module packs the archives that hosts get: the working tree, and a venv."""
 
 import io
 import re
@@ -25,7 +25,7 @@ def _below(path: Path) -> Iterator[Path]:
 
 
 def tree_files(root: Path, cluster: Cluster, place: str, never: Collection[Path]) -> list[Path]:
-    """What git does not ignore, and the named outputs."""
+    """List the files that git does not ignore, and the outputs that `deploy` names."""
     paths = git.unignored_files(root)
     for pattern in cluster.deploy:
         try:
@@ -60,7 +60,7 @@ def write_tree(root: Path, paths: Collection[Path], target: Path) -> None:
 
 
 def write_venv(venv: Path, target: Path) -> None:
-    """The installed files themselves, so that hosts need no index and cannot differ."""
+    """Pack the installed files themselves, so that hosts need no index and cannot differ."""
 
     def wanted(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         name = member.name.removeprefix("venv/")

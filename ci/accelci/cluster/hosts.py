@@ -1,4 +1,4 @@
-"""One open connection to each node, which lasts as long as the run and cleans up after it."""
+"""This module keeps a connection open to each node, which cleans up there when the run ends."""
 
 import contextlib
 import os
@@ -41,7 +41,7 @@ class Host:
     keeper: Stream
     token: str
     folder: str
-    # As the host itself sees them, which is how its peers reach it.
+    # The next three are as the host itself sees them, which is how its peers reach it.
     address: str
     port: str
     user: str
@@ -52,7 +52,7 @@ class Host:
 
 
 class Hosts:
-    """`ssh_config` is None for processes on this machine."""
+    """This class holds a run's connections. Processes on this machine have no `ssh_config`."""
 
     def __init__(self, cluster: Cluster, run: str, ssh_config: Path | None, scratch: Path) -> None:
         self.cluster = cluster
@@ -86,7 +86,7 @@ class Hosts:
         )
 
     def _shells(self, node: Node, index: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The one that opens the connection, and the one that shares it."""
+        """Return the command that opens the connection, and the command that shares it."""
         if self.is_local:
             return ("/bin/sh", "-c"), ("/bin/sh", "-c")
         control = str(self.scratch / str(index))
@@ -148,7 +148,7 @@ class Hosts:
                     os.write(keeper.child.stdin.fileno(), f"{line}\n".encode())
 
     def connect(self, nodes: Sequence[Node], evicts: str = "") -> None:
-        """`evicts` is an owner whose run is ended if it has a host, or * for any."""
+        """Connect to every node. A run of the owner `evicts` is ended, and `*` means any owner."""
         deadline = time.monotonic() + self.cluster.connect_timeout
         waiting, told = dict(enumerate(nodes)), False
         while True:
@@ -217,9 +217,10 @@ class Hosts:
         return {index: " ".join(lines[-2:]) or "no answer" for index, lines in said.items()}
 
     def run_in_open_shell(self, host: Host, script: str, marker: str, signature: str) -> Stream:
-        """As a session of its own. Starting an ssh client would cost more than a short step."""
+        """Run a script in an open shell, since a new ssh client costs more than a short step."""
         if host.index not in self._open_shells:
-            command = f"exec env NODE_STEP={host.token}.shell sh 2>/dev/null"  # For the keeper.
+            # The keeper finds the shell by this variable.
+            command = f"exec env NODE_STEP={host.token}.shell sh 2>/dev/null"
             argv, pipe = [*host.shell, command], subprocess.PIPE
             started = process.started(argv, stdin=pipe, stdout=pipe, stderr=pipe, guarded=False)
             self._open_shells[host.index] = self._stack.enter_context(started)
@@ -234,7 +235,7 @@ class Hosts:
     def stop(
         self, hosts: Sequence[Host], step: int, container: str | None, seconds: float = STOP_SECONDS
     ) -> list[Host]:
-        """End what is left of a step. Returns the hosts that did not confirm that."""
+        """End what is left of a step, and return the hosts that did not confirm that."""
         waiting = {host.keeper: host for host in hosts}
         self._tell(list(waiting), f"{step} {container or ''}")
         for keeper, line in streams.lines(waiting, time.monotonic() + seconds):
@@ -251,7 +252,7 @@ class Hosts:
         seconds: float,
         source: Path | None = None,
     ) -> tuple[dict[int, Path], list[str]]:
-        """Run command lines side by side. Returns where the output of each is, and the failures."""
+        """Run command lines side by side. Return where the output of each is, and the failures."""
         deadline, outputs, problems = time.monotonic() + seconds, {}, []
         with contextlib.ExitStack() as stack:
             children = {}
@@ -280,7 +281,7 @@ class Hosts:
 
 
 def _raise_if_final(node: Node, keeper: Stream, said: str) -> None:
-    """A machine that is still booting refuses or drops connections. The rest would not pass."""
+    """Raise unless trying again may help, as it does while a machine is still booting."""
     hint = next((hint for sign, hint in _HINTS.items() if sign in said), "")
     try:
         is_from_ssh = keeper.child.wait(5) == 255
@@ -297,7 +298,7 @@ def _raise_if_final(node: Node, keeper: Stream, said: str) -> None:
 
 @contextlib.contextmanager
 def private_folder() -> Iterator[Path]:
-    """For sockets too, whose paths may be only about 100 characters long."""
+    """Yield a temporary folder whose path fits a socket's limit of about 100 bytes."""
     short = None if len(tempfile.gettempdir()) < 50 else "/tmp"
     with tempfile.TemporaryDirectory(prefix="accelci-", dir=short) as folder:
         yield Path(folder)

@@ -1,4 +1,4 @@
-"""Who has a cluster, and until when."""
+"""This module says who has a cluster, and until when."""
 
 import datetime
 import getpass
@@ -8,25 +8,15 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-UP = "up"  # In place of a run's token: `nodes.up` holds it, for whoever called that.
+from accelci import ci_providers
+
+UP = "up"  # `nodes.up` puts this in the lease in place of a run's token.
 TAGS = ("accelci-owner", "accelci-run", "accelci-expires")
-_JOB_VARIABLES = {
-    # The jobs of a matrix share all of these but the runner, which has one job at a time.
-    "github": ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME"),
-    "azure": ("BUILD_BUILDID", "SYSTEM_JOBATTEMPT", "SYSTEM_JOBID"),
-    "gitlab": ("CI_JOB_ID",),
-    "buildkite": ("BUILDKITE_JOB_ID",),
-    "jenkins": ("BUILD_TAG",),
-}
 
 
 def owner(env: Mapping[str, str] = os.environ) -> str:
-    """The same in every step of one CI job, so that `nodes.down` needs no file."""
-    for provider, names in _JOB_VARIABLES.items():
-        if env.get(names[0]):
-            text = ":".join([provider, *(env.get(name, "") for name in names)])
-            break
-    else:
+    """Return a name that is the same in every step of one CI job, so `nodes.down` needs no file."""
+    if (text := ci_providers.job_identity(env)) is None:
         try:
             text = f"{getpass.getuser()}@{socket.gethostname()}"
         except (KeyError, OSError):  # A container's user may have no name.

@@ -1,4 +1,4 @@
-"""The files that logging in takes: ssh config, hostfiles and entries in a hosts file."""
+"""This module writes what a login needs: ssh config, hostfiles and entries in a hosts file."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from accelci.errors import UsageError
 @dataclass(frozen=True)
 class Login:
     key: Path | None
-    known_hosts: Path | None  # With one, no other host key is accepted.
+    known_hosts: Path | None  # If this is given, no other host key is accepted.
     own_config: Path | None
 
 
@@ -48,7 +48,7 @@ def _quoted(path: Path, expands: bool = True) -> str:
 
 
 def trusted_files(login: Login, folder: Path) -> list[Path]:
-    """ssh adds a new host to the first."""
+    """List the files of trusted host keys. ssh adds a new host to the first."""
     if login.known_hosts:
         return [login.known_hosts]
     return [folder / "known_hosts", Path.home() / ".ssh/known_hosts"]
@@ -68,7 +68,7 @@ def ssh_config(nodes: Sequence[Node], login: Login, folder: Path) -> str:
     ]
     if login.key:
         lines += [f"  IdentityFile {_quoted(login.key)}", "  IdentitiesOnly yes"]
-    if login.own_config:  # Last, since ssh takes the first value that it reads.
+    if login.own_config:  # This comes last, since ssh takes the first value that it reads.
         lines += ["Host *", f"  Include {_quoted(login.own_config, expands=False)}"]
     return "\n".join(lines) + "\n"
 
@@ -85,7 +85,7 @@ def write_files(nodes: Sequence[Node], login: Login, folder: Path) -> None:
 
 
 def with_entries(text: str, nodes: Sequence[Node]) -> str:
-    """A hosts file in which each node's name has its address and no other."""
+    """Return a hosts file in which each node's name has its address and no other."""
     wanted = {node.name: node.address for node in nodes}
     absent, lines = dict(wanted), []
     for line in text.splitlines(keepends=True):
@@ -110,7 +110,7 @@ def add_entries(path: Path, nodes: Sequence[Node]) -> None:
     if after.encode(errors="surrogateescape") == before:
         log.info(f"{path} is up to date.")
         return
-    try:  # In place: a container's /etc/hosts is a mount, which cannot be renamed over.
+    try:  # The file is written in place, since a container's /etc/hosts is a mount.
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
             file.write(after.encode(errors="surrogateescape"))
             file.truncate()

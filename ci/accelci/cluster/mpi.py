@@ -1,4 +1,4 @@
-"""Running a step under Open MPI's mpirun, on the head node. No private key leaves this machine."""
+"""This module runs a step under the head node's mpirun. No private key leaves this machine."""
 
 import contextlib
 import os
@@ -15,14 +15,14 @@ from accelci.cluster.hosts import Host, Hosts
 from accelci.cluster.scripts import LAUNCHER, Scripts, writing
 from accelci.errors import Unavailable
 
-_TAG = re.compile(r"\[[^\[\]\s]+,(\d+)\]<std(?:out|err)>:")  # From --tag-output.
+_TAG = re.compile(r"\[[^\[\]\s]+,(\d+)\]<std(?:out|err)>:")  # mpirun writes these for --tag-output.
 AGENT_SECONDS = 10
 
-# As variables, since Open MPI 4 and 5 name these differently and each ignores the other's.
+# These are variables because Open MPI 4 and 5 each ignore the other's, unlike its flags.
 _DEFAULTS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",  # JAX would get a single core.
+    "OMPI_MCA_hwloc_base_binding_policy": "none",  # With binding, JAX would get a single core.
     "PRTE_MCA_hwloc_default_binding_policy": "none",
     "OMPI_MCA_plm_rsh_no_tree_spawn": "1",  # Only the head can log in to the others.
     "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
@@ -40,7 +40,10 @@ class TaggedOutput:
         self._begun: dict[int, str] = {}
 
     def lines(self, text: str | None) -> list[tuple[int | None, str]]:
-        """Those that are now whole, each with its rank. None is the end of the output."""
+        """Return the lines that are now whole, each with its rank.
+
+        None means that the output is over.
+        """
         if text is None:
             return [(rank, self._begun.pop(rank)) for rank in list(self._begun)]
         own, *tagged = _TAG.split(text)
@@ -58,7 +61,7 @@ def _greeting(signature: str) -> str:
 
 
 def _alias(host: Host) -> str:
-    """Open MPI shortens and compresses real names, and runs in place on one that it knows."""
+    """Make up a name, since Open MPI shortens real ones and runs in place on one that it knows."""
     return f"accelci-node{host.index}"
 
 
@@ -66,7 +69,7 @@ def _alias(host: Host) -> str:
 def launch(
     hosts: Hosts, access: login.Login | None, scripts: Scripts
 ) -> Iterator[tuple[list[str], str]]:
-    """The command that starts mpirun, and its input."""
+    """Yield the command that starts mpirun, and its input."""
     _write_rank_scripts(hosts, scripts)
     head, step = hosts.all[0], scripts.step
     folder, count = scripts.folder(head), len(scripts.ranks)
@@ -80,7 +83,8 @@ def launch(
             written = _head_files(hosts, access, scripts)
             agent = f"sh {folder}/launch.sh"
             env |= {"OMPI_MCA_plm_rsh_agent": agent, "PRTE_MCA_plm_ssh_agent": agent}
-            # Into the run's folder, where a container sees it too, and for this step only.
+            # The socket goes into the run's folder, where a container sees it too, for this step
+            # only.
             forward = (
                 f"{head.folder}/agent{scripts.number}:{stack.enter_context(_agent(hosts, access))}"
             )
@@ -143,7 +147,7 @@ def _head_files(hosts: Hosts, access: login.Login, scripts: Scripts) -> dict[str
 
 
 def _host_keys(hosts: Hosts, access: login.Login, host: Host) -> tuple[str, list[str]]:
-    """The name under which we trust this host, and the lines that say so."""
+    """Return the name under which we trust this host, and the lines that say so."""
     assert hosts.ssh_config is not None
     shown = process.capture(["ssh", "-G", "-F", hosts.ssh_config, "--", host.name]).stdout
     options = dict(line.partition(" ")[::2] for line in shown.splitlines())
@@ -157,7 +161,7 @@ def _host_keys(hosts: Hosts, access: login.Login, host: Host) -> tuple[str, list
 
 @contextlib.contextmanager
 def _agent(hosts: Hosts, access: login.Login) -> Iterator[str]:
-    """The socket of an agent that holds the cluster's key alone, or else the user's own."""
+    """Yield the socket of an agent that holds the cluster's key alone, or else the user's own."""
     if access.key is None:
         yield os.environ["SSH_AUTH_SOCK"]
         return

@@ -1,4 +1,4 @@
-"""The machines of a cluster, and reading them from a list or a hostfile."""
+"""This module reads the machines of a cluster from a list or a hostfile."""
 
 import ipaddress
 import re
@@ -20,7 +20,7 @@ _MPI_OPTION = re.compile(r"(max[-_])?slots=\d+", re.I)
 
 @dataclass(frozen=True)
 class Node:
-    name: str  # Its label, and its alias for ssh.
+    name: str  # This is the node's label in the log, and its alias for ssh.
     address: str
     user: str | None = None
     port: int | None = None
@@ -32,10 +32,6 @@ def is_address(text: str) -> bool:
     except ValueError:
         return False
     return "%" not in text
-
-
-def local(count: int) -> list[Node]:
-    return [Node(f"node{number}", "127.0.0.1") for number in range(count)]
 
 
 def parse(lines: Iterable[str], cluster: Cluster, place: str) -> list[Node]:

@@ -1,4 +1,4 @@
-"""What a cluster's run will do, with everything checked that needs no machine."""
+"""This module plans a cluster's run, and checks all that can be checked without a machine."""
 
 import dataclasses
 import os
@@ -6,30 +6,35 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from accelci import config, files, log, redact
-from accelci.cluster import login, nodes, scripts
+from accelci import config, log, redact
+from accelci.accelerators import ACCELERATORS, CPU, Accelerator
+from accelci.cluster import login, providers, scripts
 from accelci.cluster.nodes import Node
+from accelci.cluster.providers.interface import ClusterProvider, NamedCluster
 from accelci.config.cluster import Cluster, Step
+from accelci.config.cluster_providers import LOCAL_PROVIDER
 from accelci.errors import Unavailable, UsageError, suggestion
-
-MAX_HOSTFILE_BYTES = 2**20
-DEFAULT_LOCAL_NODES = 2
 
 
 @dataclass(frozen=True)
 class ClusterPlan:
     name: str
     cluster: Cluster
-    nodes: Sequence[Node]  # Empty if only the provider knows them.
-    access: login.Login | None  # None for processes on this machine.
+    provider: ClusterProvider
+    nodes: Sequence[Node]  # This is empty if only a cloud knows them.
+    access: login.Login | None  # Processes on this machine need no login.
     env: Mapping[str, str]
 
     @property
     def place(self) -> str:
-        return f"clusters.{self.name}"
+        return self.provider.named.place
+
+    @property
+    def accelerator(self) -> Accelerator:
+        return ACCELERATORS[self.cluster.accelerator or CPU.name]
 
 
-def chosen(project: config.Project, name: str | None) -> tuple[str, Cluster]:
+def chosen(project: config.Project, name: str | None) -> NamedCluster:
     clusters = project.settings.clusters
     if not clusters:
         raise UsageError("No cluster is configured. Add a `clusters.NAME` table with a provider.")
@@ -38,45 +43,38 @@ def chosen(project: config.Project, name: str | None) -> tuple[str, Cluster]:
     name = next(iter(clusters)) if name is None else name
     if name not in clusters:
         raise UsageError(f"Unknown cluster {name!r}. {suggestion(name, clusters)}")
-    return name, clusters[name]
+    return NamedCluster(name, clusters[name], project.root)
 
 
-def for_machines(project: config.Project, name: str | None) -> ClusterPlan:
-    name, cluster = chosen(project, name)
-    place = f"clusters.{name}"
-    if cluster.provider == "local":
-        return _local(name, cluster, cluster.nodes)
-    access = login.find(project.root, cluster, place)
-    listed = _listed(project, cluster, place) if cluster.provider == "ssh" else []
-    return ClusterPlan(name, cluster, listed, access, {})
+def for_machines(named: NamedCluster) -> ClusterPlan:
+    cluster, access, provider = named.cluster, None, providers.for_cluster(named)
+    if cluster.traits.is_remote:
+        access = login.find(named.root, cluster, named.place)
+    else:
+        cluster = dataclasses.replace(cluster, accelerator=cluster.accelerator or CPU.name)
+    return ClusterPlan(named.name, cluster, provider, provider.listed_nodes(), access, {})
 
 
-def _local(name: str, cluster: Cluster, count: int | None) -> ClusterPlan:
-    if (count := count or DEFAULT_LOCAL_NODES) > nodes.MAX_NODES:
-        raise UsageError(f"clusters.{name}.nodes is over the limit of {nodes.MAX_NODES}.")
-    cluster = dataclasses.replace(cluster, accelerator=cluster.accelerator or "cpu")
-    return ClusterPlan(name, cluster, nodes.local(count), None, {})
-
-
-def _listed(project: config.Project, cluster: Cluster, place: str) -> list[Node]:
-    lines, source = list(cluster.hosts), f"{place}.hosts"
-    if cluster.hostfile:
-        path = login.given_file(project.root, cluster.hostfile, f"{place}.hostfile")
-        lines, source = files.read_text(path, MAX_HOSTFILE_BYTES).split("\n"), files.shown(path)
-    return nodes.first(nodes.parse(lines, cluster, source), cluster, source)
+def _as_local(remote: Cluster) -> Cluster:
+    """Return a cluster with the same steps, as processes on this machine's CPUs."""
+    blank = Cluster(LOCAL_PROVIDER)
+    return dataclasses.replace(
+        remote,
+        provider=LOCAL_PROVIDER,
+        nodes=remote.nodes or len(remote.hosts) or None,
+        steps=tuple(dataclasses.replace(step, container=None) for step in remote.steps),
+        accelerator=CPU.name,
+        **{key: getattr(blank, key) for key in remote.traits.keys},
+    )
 
 
 def for_run(
-    project: config.Project, name: str | None, here: bool, only: Sequence[str]
+    project: config.Project, name: str | None, local: bool, only: Sequence[str]
 ) -> ClusterPlan:
-    """`here` runs any cluster's steps as local processes on CPUs, outside containers."""
-    if here:
-        name, remote = chosen(project, name)
-        steps = tuple(dataclasses.replace(step, container=None) for step in remote.steps)
-        cluster = dataclasses.replace(remote, steps=steps, accelerator="cpu")
-        plan = _local(name, cluster, remote.nodes or len(remote.hosts))
-    else:
-        plan = for_machines(project, name)
+    named = chosen(project, name)
+    plan = for_machines(
+        dataclasses.replace(named, cluster=_as_local(named.cluster)) if local else named
+    )
     cluster = dataclasses.replace(plan.cluster, steps=_selected(plan, only))
     plan = dataclasses.replace(plan, cluster=cluster, env=_environment(project, plan))
     for step in cluster.steps:
@@ -103,7 +101,7 @@ def _selected(plan: ClusterPlan, only: Sequence[str]) -> tuple[Step, ...]:
 def _environment(project: config.Project, plan: ClusterPlan) -> dict[str, str]:
     cluster, env = plan.cluster, {}
     if cluster.flavor:
-        flavor = project.flavor(cluster.flavor, cluster.accelerator or "cpu")
+        flavor = project.flavor(cluster.flavor, plan.accelerator)
         env = {**flavor.own_env, **project.settings.env, **flavor.env}
     if absent := [name for name in cluster.pass_env if name not in os.environ]:
         raise UsageError(f"{plan.place}.pass-env: {absent[0]} is not set. Set it, even to nothing.")
@@ -117,16 +115,16 @@ def _check(plan: ClusterPlan, step: Step) -> None:
             f'{where}: on = "jax" runs Python, as in ["python", "train.py"] or ["pytest", "tests"].'
         )
     sharing = step.processes_per_node * (1 if plan.access else len(plan.nodes))
-    if step.on == "jax" and plan.cluster.accelerator == "tpu" and sharing > 1:
-        raise UsageError(f'{where}: a TPU host takes one JAX process. Use accelerator = "cpu".')
+    if step.on == "jax" and sharing > 1 and not plan.accelerator.processes_can_share_a_host:
+        host = f"a {plan.accelerator.name.upper()} host"
+        raise UsageError(f'{where}: {host} takes one JAX process. Use accelerator = "cpu".')
     if step.on == "mpi" and plan.access and not (plan.access.key or os.getenv("SSH_AUTH_SOCK")):
         raise UsageError(f"{where}: mpirun logs in to the other hosts. Set `key`, or run an agent.")
 
 
 def show(plan: ClusterPlan) -> None:
     cluster = plan.cluster
-    where = ", ".join(node.name for node in plan.nodes) or f"the scale set {cluster.scale_set}"
-    log.info(f"{plan.name}: {where if plan.access else f'{where}, as processes on this machine'}")
+    log.info(f"{plan.name}: {plan.provider.describe()}")
     for command in cluster.build:
         log.info(f"Build: {redact.command(command)}")
     venv = [f"the venv of {cluster.flavor} for {cluster.accelerator}"] if cluster.flavor else []

@@ -1,4 +1,4 @@
-"""Deploying to open connections, running the steps and collecting what they left."""
+"""This module deploys to the connected hosts, runs the steps and collects what they left."""
 
 import contextlib
 import random
@@ -91,7 +91,10 @@ class Deployment:
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
-        """However the block ends. Lost results fail a run that would otherwise have passed."""
+        """Collect the results however the block ends.
+
+        Losing them fails a run that would have passed.
+        """
         try:
             yield
         except BaseException as error:
@@ -115,7 +118,7 @@ class Deployment:
 
 
 def _some_port(is_local: bool) -> int:
-    if not is_local:  # Below the ports that Linux hands out by itself.
+    if not is_local:  # These are below the ports that Linux hands out by itself.
         return random.randrange(20000, 30000)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,4 +1,4 @@
-"""The shell text that runs one step. It travels on standard input, so `ps` shows no secret."""
+"""This module writes a step's shell text. It travels on standard input, so `ps` shows no secret."""
 
 import re
 import shlex
@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from accelci.accelerators import ACCELERATORS
 from accelci.cluster.bundles import RANK_RUNNER
 from accelci.cluster.hosts import Host
 from accelci.config.cluster import Cluster, Step
 
-LAUNCHER = "mpirun"  # In place of a rank.
-_PLATFORMS = {"tpu": "tpu,cpu", "cuda": "cuda,cpu", "cpu": "cpu"}
+LAUNCHER = "mpirun"  # A status line of mpirun itself has this in place of a rank.
 
 
 def python_command(run: Sequence[str]) -> tuple[list[str], list[str]] | None:
-    """For a Python command: the interpreter with its options, and the program with its own."""
+    """Split a Python command into the interpreter's words and the program's."""
     name = PurePosixPath(run[0]).name
     if name in ("pytest", "py.test"):
         return [run[0].removesuffix(name) + "python3"], ["-m", "pytest", *run[1:]]
@@ -43,9 +43,10 @@ class Scripts:
     number: int
     hosts: Sequence[Host]
     env: Mapping[str, str]
-    venv: str | None  # Absolute, or below each host's folder.
+    venv: str | None  # This path is absolute, or below each host's folder.
     coordinator_port: int
-    signature: str  # Marks the lines that carry an exit status, which ssh's own 255 would blur.
+    # This marks the lines that carry an exit status, which ssh's own 255 would blur.
+    signature: str
     is_local: bool
 
     @property
@@ -65,17 +66,17 @@ class Scripts:
         return f"junit-{self.step.slug}-rank{rank}.xml"
 
     def folder(self, host: Host) -> str:
-        """As the step sees it."""
+        """Return the run's folder as the step sees it, which may be from inside a container."""
         if self.step.container and self.cluster.container_dir:
             return f"{self.cluster.container_dir}/{PurePosixPath(host.folder).name}"
         return host.folder
 
     def marker(self, host: Host) -> str:
-        """What the keeper finds the step's processes by."""
+        """Return the variable by which the keeper finds the step's processes."""
         return f"NODE_STEP={host.token}.{self.number}."
 
     def shell(self, host: Host) -> str:
-        """The command line of a marked shell where the step runs."""
+        """Return the command line of a marked shell where the step runs."""
         marked = ["env", self.marker(host), "sh"]
         if self.step.container:
             # The engine's client is marked too, since it may hang.
@@ -89,12 +90,13 @@ class Scripts:
             coordinator = f"{f'[{head}]' if ':' in head else head}:{self.coordinator_port}"
             env |= {
                 "JAX_COORDINATOR_ADDRESS": coordinator,
-                "JAX_COORDINATOR_BIND_ADDRESS": coordinator,  # Not every interface.
+                # By default, it would listen on every interface.
+                "JAX_COORDINATOR_BIND_ADDRESS": coordinator,
                 "JAX_NUM_PROCESSES": str(len(self.ranks)),
-                "JAX_ENABLE_PREEMPTION_SERVICE": "0",  # It would swallow SIGTERM.
+                "JAX_ENABLE_PREEMPTION_SERVICE": "0",  # That service would swallow SIGTERM.
             }
         if self.cluster.accelerator:  # Named platforms leave JAX nothing to fall back to.
-            env["JAX_PLATFORMS"] = _PLATFORMS[self.cluster.accelerator]
+            env["JAX_PLATFORMS"] = ACCELERATORS[self.cluster.accelerator].jax_platforms
         env |= {**self.env, **self.step.env}
         env |= {
             "NODE_NAME": host.name,
@@ -111,28 +113,31 @@ class Scripts:
         return "\n".join(lines) + "\n"
 
     def command(self, host: Host) -> str:
-        """What one rank runs. The shell variable `rank` is set."""
+        """Return what one rank runs. The caller sets the shell variable `rank`."""
         step, python = self.step, python_command(self.step.run)
         if not step.is_one_job:
             return f"exec {shlex.join(step.run)}"
-        exports = "export JAX_PROCESS_ID=$rank"
-        sharing = len(self.ranks) if self.is_local else step.processes_per_node
-        if self.cluster.accelerator == "cuda" and sharing > 1:
-            exports += f' JAX_LOCAL_DEVICE_IDS="${{JAX_LOCAL_DEVICE_IDS:-$((rank % {sharing}))}}"'
+        variables = ["JAX_PROCESS_ID=$rank"]
+        if self.cluster.accelerator:
+            sharing = len(self.ranks) if self.is_local else step.processes_per_node
+            variables += ACCELERATORS[self.cluster.accelerator].rank_variables(sharing)
         argv = step.run
         if python:
             folder = self.folder(host)
             junit = f"{folder}/results/{self.junit_name('{rank}')}"
             ours = (f"{folder}/{RANK_RUNNER}", step.on, self.signature, junit, str(step.timeout))
             argv = (*python[0], *ours, *python[1])
-        return f"{exports}; exec {shlex.join(argv)}"
+        return f"export {' '.join(variables)}; exec {shlex.join(argv)}"
 
     def reporting(self, command: str) -> str:
         return f'({command}) </dev/null\ncode=$?\necho "{self.signature}:$rank:$code"\n'
 
     def whole(self, host: Host, rank: object, command: str, before: str = "") -> str:
-        """When the command ends, its group goes too, unless the keeper is already at that."""
+        """Return a rank's whole script.
+
+        It ends its process group, unless the keeper is doing so.
+        """
         end = '[ -n "$stopping" ] || kill -s KILL 0\n'
         start = f"rank={rank} stopping=\ntrap stopping=yes TERM\n"
-        # In braces, so that the shell has read everything before it runs anything.
+        # The braces make the shell read everything before it runs anything.
         return f"{{\n{before}{self.setting(host)}{start}{self.reporting(command)}{end}}}\n"

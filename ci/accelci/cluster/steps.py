@@ -1,4 +1,4 @@
-"""Running one step: live output, a deadline, and the first failure as its cause."""
+"""This module runs one step with live output and a deadline, and names its first failure."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TextIO
 
-from accelci import log, process, redact
+from accelci import log, process, redact, terminal_text
 from accelci.cluster import mpi, streams, transfer
 from accelci.cluster.hosts import Host, Hosts
 from accelci.cluster.login import Login
@@ -24,15 +24,16 @@ SETTLE_SECONDS = 0.5  # Ranks that fail together all get to say so.
 DRAIN_SECONDS = 1
 CANCEL_SECONDS = 2.5
 _SHARED_SESSIONS = 8  # sshd allows a connection ten, and two are taken.
-_ABORTED = 128 + signal.SIGABRT  # What JAX does when it loses a peer.
+_ABORTED = 128 + signal.SIGABRT  # JAX aborts when it loses a peer.
 
 
 class _Watch:
-    """What the processes of a step print, and how they end."""
+    """This class follows what the processes of a step print, and how they end."""
 
     def __init__(self, scripts: Scripts, logs: Mapping[int, TextIO], result: StepResult) -> None:
-        self.streams: dict[Stream, int | None] = {}  # Each one's rank; None for mpirun.
-        self.failures: list[tuple[int | None, int | None]] = []  # Rank and code, as they came.
+        self.streams: dict[Stream, int | None] = {}  # Each stream has a rank, except mpirun's.
+        # Each is a rank and its exit code, in the order in which they came.
+        self.failures: list[tuple[int | None, int | None]] = []
         self.tolerated: list[tuple[int | None, int | None]] = []
         self.is_stopping = False
         self._scripts, self._logs, self._result = scripts, logs, result
@@ -73,13 +74,13 @@ class _Watch:
             self._end(None if status[1] == LAUNCHER else int(status[1]), int(status[2]))
             if not (line := line[: status.start()]):
                 return
-        if self.is_stopping and line == "Terminated":  # The shell's remark on our own signal.
+        if self.is_stopping and line == "Terminated":  # The shell says this about our own signal.
             return
         host, line = self._ranks[rank or 0], redact.known_secrets(line, self._secrets)
         is_shared = self._scripts.step.processes_per_node > 1 and rank is not None
         label = f"{host.name} {rank}" if is_shared else host.name
         print(f"[{rank}] " * is_shared + redact.urls(line), file=self._logs[host.index], flush=True)
-        log.info(f"[{label}] {log.without_colour(line)}")
+        log.info(f"[{label}] {terminal_text.without_colour(line)}")
 
     def _end(self, rank: int | None, code: int | None) -> None:
         if rank not in self._ended and not self.is_stopping:
@@ -94,7 +95,7 @@ class _Watch:
                 self.failures.append((rank, code))
 
     def first_failure(self) -> tuple[int | None, int | None]:
-        """The peers of a killed rank fail within moments, and their news may come sooner."""
+        """Pick the likeliest cause, since a killed rank's peers may report their failure first."""
 
         def order(failure: tuple[int | None, int | None]) -> int:
             rank, code = failure
@@ -134,7 +135,7 @@ def run(
             watch.until(time.monotonic() + 0.1)
             raise
         watch.until(time.monotonic() + DRAIN_SECONDS)
-    if lost:  # Not the step's fault, so continue-on-error does not excuse it.
+    if lost:  # This is not the step's fault, so continue-on-error does not excuse it.
         result.cause = f"the connection to {', '.join(host.name for host in lost)} was lost"
         raise Unavailable(f"In the step {scripts.step.name}, {result.cause}.")
     if watch.failures:

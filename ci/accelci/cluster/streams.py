@@ -1,4 +1,4 @@
-"""Reading lines from many processes at once, up to a deadline."""
+"""This module reads lines from many processes at once, up to a deadline."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _BREAK = re.compile(rb"\r*\n|\r(?=[^\r\n])")
 
 
 class Stream:
-    """A process's output, up to its end or to the text `last`."""
+    """A stream is a process's output, up to its end or to the text `last`."""
 
     def __init__(self, child: subprocess.Popen[bytes], last: bytes | None = None) -> None:
         assert child.stdout is not None
@@ -43,7 +43,7 @@ class Stream:
 
 
 def lines(streams: Iterable[Stream], deadline: float) -> Iterator[tuple[Stream, str | None]]:
-    """None is a stream's end. Nothing is lost if the caller stops early and calls again."""
+    """Yield lines as they come, and None at a stream's end. A caller may stop and call again."""
     ready = list(streams)
     with selectors.DefaultSelector() as selector:
         for stream in ready:

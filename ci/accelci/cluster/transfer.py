@@ -1,4 +1,4 @@
-"""Sending archives to every host, and fetching the results."""
+"""This module sends archives to every host, and fetches the results."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ _DESCRIBE = (
 @dataclass(frozen=True)
 class Venv:
     folder: Path
-    python: str  # Such as 3.12.
+    python: str  # This is a version such as 3.12.
     platform: str
 
 
@@ -57,7 +57,7 @@ def _as_glob(pattern: str) -> str:
 
 
 def collect(hosts: Hosts, folder: Path, seconds: float) -> list[str]:
-    """Fetch each host's results into its own folder. Returns what could not be fetched."""
+    """Fetch each host's results into its own folder, and return what could not be fetched."""
     globs = " ".join(f"tree/{_as_glob(pattern)}" for pattern in hosts.cluster.collect)
     commands = {
         host.index: f"cd {shlex.quote(host.folder)} || exit; set -- results; for path in {globs}; "
@@ -84,7 +84,7 @@ def folder_of(host: Host, artifacts: Path) -> Path:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Plain files only, and only below the folder, whatever the host sent."""
+    """Unpack only plain files, and only below the folder, whatever the host sent."""
     with tarfile.open(archive, "r:") as members:
         for member in members:
             parts = PurePosixPath(member.name.lstrip("/").removeprefix("results/")).parts

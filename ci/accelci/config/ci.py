@@ -1,12 +1,14 @@
-"""The `runners` and `matrix` tables."""
+"""This module defines the `runners` and `matrix` tables."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from accelci.config.types import Accelerator, Count, Name
+from accelci.accelerators import ACCELERATORS
+from accelci.config.types import AcceleratorName, Count, Name
 from accelci.config.values import Check
+from accelci.errors import either
 
-# One label, or several separated by commas.
+# This is one label, or several separated by commas.
 Labels = Annotated[
     str, Check(lambda text: all(map(str.strip, text.split(","))), "a runner's label")
 ]
@@ -18,17 +20,21 @@ class Runner:
     runs_on: Labels
     tpu: str | None = None
     simulate: str | None = None
-    accelerator: Accelerator | None = None
+    accelerator: AcceleratorName | None = None
     cuda_builds: bool = False
     container: str | None = None
     flavors: tuple[Name, ...] | None = None
     shards: Count = 1
 
     def __post_init__(self) -> None:
-        others = self.accelerator if self.accelerator != "tpu" else None
-        if sum(map(bool, (self.tpu, self.simulate, others, self.cuda_builds))) != 1:
+        # An accelerator that has types is asked for by `tpu` or `simulate`, not by its name alone.
+        plain = [name for name, accelerator in ACCELERATORS.items() if not accelerator.has_types]
+        if (
+            sum(map(bool, (self.tpu, self.simulate, self.accelerator in plain, self.cuda_builds)))
+            != 1
+        ):
             raise ValueError(
-                'give one of tpu = "TYPE", simulate = "TYPE", accelerator = "cuda" or "cpu", '
+                f'give one of tpu = "TYPE", simulate = "TYPE", accelerator = {either(plain)}, '
                 "and cuda-builds = true."
             )
 

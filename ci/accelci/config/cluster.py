@@ -1,11 +1,23 @@
-"""The `clusters` tables."""
+"""This module defines the `clusters` tables."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from accelci.config.types import Accelerator, Command, Count, Endpoint, Env, Limit, Name, Variable
-from accelci.config.values import Check, matching
+from accelci.accelerators import ACCELERATORS
+from accelci.config.cluster_providers import CLUSTER_PROVIDERS, ProviderTraits
+from accelci.config.types import (
+    AcceleratorName,
+    Command,
+    Count,
+    Endpoint,
+    Env,
+    Limit,
+    Name,
+    Variable,
+)
+from accelci.config.values import Check, OneOf, key_name, matching
+from accelci.errors import either
 
 Port = Annotated[int, Check(lambda port: 0 < port < 2**16, "a port number")]
 ExitCode = Annotated[int, Check(lambda code: 0 < code < 256, "an exit code from 1 to 255")]
@@ -21,10 +33,6 @@ Inside = Annotated[
     ),
 ]
 
-_KEYS_OF_PROVIDERS = {
-    "ssh": ("hosts", "hostfile"),
-    "azure-vmss": ("subscription", "resource_group", "scale_set", "endpoint"),
-}
 _PLACEMENT = re.compile(r"(^| )--?(np?|H|host|hostfile|rank-by|map-by[ =]node)([ =:]|$)")
 
 
@@ -44,7 +52,7 @@ class Step:
 
     @property
     def is_one_job(self) -> bool:
-        """Its processes wait for each other."""
+        """Tell whether the step's processes wait for each other."""
         return self.on in ("mpi", "jax")
 
     @property
@@ -62,7 +70,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Cluster:
-    provider: Literal["local", "ssh", "azure-vmss"]
+    provider: Annotated[str, OneOf(tuple(CLUSTER_PROVIDERS))]
     nodes: Count | None = None
     steps: tuple[Step, ...] = ()
 
@@ -73,19 +81,19 @@ class Cluster:
     scale_set: Name | None = None
     endpoint: Endpoint | None = None
 
-    # Logging in.
+    # These say how to log in.
     user: User | None = None
     port: Port | None = None
     key: str | None = None
     known_hosts: str | None = None
     ssh_config: str | None = None
 
-    # What the hosts get, and what comes back.
+    # These say what the hosts get, and what comes back.
     build: tuple[Command, ...] = ()
     deploy: tuple[Inside, ...] = ()
     collect: tuple[Inside, ...] = ()
     flavor: Name | None = None
-    accelerator: Accelerator | None = None
+    accelerator: AcceleratorName | None = None
     remote_python: str | None = None
     env: Env = field(default_factory=dict)
     pass_env: tuple[Variable, ...] = ()
@@ -101,13 +109,18 @@ class Cluster:
     heartbeat_timeout: Limit = 60
     max_lifetime: Limit = 3 * 3600
 
+    @property
+    def traits(self) -> ProviderTraits:
+        return CLUSTER_PROVIDERS[self.provider]
+
     def __post_init__(self) -> None:
-        for provider, keys in _KEYS_OF_PROVIDERS.items():
-            for key in keys:
-                if getattr(self, key) and provider != self.provider:
-                    raise ValueError(f'{key.replace("_", "-")} is for provider = "{provider}".')
-        if self.provider == "azure-vmss" and not (self.resource_group and self.scale_set):
-            raise ValueError("azure-vmss needs resource-group and scale-set.")
+        for provider, traits in CLUSTER_PROVIDERS.items():
+            for key in traits.keys:
+                if getattr(self, key) and key not in self.traits.keys:
+                    raise ValueError(f'{key_name(key)} is for provider = "{provider}".')
+        if not all(getattr(self, key) for key in self.traits.required_keys):
+            required = " and ".join(map(key_name, self.traits.required_keys))
+            raise ValueError(f"{self.provider} needs {required}.")
         if any("**" in pattern for pattern in self.collect):
             raise ValueError("collect has no `**`. Name a folder to get all that is below it.")
         if self.hosts and self.hostfile:
@@ -116,5 +129,5 @@ class Cluster:
         if twice := [step.name for step in self.steps if slugs.count(step.slug.lower()) > 1]:
             raise ValueError(f"two steps are named like {twice[0]!r}. Rename one.")
         uses_jax = self.flavor or any(step.on == "jax" for step in self.steps)
-        if uses_jax and self.provider != "local" and not self.accelerator:
-            raise ValueError('say what JAX runs on: accelerator = "tpu", "cuda" or "cpu".')
+        if uses_jax and self.traits.is_remote and not self.accelerator:
+            raise ValueError(f"say what JAX runs on: accelerator = {either(ACCELERATORS)}.")

@@ -1,4 +1,4 @@
-"""The `cuda-build` table."""
+"""This module defines the `cuda-build` table."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""The `gke` table: the cluster that node pools belong to."""
+"""This module defines the `gke` table, which names the cluster that node pools belong to."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Finding the project's file and layering the environment over it."""
+"""This module finds the project's file, and lays the environment over it."""
 
 import contextlib
 import dataclasses
@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from accelci import files, log
+from accelci.accelerators import ACCELERATORS, TPU, Accelerator
 from accelci.config import values
 from accelci.config.schema import BUILT_IN_FLAVORS, Flavor, Settings
-from accelci.config.types import Accelerator
 from accelci.errors import UsageError, suggestion
 
 if sys.version_info >= (3, 11):
@@ -24,7 +24,8 @@ else:
 
 MAX_CONFIG_BYTES = 2**20
 
-# The variables of the scripts that accelci replaces. Later ones win, and ACCELCI_* wins over all.
+# These variables are from the scripts that accelci replaces. Later ones win, and ACCELCI_* wins
+# over all.
 LEGACY_VARIABLES = {
     "JAXCI_HERMETIC_PYTHON_VERSION": "python",
     "JAXCI_PYTHON": "python",
@@ -48,7 +49,7 @@ class Project:
         return self.origins.get(name, "default")
 
     def place(self, name: str) -> str:
-        """A setting and where its value came from, for messages."""
+        """Name a setting and where its value came from, for messages."""
         return f"{values.key_name(name)} (from {self.origin(name)})"
 
     def flavor(self, name: str, accelerator: Accelerator) -> Flavor:
@@ -61,11 +62,11 @@ class Project:
         return flavors[name]
 
     def accelerator(self, given: str | None) -> Accelerator:
-        chosen = given or next(iter(self.settings.accelerators), "tpu")
-        return typing.cast(Accelerator, values.convert(Accelerator, chosen, "--accelerator"))
+        chosen = given or next(iter(self.settings.accelerators), TPU.name)
+        return values.choose(ACCELERATORS, chosen, "--accelerator")
 
     def for_investigation(self) -> "Project":
-        """For repro and bisect, which want all of the real outcome and nobody to wait for."""
+        """Return the project for repro and bisect, which excuse no failure and wait for nobody."""
         flavors = self.settings.flavors.items()
         strict = {name: dataclasses.replace(f, allow_failure=False) for name, f in flavors}
         settings = dataclasses.replace(
@@ -74,7 +75,7 @@ class Project:
         return dataclasses.replace(self, settings=settings)
 
     def for_other_hosts(self) -> "Project":
-        """An editable install would point at this machine's checkout."""
+        """Return the project without an editable install, which would point at this machine."""
         return dataclasses.replace(self, can_be_editable=False)
 
     @property
@@ -83,7 +84,7 @@ class Project:
 
     @property
     def results_cache(self) -> Path:
-        """The part of the cache that is worth carrying from one CI run to the next."""
+        """Return the part of the cache that is worth carrying from one CI run to the next."""
         return self.cache_dir / "results"
 
     @property
@@ -104,7 +105,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
-    """Empty if there is none. The tables that accelci looks into are tables."""
+    """Read pyproject.toml if there is one, and check the tables that accelci looks into."""
     path = folder / "pyproject.toml"
     table = read_toml(path) if path.exists() else {}
     for keys in _PYPROJECT_TABLES:
@@ -183,7 +184,7 @@ def _with_built_in_flavors(settings: Settings, table: Any, place: str) -> dict[s
 
 
 def _variables(env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that are set, each with its setting, weakest first."""
+    """Return the variables that are set, each with its setting, weakest first."""
     own = {
         f"ACCELCI_{name.upper()}": name
         for name, kind in values.field_types(Settings).items()

@@ -1,14 +1,15 @@
-"""Every config key, with its type and default. docs/reference.md describes them."""
+"""This module gives every config key its type and default. docs/reference.md describes them."""
 
 import datetime
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from accelci.accelerators import CPU, TPU, Accelerator
 from accelci.config.ci import Matrix, Runner
 from accelci.config.cluster import Cluster
 from accelci.config.cuda import CudaBuild
 from accelci.config.gke import Gke
-from accelci.config.types import Accelerator, Command, Count, Dependency, Env, Name, Seconds
+from accelci.config.types import AcceleratorName, Command, Count, Dependency, Env, Name, Seconds
 from accelci.config.values import Check, at_least, matching
 
 # The last four are what the input of the workflow that accelci replaces can hold.
@@ -47,7 +48,7 @@ class Flavor:
     wheels: str | None = None
     dependencies: tuple[Dependency, ...] = ()
     requirements: tuple[str, ...] = ()
-    accelerators: tuple[Accelerator, ...] | None = None
+    accelerators: tuple[AcceleratorName, ...] | None = None
     env: Env = field(default_factory=dict)
     pytest_args: tuple[str, ...] = ()
     allow_failure: bool = False
@@ -66,8 +67,8 @@ class Flavor:
 
     def suits(self, accelerator: Accelerator) -> bool:
         if self.accelerators is not None:
-            return accelerator in self.accelerators
-        return accelerator == "tpu" or self.libtpu == "matching"
+            return accelerator.name in self.accelerators
+        return accelerator.uses_libtpu or self.libtpu == "matching"
 
 
 BUILT_IN_FLAVORS = {
@@ -80,12 +81,12 @@ BUILT_IN_FLAVORS = {
 
 @dataclass(frozen=True)
 class Settings:
-    accelerators: tuple[Accelerator, ...] = ("tpu", "cpu")
+    accelerators: tuple[AcceleratorName, ...] = (TPU.name, CPU.name)
     python: str | None = None
     artifacts: str = "test-artifacts"
     cache_dir: str | None = None
 
-    # What a venv holds.
+    # These say what a venv holds.
     install: Literal["auto", "editable", "wheel", "dependencies", "none"] = "auto"
     package_dir: str = "."
     extras: tuple[Name, ...] = ()
@@ -95,7 +96,7 @@ class Settings:
     cuda_version: Literal[12, 13] = 13
     flavors: dict[Name, Flavor] = field(default_factory=dict)
 
-    # Where it comes from.
+    # These say where it comes from.
     index: str | None = None
     extra_indexes: tuple[str, ...] = ()
     nightly_index: str = NIGHTLY_INDEX
@@ -106,7 +107,7 @@ class Settings:
     oldest_libtpu_date: datetime.date | None = None
     oldest_libtpu_version: Annotated[str, _version_or()] | None = None
 
-    # How tests run.
+    # These say how tests run.
     test_paths: tuple[str, ...] = ()
     working_directory: str = "."
     before_test: tuple[Command, ...] = ()
@@ -125,7 +126,7 @@ class Settings:
     require_compile_check: bool = False
     enable_x64: bool | None = None
 
-    # Hardware.
+    # These choose the hardware.
     tpu: str | None = None
     simulate: str | None = None
     default_simulation: str = "v5e-8"
@@ -137,7 +138,7 @@ class Settings:
     tpu_pci_ids: dict[PciId, str] = field(default_factory=dict)
     sysroot: str = "/"
 
-    # In CI.
+    # These matter in CI.
     runners: tuple[Runner, ...] = ()
     matrix: Matrix = field(default_factory=Matrix)
     artifact_name: str | None = None

@@ -1,12 +1,13 @@
-"""Kinds of value that several tables share."""
+"""This module defines the kinds of value that several tables share."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from accelci.config.values import Check, at_least, matching
+from accelci.accelerators import ACCELERATORS
+from accelci.config.values import Check, OneOf, at_least, matching
 
 
 def _is_requirement(text: str) -> bool:
-    from packaging.requirements import InvalidRequirement, Requirement  # Slow to import.
+    from packaging.requirements import InvalidRequirement, Requirement  # This is slow to import.
 
     try:
         Requirement(text)
@@ -15,7 +16,7 @@ def _is_requirement(text: str) -> bool:
     return True
 
 
-Accelerator = Literal["tpu", "cuda", "cpu"]
+AcceleratorName = Annotated[str, OneOf(tuple(ACCELERATORS))]
 Name = Annotated[str, matching(r"\w[\w.+-]*", "a name of letters, digits and _ . + -")]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
 Env = dict[Variable, str]
@@ -23,7 +24,7 @@ Command = Annotated[tuple[str, ...], Check(bool, 'a command such as ["make", "ch
 Dependency = Annotated[str, Check(_is_requirement, 'a requirement such as "flax>=0.10"')]
 Count = Annotated[int, at_least(1)]
 Seconds = Annotated[float, at_least(0)]
-Limit = Annotated[float, at_least(0.1)]  # Seconds, for a wait that must end.
+Limit = Annotated[float, at_least(0.1)]  # These are the seconds of a wait that must end.
 Endpoint = Annotated[
     str,
     matching(

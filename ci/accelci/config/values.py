@@ -1,4 +1,4 @@
-"""Turning TOML or JSON data into typed dataclasses, with errors that give the place."""
+"""This module turns TOML data into typed dataclasses, with errors that give the place."""
 
 import dataclasses
 import datetime
@@ -8,7 +8,7 @@ import math
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -26,7 +26,7 @@ _EXPECTED = {
 
 
 class WrittenFloat(float):
-    """A float that remembers its spelling, since `python = 3.10` does not mean 3.1."""
+    """This float remembers its spelling, since `python = 3.10` does not mean 3.1."""
 
     text: str
 
@@ -40,6 +40,13 @@ class WrittenFloat(float):
 class Check:
     accepts: Callable[[Any], bool]
     expected: str
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """This annotation allows the names in a table, as Literal allows those that it spells out."""
+
+    names: tuple[str, ...]
 
 
 def at_least(least: float) -> Check:
@@ -79,14 +86,14 @@ def field_types(kind: type) -> dict[str, Any]:
 
 
 def bare(kind: Any) -> Any:
-    """The type without `| None` and without its checks."""
+    """Return the type without `| None` and without its checks."""
     if typing.get_origin(kind) in (Annotated, typing.Union, types.UnionType):
         return bare(typing.get_args(kind)[0])
     return kind
 
 
 def build(kind: type[T], data: object, place: str) -> T:
-    """The dataclass `kind` from a table. Keys may differ in case and in `-` for `_`."""
+    """Make the dataclass `kind` from a table. Keys may differ in case and in `-` for `_`."""
     if not isinstance(data, Mapping):
         raise _mismatch(place, "a table", data)
     kinds = field_types(typing.cast(Any, kind))
@@ -120,6 +127,8 @@ def with_flags(table: T, flags: Mapping[str, object]) -> T:
 
 def convert(kind: Any, value: object, place: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated and isinstance(arguments[1], OneOf):
+        return _choice(arguments[1].names, value, place)
     if origin is Annotated:
         result = convert(arguments[0], value, place)
         if not arguments[1].accepts(result):
@@ -128,11 +137,7 @@ def convert(kind: Any, value: object, place: str) -> Any:
     if origin in (typing.Union, types.UnionType):
         return None if value is None else convert(arguments[0], value, place)
     if origin is Literal:
-        choices = {str(choice): choice for choice in arguments}
-        word = str(value).lower()
-        if word not in choices:
-            raise UsageError(f"{place}: unknown value {value!r}. {suggestion(word, choices)}")
-        return choices[word]
+        return _choice(arguments, value, place)
     if origin in (tuple, list):
         if not isinstance(value, list):
             raise _mismatch(place, "a list in [brackets]", value)
@@ -147,6 +152,19 @@ def convert(kind: Any, value: object, place: str) -> Any:
     if dataclasses.is_dataclass(kind):
         return build(typing.cast(type, kind), value, place)
     return _scalar(kind, value, place)
+
+
+def _choice(allowed: Iterable[T], value: object, place: str) -> T:
+    choices = {str(choice): choice for choice in allowed}
+    word = str(value).lower()
+    if word not in choices:
+        raise UsageError(f"{place}: unknown value {value!r}. {suggestion(word, choices)}")
+    return choices[word]
+
+
+def choose(table: Mapping[str, T], name: str, place: str) -> T:
+    """Return the table's entry for a name that the user typed."""
+    return table[_choice(table, name, place)]
 
 
 def _scalar(kind: Any, value: object, place: str) -> object:

@@ -1,1 +1,1 @@
-"""How binaries are linked to the CUDA runtime, and builds that prove their mode."""
+"""This package finds how binaries are linked to the CUDA runtime, and plans builds of each mode."""

@@ -1,4 +1,4 @@
-"""The members of a static archive, in GNU, thin or BSD form."""
+"""This module reads the members of a static archive, in GNU, thin or BSD form."""
 
 import os
 from collections.abc import Iterator

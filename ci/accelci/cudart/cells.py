@@ -1,4 +1,4 @@
-"""The cells of a build matrix, and each one's commands."""
+"""This module lists the cells of a build matrix, and gives each one its commands."""
 
 import itertools
 import re
@@ -18,7 +18,7 @@ _COMPILER_FLAGS = {"release": "-O2", "debug": "-O0 -g"}
 class Cell:
     axes: Mapping[str, str]
     build_type: str
-    mode: str | None  # None for an SDK without CUDA.
+    mode: str | None  # A cell for an SDK without CUDA has no mode.
 
     @property
     def session(self) -> str:

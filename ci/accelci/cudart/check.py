@@ -1,4 +1,4 @@
-"""The linkage check over a set of files, and its report."""
+"""This module runs the linkage check over a set of files, and reports on it."""
 
 import dataclasses
 import json

@@ -1,4 +1,4 @@
-"""From paths, globs and wheels to the binaries in them."""
+"""This module finds the binaries in paths, globs and wheels."""
 
 import fnmatch
 import glob
@@ -11,7 +11,8 @@ from pathlib import Path
 from accelci.cudart import archive, elf, facts
 from accelci.errors import UsageError
 
-MAX_ARCHIVE_BYTES = 8 * 2**30  # A static archive, or all of a wheel once unpacked.
+# This bounds a static archive, or all of a wheel once it is unpacked.
+MAX_ARCHIVE_BYTES = 8 * 2**30
 MAX_WHEEL_MEMBERS = 200_000
 
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|a|o)$")
@@ -21,7 +22,7 @@ _HEAD_BYTES = 4096
 
 @dataclass(frozen=True)
 class Binary:
-    name: str  # As shown to the user.
+    name: str  # The user sees this name.
     path: Path
     problem: str | None = None
 
@@ -39,7 +40,7 @@ class Filter:
 
 
 def binaries(patterns: Sequence[str], root: Path, scratch: Path) -> list[Binary]:
-    """Every name of every binary. `scratch` takes the wheels' unpacked files."""
+    """List every name of every binary. Wheels are unpacked into `scratch`."""
     found: list[Binary] = []
     for pattern in patterns:
         if os.path.lexists(root / pattern) and pattern:
@@ -61,7 +62,10 @@ def binaries(patterns: Sequence[str], root: Path, scratch: Path) -> list[Binary]
 
 
 def _walk(name: str, path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, str, bool]]:
-    """Each name, its path, and whether it can be opened. pathlib would triple the time here."""
+    """Yield each name, its path, and whether it can be opened.
+
+    pathlib would triple the time here.
+    """
     try:
         status = os.stat(path)
         entries = sorted(os.scandir(path), key=lambda entry: entry.name)
@@ -123,7 +127,7 @@ def _refuse_if_too_large(name: str, size: int, members: int = 0) -> None:
 
 
 def _unpack(name: str, wheel: Path, folder: Path) -> Iterator[Binary]:
-    """In the wheel's own layout, since its libraries find each other through $ORIGIN."""
+    """Unpack a wheel's binaries in its own layout, since they find each other through $ORIGIN."""
     import zipfile
     import zlib
 

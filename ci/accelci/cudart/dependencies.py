@@ -1,4 +1,4 @@
-"""Following DT_NEEDED as the dynamic loader would, without running it."""
+"""This module follows DT_NEEDED as the dynamic loader would, without running it."""
 
 import contextlib
 import functools
@@ -20,7 +20,8 @@ Chain = tuple[str, ...]
 class Closure:
     runtimes: list[Chain] = field(default_factory=list)  # Each ends in a libcudart.
     missing: list[Chain] = field(default_factory=list)
-    provided: set[str] = field(default_factory=set)  # By libraries other than the runtime.
+    # Libraries other than the runtime define these symbols.
+    provided: set[str] = field(default_factory=set)
 
 
 class Resolver:

@@ -1,4 +1,4 @@
-"""ELF's tables, for any class and byte order. Linked files are read as the loader reads them."""
+"""This module reads ELF tables of any class and byte order, and linked files as the loader does."""
 
 import array
 import itertools
@@ -93,13 +93,16 @@ class Elf:
         ]
 
     def symbols(self, table: Window) -> Iterator[tuple[int, ...]]:
-        """Each symbol's name offset, `info` byte and section, which is 0 if it is undefined."""
+        """Yield each symbol's name offset, `info` byte and section, which is 0 if undefined."""
         return table.rows(self.layout("I8xBxH", "IBxH16x"))
 
     def symbols_named(
         self, table: Window, wanted: Set[int], limit: int
     ) -> Iterator[tuple[int, ...]]:
-        """Those whose name is at a wanted offset. Whole columns at a time, for speed."""
+        """Yield the symbols whose name is at a wanted offset.
+
+        Reading whole columns makes this quick.
+        """
         width = 24 if self.is_64 else 16
         for start in range(0, table.size - table.size % width, width * _SYMBOLS_AT_ONCE):
             count = min(_SYMBOLS_AT_ONCE, (table.size - start) // width)
@@ -113,7 +116,7 @@ class Elf:
 
 
 class Dynamic:
-    """The dynamic segment, which is there whether or not the file has section headers."""
+    """This class reads the dynamic segment, which a file has even without section headers."""
 
     def __init__(self, elf: Elf, segments: list[Segment], content: Window) -> None:
         self._elf = elf
@@ -135,7 +138,7 @@ class Dynamic:
         return self._tags[tag][-1]
 
     def _at(self, tag: int) -> Window:
-        """From the address in a tag to the end of its segment."""
+        """Return the bytes from the address in a tag to the end of its segment."""
         for load in self._loads:
             offset = self._value(tag) - load.address
             if 0 <= offset < load.content.size:
@@ -178,7 +181,7 @@ class Dynamic:
                 )
 
     def version_files(self) -> dict[int, str]:
-        """For each version index, the library that the version is needed from."""
+        """Return, for each version index, the library that the version is needed from."""
         if DT_VERNEED not in self._tags:
             return {}
         table, offset, files, what = self._at(DT_VERNEED), 0, {}, "a version record"

@@ -1,4 +1,4 @@
-"""What one binary says about the CUDA runtime. Nothing is loaded or run."""
+"""This module reads what one binary says about the CUDA runtime. Nothing is loaded or run."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,10 +8,10 @@ from pathlib import Path
 from accelci.cudart import archive, elf, names
 from accelci.cudart.window import Damaged, Window, mapped
 
-# Undocumented, but in every runtime from 11.8 to 13.5, and it survives stripping.
+# This text is undocumented, but every runtime from 11.8 to 13.5 has it, even when stripped.
 FINGERPRINT = b"/cudart.shm."
 FOREIGN_MAGICS = {b"BC\xc0\xde": "LLVM bitcode", b"\xcf\xfa\xed\xfe": "Mach-O"}
-DEVICE_MACHINES = (190, 224)  # NVIDIA and AMD GPU code.
+DEVICE_MACHINES = (190, 224)  # These machine numbers mean NVIDIA and AMD GPU code.
 
 _LIKE_THE_RUNTIME = re.compile(rb"cuda[A-Z]")
 _LIBRARY_NAME = re.compile(rb"libcudart\.so(\.\d+)*(?=\0)")
@@ -21,21 +21,23 @@ _NO_STRINGS = (".nv_fatbin", "__nv_relfatbin", ".eh_frame", ".eh_frame_hdr", ".g
 
 @dataclass
 class Facts:
-    is_linked: bool = False  # False for objects and static archives.
+    is_linked: bool = False  # Objects and static archives are not linked.
     abi: tuple[int, int, int] | None = None
     soname: str | None = None
     needed: tuple[str, ...] = ()
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] = ()
-    versioned: set[str] = field(default_factory=set)  # Runtimes that version records name.
-    calls: set[str] = field(default_factory=set)  # Undefined, and the runtime's.
-    lookalikes: set[str] = field(default_factory=set)  # Undefined, and merely named like them.
+    versioned: set[str] = field(default_factory=set)  # The version records name these runtimes.
+    calls: set[str] = field(default_factory=set)  # These symbols of the runtime are undefined.
+    # These are undefined too, but are only named like the runtime's.
+    lookalikes: set[str] = field(default_factory=set)
     defines: set[str] = field(default_factory=set)
     embeds_runtime: bool = False
     imports_dlopen: bool = False
     dlopen_names: set[str] = field(default_factory=set)
-    has_stub: bool = False  # XLA's forwarders, which build the library's name at run time.
-    damage: str | None = None  # Why the rest may be incomplete.
+    # The file has XLA's forwarders, which build the library's name at run time.
+    has_stub: bool = False
+    damage: str | None = None  # This says why the other facts may be incomplete.
 
 
 def read(path: Path, *, as_dependency: bool = False) -> Facts:
@@ -138,12 +140,12 @@ def _read_symbols(file: elf.Elf, table: Window, strings: Window, facts: Facts) -
             facts.imports_dlopen |= name == "dlopen"
         elif not section:
             (facts.calls if name in names.runtime_symbols() else facts.lookalikes).add(name)
-        elif info >> 4:  # Not local.
+        elif info >> 4:  # The symbol is not local.
             facts.defines.add(name)
 
 
 def _interesting_offsets(strings: Window) -> Mapping[int, str]:
-    """Where a name that matters could start. Linkers let names share their endings."""
+    """Find where a name that matters could start. Linkers let names share their endings."""
     wanted = dict.fromkeys(strings.find_all(b"dlopen"), "dlopen")
     wanted |= dict.fromkeys(strings.find_all(_LTO_MARK.encode() + b"\0"), "lto")
     for offset in strings.search_all(_LIKE_THE_RUNTIME):

@@ -1,4 +1,4 @@
-"""The CUDA runtime's library and symbol names."""
+"""This module knows the CUDA runtime's library and symbol names."""
 
 import functools
 import re
@@ -24,5 +24,5 @@ def is_driver(library: str) -> bool:
 
 @functools.cache
 def runtime_symbols() -> frozenset[str]:
-    """Every name that libcudart 11.8, 12.9, 13.0 or 13.5 exports."""
+    """Return every name that libcudart 11.8, 12.9, 13.0 or 13.5 exports."""
     return frozenset(Path(__file__).with_name("symbols.txt").read_text().split())

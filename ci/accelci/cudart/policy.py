@@ -1,4 +1,4 @@
-"""The rules of each mode, applied to one binary's facts."""
+"""This module applies the rules of each mode to one binary's facts."""
 
 import fnmatch
 from collections.abc import Collection, Iterator
@@ -43,7 +43,7 @@ class Rules:
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    severity: str  # fail, unknown or warning
+    severity: str  # This is fail, unknown or warning.
     message: str
     fix: str = ""
     symbols: tuple[str, ...] = ()

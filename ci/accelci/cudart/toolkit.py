@@ -1,4 +1,4 @@
-"""A CUDA toolkit: NVIDIA's wheels laid out like an install, or the system's."""
+"""This module provides a CUDA toolkit, from NVIDIA's wheels or from the system."""
 
 import os
 import re
@@ -16,7 +16,7 @@ def requirement(version: str) -> str:
 
 
 def from_wheels(venv: Path, root: Path) -> None:
-    """The wheels lack lib64 and libcudart.so, which nvcc, CMake and -lcudart look for."""
+    """Link the wheels into one folder, with the lib64 and libcudart.so that builds look for."""
     shutil.rmtree(root, ignore_errors=True)
     for part in ("bin", "include", "lib", "nvvm"):
         (root / part).mkdir(parents=True)
@@ -42,7 +42,7 @@ def on_system(env: Mapping[str, str]) -> Path:
 
 
 def version(root: Path) -> str:
-    """nvcc's, or the runtime's where the wheels have no nvcc, as for CUDA 12."""
+    """Return nvcc's version, or the runtime's if the wheels have no nvcc, as for CUDA 12."""
     if (root / "bin/nvcc").exists():
         if match := re.search(
             r", V([\d.]+)", process.capture([root / "bin/nvcc", "--version"]).stdout

@@ -1,4 +1,4 @@
-"""Bounds-checked reads from a mapped file, which copy next to nothing."""
+"""This module reads from a mapped file, with bounds checks and next to no copying."""
 
 import contextlib
 import mmap
@@ -30,7 +30,7 @@ class Window:
         return Window(self.data, self.start + offset, size)
 
     def read(self, offset: int, size: int) -> bytes:
-        """Fewer bytes at the window's end."""
+        """Read bytes. At the window's end, there may be fewer than were asked for."""
         return self.data[self.start + offset : self.start + min(offset + size, self.size)]
 
     def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:

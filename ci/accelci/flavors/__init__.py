@@ -1,1 +1,1 @@
-"""From a flavor to a hashed lock, and from a lock to a venv."""
+"""This package turns a flavor into a hashed lock, and a lock into a venv."""

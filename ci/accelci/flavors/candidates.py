@@ -1,4 +1,4 @@
-"""The versions or nightly dates between two ends, for bisecting."""
+"""This module lists the versions or nightly dates between two ends, for bisecting."""
 
 import contextlib
 import datetime
@@ -11,23 +11,23 @@ from accelci.flavors.inputs import Inputs
 
 
 def versions(inputs: Inputs, name: str, low: Version, high: Version) -> list[Version]:
-    """Strictly between, in order. If either end is a nightly, so are these."""
+    """List the versions strictly between, in order. If either end is a nightly, so are these."""
     if sources.nightly_date(low) or sources.nightly_date(high):
         wheels = nightly.by_date(_source(inputs, name), name).values()
         return sorted(
             w.version for w in wheels if low < Version(w.version.public) < Version(high.public)
         )
     found = [high]
-    with contextlib.suppress(UsageError):  # There is none below the last one.
+    with contextlib.suppress(UsageError):  # uv fails once there is no lower version.
         while True:
-            # Through uv, which knows the user's mirror and which wheels fit.
+            # We ask uv, which knows the user's mirror and which wheels fit.
             wanted, goal = f"{name}>{low},<{found[-1]}", f"list the releases of {name}"
             found.append(inputs.uv.pick(wanted, "--no-build", as_of=None, goal=goal))
     return found[:0:-1]
 
 
 def dates(inputs: Inputs, low: datetime.date, high: datetime.date) -> list[datetime.date]:
-    """Strictly between, in order: the days that have every wheel."""
+    """List the days strictly between that have every wheel, in order."""
     names = stack.members(inputs)
     if inputs.flavor.libtpu != "matching":
         names = [name for name in names if name != "libtpu"]

@@ -1,4 +1,4 @@
-"""Everything that a venv is resolved from, gathered and checked before the resolver runs."""
+"""This module gathers and checks all that a venv is resolved from, before the resolver runs."""
 
 import contextlib
 import hashlib
@@ -12,6 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from accelci import config, files, redact
+from accelci.accelerators import Accelerator
 from accelci.errors import UsageError, suggestion
 from accelci.flavors import lockfile, package
 from accelci.flavors.interpreter import Interpreter
@@ -26,10 +27,11 @@ class Inputs:
     uv: Uv
     flavor_name: str
     flavor: config.Flavor
-    accelerator: config.Accelerator
+    accelerator: Accelerator
     package: package.Package | None
     requirement_files: tuple[Path, ...]
-    file_lines: tuple[str, ...]  # Of those files and the ones that they include.
+    # These are the lines of those files, and of the files that they include.
+    file_lines: tuple[str, ...]
     groups: dict[str, object]
 
     @property
@@ -52,7 +54,10 @@ class Inputs:
 
     @property
     def source_options(self) -> list[str]:
-        """The requirements files' own indexes. A lock names none, so each install needs them."""
+        """List the requirements files' own indexes.
+
+        A lock names none, so each install needs them.
+        """
         return [line for line in self.file_lines if _SOURCE.fullmatch(line)]
 
     def package_requirements(self) -> list[Requirement]:
@@ -61,7 +66,7 @@ class Inputs:
         return self.package.metadata.requirements(self.interpreter, self.project.settings.extras)
 
     def declared(self, name: str) -> list[Requirement]:
-        """What the project itself asks of one package."""
+        """List what the project itself asks of one package."""
         found = self.package_requirements()
         for line in (*self.dependencies, *self.file_lines):
             with contextlib.suppress(InvalidRequirement):
@@ -72,7 +77,7 @@ class Inputs:
 
     @property
     def digest(self) -> str:
-        """Changes when a stored lock no longer says what the project asks for."""
+        """Return a digest that changes when a stored lock no longer fits the project."""
         flavor = self.flavor
         parts = [
             *sorted(map(str, self.package_requirements())),
@@ -85,7 +90,7 @@ class Inputs:
         return hashlib.sha256(redact.urls("\n".join(parts)).encode()).hexdigest()[:16]
 
 
-def gather(uv: Uv, flavor_name: str, accelerator: config.Accelerator) -> Inputs:
+def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
     project = uv.project
     flavor = project.flavor(flavor_name, accelerator)
     paths = tuple(project.root / p for p in project.settings.requirements + flavor.requirements)

@@ -1,4 +1,4 @@
-"""Making a venv hold exactly a lock and the project."""
+"""This module makes a venv hold exactly a lock and the project."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +18,7 @@ def lock_stamp(python: Path) -> Path:
 
 
 def installed_lock(python: Path) -> Lock | None:
-    """The lock of the last install that ran to its end."""
+    """Return the lock of the last install that ran to its end."""
     return lockfile.read(lock_stamp(python)) if lock_stamp(python).exists() else None
 
 
@@ -33,7 +33,7 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     # uv trusts any installed copy of the right version, whatever its hash or its state.
     previous = installed_lock(python)
     changed = set(lock.entries) - set(previous.entries if previous else ())
-    # Only those that are there, since uv downloads again whatever it is told to reinstall.
+    # We name only those that are there, since uv downloads whatever it is told to reinstall.
     folders = python.parents[1].glob("lib/*/site-packages/*.dist-info")
     present = {str(canonicalize_name(folder.name.partition("-")[0])) for folder in folders}
     stale = present.intersection(entry.name for entry in changed)
@@ -55,7 +55,7 @@ def _line(entry: Entry, offered: Mapping[str, sources.Source], house: Wheelhouse
     kind = entry.source
     is_jax = entry.name.startswith(("jax", "libtpu"))
     if kind is None and is_jax and sources.nightly_date(entry.version):
-        kind = sources.nightly_source_kind(entry.name)  # A lock that lost its comments.
+        kind = sources.nightly_source_kind(entry.name)  # The lock has lost its comments.
     if kind is None:
         return str(entry)
     if kind not in offered:

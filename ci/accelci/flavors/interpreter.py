@@ -1,4 +1,4 @@
-"""What a Python can install: its version, wheel tags and marker values."""
+"""This module finds a Python, and what it can install: its version, wheel tags and markers."""
 
 import shutil
 import sys
@@ -25,7 +25,7 @@ print(json.dumps([markers.default_environment(), [str(tag) for tag in tags.sys_t
 class Interpreter:
     path: Path
     markers: Mapping[str, str]
-    tags: tuple[Tag, ...]  # Best first.
+    tags: tuple[Tag, ...]  # The best tag comes first.
 
     @property
     def version(self) -> str:
@@ -35,10 +35,6 @@ class Interpreter:
     @property
     def platform(self) -> str:
         return f"{self.markers['sys_platform']}-{self.markers['platform_machine']}"
-
-    @property
-    def has_libtpu_wheels(self) -> bool:
-        return self.platform == "linux-x86_64"
 
     def __str__(self) -> str:
         return f"Python {self.version} on {self.platform}"
@@ -51,7 +47,7 @@ def inspect(python: Path) -> Interpreter:
 
 
 def find(request: str | None) -> Path:
-    """The Python that a path, a command or a version names; ours if there is no request."""
+    """Find the Python that a path, a command or a version names. Without a request, it is ours."""
     if request is None:
         return Path(sys.executable)
     if found := shutil.which(request):

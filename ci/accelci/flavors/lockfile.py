@@ -1,4 +1,4 @@
-"""Locks: hashed requirements files, with what accelci knows kept in comments."""
+"""This module reads and writes locks: hashed requirements files, with our own facts in comments."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -27,11 +27,11 @@ class Entry:
     name: str | None = None  # A bare path has none.
     version: Version | None = None  # A URL or a path has none.
     hashes: tuple[str, ...] = ()
-    source: str | None = None  # None is the ordinary index.
+    source: str | None = None  # A package from the ordinary index has none.
 
     @property
     def is_direct(self) -> bool:
-        """From a URL or a path, not from an index."""
+        """Tell whether the entry comes from a URL or a path, not from an index."""
         return self.name is None or Requirement(self.requirement).url is not None
 
     def __str__(self) -> str:
@@ -58,7 +58,7 @@ class Lock:
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines of a requirements file with continuations joined, and where each starts."""
+    """Yield the lines of a requirements file with continuations joined, and where each starts."""
     parts: list[str] = []
     for number, line in enumerate([*text.split("\n"), ""], 1):
         line = line.strip()

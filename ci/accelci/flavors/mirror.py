@@ -1,4 +1,4 @@
-"""The user's mirror and credentials: the only part of uv's and pip's settings that counts."""
+"""This module takes only the user's mirror and credentials from uv's and pip's settings."""
 
 import configparser
 import re
@@ -31,7 +31,7 @@ _FROM_PIP = {
 
 
 def uv_environment(project: config.Project, env: Mapping[str, str]) -> dict[str, str]:
-    """The environment for `uv --no-config`. Later sources win."""
+    """Return the environment for `uv --no-config`. Later sources win."""
     result = dict(_pip_files(env)) | dict(_uv_files(project.root, env))
     for key, variable in _FROM_PIP.items():
         if value := env.get("PIP_" + key.upper().replace("-", "_")):

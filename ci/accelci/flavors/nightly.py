@@ -1,4 +1,4 @@
-"""Choosing nightly wheels. Anything else in their place is an error, never a fallback."""
+"""This module chooses nightly wheels. Anything else in their place is an error, not a fallback."""
 
 import datetime
 from collections.abc import Mapping, Sequence
@@ -48,7 +48,7 @@ def on_date(sources: Mapping[str, Source], date: datetime.date) -> dict[str, Whe
 def newest(
     sources: Mapping[str, Source], today: datetime.date, max_age_days: int
 ) -> dict[str, Wheel]:
-    """The last day that has every wheel, since the day's wheels appear one by one."""
+    """Choose the last day that has every wheel, since a day's wheels appear one by one."""
     offers = {
         name: {day: wheel for day, wheel in by_date(source, name).items() if day <= today}
         for name, source in sources.items()

@@ -1,4 +1,4 @@
-"""The oldest supported libtpu: the highest that was out some weeks before jaxlib."""
+"""This module finds the oldest supported libtpu: the highest that was out weeks before jaxlib."""
 
 import datetime
 
@@ -15,7 +15,7 @@ _REMEDY = "Set oldest-libtpu-version (ACCELCI_OLDEST_LIBTPU_VERSION) to choose o
 
 
 def not_newer_than(pin: SpecifierSet) -> SpecifierSet:
-    """The pin without its lower end: `==0.0.44.*` becomes `<0.0.45`."""
+    """Return the pin without its lower end: `==0.0.44.*` becomes `<0.0.45`."""
     limits = []
     for part in pin:
         if part.operator in ("<", "<="):

@@ -1,4 +1,4 @@
-"""The project under test: whether it is a package, its name and what it needs."""
+"""This module finds out whether the project is a package, what its name is and what it needs."""
 
 import email.parser
 import tempfile
@@ -23,7 +23,7 @@ class Metadata:
     extras: tuple[str, ...]
 
     def requirements(self, interpreter: Interpreter, extras: Iterable[str]) -> list[Requirement]:
-        """What it needs with these extras, following those that name the package itself."""
+        """List what the package needs with these extras, and with those that they name."""
         wanted = {"", *map(canonicalize_name, extras)}
         found = [
             requirement
@@ -41,7 +41,7 @@ class Metadata:
 class Package:
     folder: Path
     metadata: Metadata
-    install: str  # editable, wheel or dependencies
+    install: str  # This is editable, wheel or dependencies.
 
     @property
     def is_installed(self) -> bool:

@@ -1,63 +1,79 @@
-"""Resolving a flavor and the project's requirements into a lock."""
+"""This module fetches a flavor's wheels, and resolves them with the project's needs into a lock."""
 
 import datetime
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from accelci import log
 from accelci.errors import AccelciError
-from accelci.flavors import lockfile, oldest, package, stack, verify
+from accelci.flavors import lockfile, oldest, package, planning, stack, verify
 from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Entry, Lock
-from accelci.flavors.stack import Stack
+from accelci.flavors.planning import StackPlan
+from accelci.flavors.wheelhouse import StoredWheel, Wheelhouse
 
 TEST_RUNNER = ("pytest>=8", "pytest-xdist>=3.6")
 
 
+Fetched = Mapping[str, StoredWheel]
+
+
 def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
-    chosen = stack.choose(inputs, as_of)
-    if "libtpu" in chosen.excluded and "libtpu-nightly" not in chosen.wheels:
-        _choose_oldest_libtpu(inputs, chosen, as_of)
-    lock = _compile(inputs, chosen, as_of)
+    plan = planning.make(inputs, as_of)
+    house = Wheelhouse(inputs.project.cache_dir)
+    wheels = {name: house.store(offer.source, offer.wheel) for name, offer in plan.wheels.items()}
+    if plan.awaits_oldest_libtpu:
+        plan = plan.with_libtpu(_oldest_libtpu(inputs, plan, wheels, as_of))
+    lock = _compile(inputs, plan, wheels, as_of, without_libtpu="libtpu-nightly" in wheels)
     verify.lock_is_of_flavor(lock, inputs, "The resolved environment")
     if inputs.flavor.jax == "latest" and not inputs.flavor.is_nightly:
         name = stack.members(inputs)[0]
-        if not chosen.decides(name):
+        if not plan.decides(name):
             _say_if_held_back(inputs, lock, name, as_of)
     return lock
 
 
-def _choose_oldest_libtpu(inputs: Inputs, chosen: Stack, as_of: datetime.date | None) -> None:
-    if "jax" in chosen.wheels or inputs.is_jax_itself:
+def _oldest_libtpu(
+    inputs: Inputs, plan: StackPlan, wheels: Fetched, as_of: datetime.date | None
+) -> Version:
+    if "jax" in wheels or inputs.is_jax_itself:
         # An unreleased JAX may pin a libtpu that is not out yet, so we read the pin.
         from_checkout = inputs.package.metadata if inputs.package and inputs.is_jax_itself else None
-        pin = oldest.pin_in(from_checkout or chosen.wheels["jax"].metadata(), inputs)
-        versions = _compile(inputs, chosen, as_of).versions
-        chosen.excluded.remove("libtpu")
+        pin = oldest.pin_in(from_checkout or wheels["jax"].metadata(), inputs)
+        versions = _compile(inputs, plan, wheels, as_of, without_libtpu=True).versions
     else:
-        chosen.excluded.remove("libtpu")
-        versions = _compile(inputs, chosen, as_of).versions
+        versions = _compile(inputs, plan, wheels, as_of, without_libtpu=False).versions
         pin = SpecifierSet(f"=={versions['libtpu']}" if "libtpu" in versions else "")
-    chosen.releases["libtpu"] = oldest.choose(inputs, versions["jaxlib"], pin)
+    return oldest.choose(inputs, versions["jaxlib"], pin)
 
 
-def _compile(inputs: Inputs, chosen: Stack, as_of: datetime.date | None) -> Lock:
-    settings, own = inputs.project.settings, inputs.package
+def _compile(
+    inputs: Inputs,
+    plan: StackPlan,
+    wheels: Fetched,
+    as_of: datetime.date | None,
+    *,
+    without_libtpu: bool,
+) -> Lock:
+    settings, own, packages = inputs.project.settings, inputs.package, stack.for_accelerator(inputs)
     # An override replaces the whole requirement, so it has to repeat the extras.
-    extras = {"jax": stack.extra(inputs), **dict.fromkeys(stack.plugins(inputs)[:1], "with-cuda")}
+    extras = {"jax": packages.extra, **packages.extras}
+    excluded = ["libtpu"] if without_libtpu else []
 
     def named(name: str) -> str:
         return f"{name}[{extras[name]}]" if extras.get(name) else name
 
-    pins = {name: f"{named(name)} @ {w.path.as_uri()}" for name, w in chosen.wheels.items()}
-    pins |= {name: f"{named(name)}=={version}" for name, version in chosen.releases.items()}
+    pins = {name: f"{named(name)} @ {w.path.as_uri()}" for name, w in wheels.items()}
+    pins |= {name: f"{named(name)}=={version}" for name, version in plan.releases.items()}
     # A release of jax has to suit the project's bounds. All else overrides what pins it.
-    overrides = [pin for name, pin in pins.items() if name != "jax" or name in chosen.wheels]
+    overrides = [pin for name, pin in pins.items() if name != "jax" or name in wheels]
     lines = [*pins.values(), "jaxlib", *TEST_RUNNER, *inputs.dependencies]
     args: list[str | Path] = [*inputs.requirement_files, "--generate-hashes"]
     if not inputs.is_jax_itself:
@@ -74,7 +90,7 @@ def _compile(inputs: Inputs, chosen: Stack, as_of: datetime.date | None) -> Lock
     args += [f"--no-sources-package={name}" for name in stack.members(inputs)]
 
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
-        for option, content in (("overrides", overrides), ("excludes", chosen.excluded)):
+        for option, content in (("overrides", overrides), ("excludes", excluded)):
             if content:
                 path = Path(scratch, option)
                 path.write_text("\n".join(content), encoding="utf-8")
@@ -82,11 +98,11 @@ def _compile(inputs: Inputs, chosen: Stack, as_of: datetime.date | None) -> Lock
         goal = f"resolve the flavor {inputs.flavor_name} for {inputs.interpreter}"
         output = inputs.uv.compile(lines, *args, as_of=as_of, goal=goal)
 
-    text = _with_relative_paths(output.stdout, inputs.project.root, chosen)
-    entries = (_portable(entry, chosen) for entry in lockfile.parse(text, "uv's output").entries)
+    text = _with_relative_paths(output.stdout, inputs.project.root, wheels)
+    entries = (_portable(entry, wheels) for entry in lockfile.parse(text, "uv's output").entries)
     header = {
         "flavor": inputs.flavor_name,
-        "accelerator": inputs.accelerator,
+        "accelerator": inputs.accelerator.name,
         "python": inputs.interpreter.version,
         "platform": inputs.interpreter.platform,
         "inputs": inputs.digest,
@@ -94,21 +110,21 @@ def _compile(inputs: Inputs, chosen: Stack, as_of: datetime.date | None) -> Lock
     return Lock(header, tuple(entries))
 
 
-def _with_relative_paths(text: str, root: Path, chosen: Stack) -> str:
-    """Sibling packages of a monorepo, written so that the lock works in another checkout."""
+def _with_relative_paths(text: str, root: Path, wheels: Fetched) -> str:
+    """Write the sibling packages of a monorepo so that the lock works in another checkout."""
 
     def relative(match: re.Match[str]) -> str:
         path = os.path.relpath(unquote(match[3]), root)
-        return match[0] if match[2] in chosen.wheels else f"{match[1] or ''}./{path}"
+        return match[0] if match[2] in wheels else f"{match[1] or ''}./{path}"
 
     return re.sub(r"^(-e )?(?:([\w.-]+) @ )?file://(/\S+)", relative, text, flags=re.M)
 
 
-def _portable(entry: Entry, chosen: Stack) -> Entry:
-    """A wheel from our cache, as a pin and the kind of source that has it."""
-    if entry.name not in chosen.wheels:
+def _portable(entry: Entry, wheels: Fetched) -> Entry:
+    """Write a wheel from our cache as a pin and the kind of source that has it."""
+    if entry.name is None or entry.name not in wheels:
         return entry
-    stored = chosen.wheels[entry.name]
+    stored = wheels[entry.name]
     version, hashes = stored.wheel.version, (f"sha256:{stored.sha256}",)
     return Entry(f"{entry.name}=={version}", entry.name, version, hashes, stored.source)
 

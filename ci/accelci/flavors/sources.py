@@ -1,4 +1,4 @@
-"""The wheels that a nightly index, a find-links page or a folder offers."""
+"""This module lists the wheels that a nightly index, a find-links page or a folder offers."""
 
 import contextlib
 import datetime
@@ -26,7 +26,7 @@ class Wheel:
     name: str
     version: Version
     filename: str
-    location: str | Path  # A URL or a file.
+    location: str | Path  # This is a URL or a file.
     sha256: str | None = None
 
     @property
@@ -35,7 +35,7 @@ class Wheel:
 
 
 def nightly_date(version: Version) -> datetime.date | None:
-    """The day in `X.devYYYYMMDD`. The nightly sources give no upload times."""
+    """Return the day in `X.devYYYYMMDD`. The nightly sources give no upload times."""
     day = version.dev or 0
     try:
         return datetime.date(day // 10000, day // 100 % 100, day % 100) if day > 10**7 else None
@@ -81,7 +81,7 @@ class Source:
         return f"ACCELCI_{self.kind.upper().replace('-', '_')} replaces this source."
 
     def wheels(self, name: str | None = None) -> list[Wheel]:
-        """The wheels that this Python can install, in order of version and then of fit."""
+        """List the wheels that this Python can install, in order of version and then of fit."""
         rank = {tag: -position for position, tag in enumerate(self.interpreter.tags)}
         found = []
         for filename, location, sha256 in self._listing(name):
@@ -94,7 +94,7 @@ class Source:
         return [wheel for _, wheel in sorted(found, key=lambda pair: (pair[1].version, pair[0]))]
 
     def names(self) -> set[str]:
-        """The packages in a folder, for any Python."""
+        """List the packages in a folder, for any Python."""
         return {canonicalize_name(file.partition("-")[0]) for file, _, _ in self._listing(None)}
 
     def _listing(self, name: str | None) -> Iterator[tuple[str, str | Path, str | None]]:
@@ -126,8 +126,8 @@ class Source:
 
     @contextlib.contextmanager
     def get(self, url: str) -> Iterator["requests.Response"]:
-        """A streamed answer. Credentials in the source's URL go to that host alone."""
-        import requests  # Slow to import, and `nox -R` never needs it.
+        """Yield a streamed answer. Credentials in the source's URL go to that host alone."""
+        import requests  # This is slow to import, and `nox -R` never needs it.
         from urllib3.util import Retry
 
         own, target = urlsplit(self._location), urlsplit(url)

@@ -1,4 +1,4 @@
-"""Keeping a lock from elsewhere to the sources and the packages that the project asks for."""
+"""This module keeps a lock from elsewhere to the sources and packages that the project asks for."""
 
 import contextlib
 import re
@@ -27,7 +27,7 @@ def _declared(inputs: Inputs) -> Iterator[str]:
 
 
 def _address(requirement: str) -> str:
-    """Where it comes from, without the revision that the lock pins."""
+    """Return where a requirement comes from, without the revision that the lock pins."""
     text = re.sub(r"^(-e\s+)?([\w.\[\],-]+\s*@\s*)?", "", redact.urls(requirement)).partition(" ;")[
         0
     ]
@@ -45,7 +45,7 @@ def check_sources(lock: Lock, inputs: Inputs) -> None:
 
 
 def check_packages(lock: Lock, inputs: Inputs) -> None:
-    """After the install and before its Python runs: any wheel can hook pytest or start-up."""
+    """Refuse strange packages before the venv's Python runs, since a wheel can hook it."""
     venv = inputs.interpreter.path.parents[1]
     folders = list(map(str, venv.glob("lib/*/site-packages")))
     installed = {canonicalize_name(d.name): d for d in metadata.distributions(path=folders)}

@@ -1,4 +1,4 @@
-"""Running uv with nothing but the settings that we hand it."""
+"""This module runs uv with nothing but the settings that we hand it."""
 
 import datetime
 import os
@@ -44,7 +44,7 @@ class Uv:
         return self.pip("compile", *options, *args, goal=goal, text_in="\n".join(lines))
 
     def pick(self, requirement: str, *args: str, as_of: datetime.date | None, goal: str) -> Version:
-        """The one version that the index offers for a requirement, dependencies aside."""
+        """Return the one version that the index offers for a requirement, dependencies aside."""
         output = self.compile([requirement], "--no-deps", *args, as_of=as_of, goal=goal)
         return Version(output.stdout.partition("==")[2].strip())
 

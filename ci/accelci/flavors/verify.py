@@ -1,4 +1,4 @@
-"""Checking that a lock is of its flavor, and that a venv holds its lock."""
+"""This module checks that a lock is of its flavor, and that a venv holds its lock."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ def lock_is_of_flavor(lock: Lock, inputs: Inputs, what: str) -> None:
 def _difference(lock: Lock, inputs: Inputs) -> str | None:
     flavor, versions, exact = inputs.flavor, lock.versions, stack.exact_versions(inputs)
     local = {entry.name for entry in lock.entries if entry.source == "wheels"}
-    plugins = stack.plugins(inputs)
+    plugins = stack.for_accelerator(inputs).plugins
     for name in stack.members(inputs):
         if name == "libtpu" and "libtpu-nightly" in versions:
             name = "libtpu-nightly"
@@ -47,7 +47,7 @@ def _difference(lock: Lock, inputs: Inputs) -> str | None:
 
 def given_lock(lock: Lock, inputs: Inputs, name: str) -> None:
     """A lock from elsewhere must not turn this session into another one under its name."""
-    for key, own in (("flavor", inputs.flavor_name), ("accelerator", inputs.accelerator)):
+    for key, own in (("flavor", inputs.flavor_name), ("accelerator", inputs.accelerator.name)):
         if lock.header.get(key, own) != own:
             raise UsageError(
                 f"{name} is a lock for the {key} {lock.header[key]}, not {own}. Use its session."

@@ -1,4 +1,4 @@
-"""A cache of wheels by content. Their sources give no hashes, so we take our own."""
+"""This module caches wheels by their content. Their sources give no hashes, so we take our own."""
 
 import contextlib
 import hashlib

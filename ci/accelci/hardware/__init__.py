@@ -1,1 +1,1 @@
-"""What TPUs exist, and what this machine has. Nothing here opens a device."""
+"""This package knows what TPUs exist and what this machine has. Nothing here opens a device."""

@@ -1,4 +1,4 @@
-"""The one TPU catalog: generations, their slices and their names."""
+"""This module is the one TPU catalog. It lists the generations, their slices and their names."""
 
 import functools
 import itertools
@@ -15,17 +15,18 @@ _LITE_PODS = ((1, 1), (2, 4), *_PODS_2D)
 _BELOW_A_CUBE = ((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4))
 
 
-CHIPS_PER_SLICE_HOST = 4  # In every slice of several hosts.
+CHIPS_PER_SLICE_HOST = 4  # This holds in every slice of several hosts.
 
 
 @dataclass(frozen=True)
 class OnGke:
-    label: str  # cloud.google.com/gke-tpu-accelerator
-    machine: str  # Followed by the number of chips, as in ct5p-hightpu-4t.
+    label: str  # This is the value of cloud.google.com/gke-tpu-accelerator.
+    machine: str  # The number of chips follows this, as in ct5p-hightpu-4t.
     single_host_chips: tuple[int, ...] = (4,)
-    slice_label: str | None = None  # Where these differ for a slice of several hosts.
+    # These two are given where they differ for a slice of several hosts.
+    slice_label: str | None = None
     slice_machine: str | None = None
-    needs_workload_policy: bool = False  # In place of COMPACT placement.
+    needs_workload_policy: bool = False  # Such a policy takes the place of COMPACT placement.
 
 
 _ON_GKE = {
@@ -44,7 +45,7 @@ class Generation:
     cloud_name: str
     cores_per_chip: int
     devices_per_chip: int  # JAX shows the two cores of a v4 or v5p chip as one device.
-    hbm_gib: float  # What libtpu lets a program use on one JAX device.
+    hbm_gib: float  # libtpu lets a program use this much on one JAX device.
     pci_device: int
     listed_topologies: tuple[Topology, ...]
     max_cube_chips: int = 0  # Larger slices are any box of 4x4x4 cubes, up to this size.
@@ -89,7 +90,7 @@ class TpuType:
 
     @property
     def name(self) -> str:
-        """A name that `parse` reads back as this very slice."""
+        """Return a name that `parse` reads back as this very slice."""
         if usual_topologies(self.generation)[self.chips] != self.topology:
             return f"{self.generation.name}-{topology_name(self.topology)}"
         return type_name(self.generation, self.chips)

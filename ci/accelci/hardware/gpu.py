@@ -1,4 +1,4 @@
-"""Finding NVIDIA GPUs through NVML, which creates no CUDA context."""
+"""This module finds NVIDIA GPUs through NVML, which creates no CUDA context."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -10,16 +10,16 @@ from accelci.errors import Unavailable
 
 @dataclass(frozen=True)
 class Gpu:
-    selector: str  # What CUDA_VISIBLE_DEVICES calls it.
+    selector: str  # CUDA_VISIBLE_DEVICES calls the GPU by this text.
     uuid: str
     name: str
     memory: int
     index: int
-    mig_name: str | None = None  # The older spelling, MIG-GPU-<uuid>/<instance>/<compute>.
+    mig_name: str | None = None  # This is the older spelling, MIG-GPU-<uuid>/<instance>/<compute>.
 
 
 def detect() -> list[Gpu]:
-    """Every GPU; one in MIG mode counts as its instances."""
+    """List every GPU. One in MIG mode counts as its instances."""
     import pynvml
 
     try:
@@ -51,7 +51,7 @@ def _devices(nvml: Any, index: int) -> Iterator[Gpu]:
         yield describe(handle)
         return
     for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-        with contextlib.suppress(nvml.NVMLError_NotFound):  # An empty slot.
+        with contextlib.suppress(nvml.NVMLError_NotFound):  # A slot may be empty.
             mig = nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
             ids = (
                 f"{nvml.nvmlDeviceGetGpuInstanceId(mig)}/{nvml.nvmlDeviceGetComputeInstanceId(mig)}"
@@ -60,7 +60,7 @@ def _devices(nvml: Any, index: int) -> Iterator[Gpu]:
 
 
 def visible(gpus: Sequence[Gpu], mask: str | None) -> list[Gpu]:
-    """What CUDA would see under this CUDA_VISIBLE_DEVICES: it stops at the first bad entry."""
+    """List what CUDA would see under this CUDA_VISIBLE_DEVICES. It stops at the first bad entry."""
     if mask is None:
         return list(gpus)
     chosen: list[Gpu] = []

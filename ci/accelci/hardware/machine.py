@@ -1,4 +1,4 @@
-"""The CPUs and memory that this process may use, container limits included."""
+"""This module finds the CPUs and memory that this process may use, within a container's limits."""
 
 import contextlib
 import math
@@ -28,7 +28,7 @@ class Machine:
 
 
 def _cgroups(sysroot: Path) -> Iterator[Path]:
-    """Our cgroups and their ancestors, since a limit at any level binds."""
+    """Yield our cgroups and their ancestors, since a limit at any level binds."""
     with contextlib.suppress(OSError):
         for line in (sysroot / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
@@ -38,7 +38,7 @@ def _cgroups(sysroot: Path) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """The positive numbers in a file; "max" and -1 mean no limit."""
+    """Return the positive numbers in a file. "max" and -1 mean that there is no limit."""
     try:
         return [int(word) for word in path.read_text().split() if word.isdigit() and int(word)]
     except OSError:

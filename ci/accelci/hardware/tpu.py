@@ -1,4 +1,4 @@
-"""Finding this host's TPU chips in sysfs, and who holds them in procfs."""
+"""This module finds this host's TPU chips in sysfs, and who holds them in procfs."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ class Tpu:
 
 
 @dataclass(frozen=True)
-class Holder:
+class ChipHolder:
     chip: int
     pid: int
     program: str
@@ -95,8 +95,8 @@ def _nodes(
     return tuple(dev / "vfio" / group.readlink().name for group in groups if group.is_symlink())
 
 
-def holders(chips: Iterable[Chip]) -> list[Holder]:
-    """The processes that have a chip open or claimed, as far as this user may see them."""
+def holders(chips: Iterable[Chip]) -> list[ChipHolder]:
+    """List the processes that have a chip open or claimed, as far as this user may see them."""
     chip_of = {
         os.path.realpath(node): chip.index for chip in chips for node in (chip.sysfs, *chip.nodes)
     }
@@ -107,7 +107,8 @@ def holders(chips: Iterable[Chip]) -> list[Holder]:
                 with contextlib.suppress(OSError):
                     chip = chip_of.get(str(descriptor.readlink()))
                     if chip is not None and int(process.name) != os.getpid():
-                        # The name alone: another process's arguments may hold secrets.
+                        # We take the name alone, since another process's arguments may hold
+                        # secrets.
                         program = (process / "comm").read_text(errors="replace").strip()
-                        found.add(Holder(chip, int(process.name), program))
+                        found.add(ChipHolder(chip, int(process.name), program))
     return sorted(found, key=lambda holder: (holder.chip, holder.pid))

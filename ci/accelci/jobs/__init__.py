@@ -1,1 +1,1 @@
-"""What each command does from start to end."""
+"""This package has what each command does from start to end."""

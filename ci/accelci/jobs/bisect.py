@@ -1,43 +1,24 @@
-"""`bisect`: the first version or nightly date at which some tests change outcome."""
+"""This job finds the first version or nightly date at which some tests change outcome."""
 
-import contextlib
 import dataclasses
-import hashlib
-import json
-import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from accelci import config, files, log
+from accelci import config, log
 from accelci.errors import Unavailable, UsageError
 from accelci.flavors import candidates, interpreter
 from accelci.jobs import recording, test, venv
-from accelci.testrun import replay
-from accelci.testrun.options import SuiteOptions
+from accelci.jobs.bisect_state import BisectState, Question
 from accelci.testrun.verdict import TestsFailed
 
 NAME = "bisect"
-STATE_VERSION = 1
-_INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
-
-
-@dataclass(frozen=True)
-class Question:
-    package: str  # jax, jaxlib, libtpu, or nightly for all of them by date.
-    good: str
-    bad: str
-    flavor: str
-    accelerator: config.Accelerator
-    python: str | None
-    options: SuiteOptions
 
 
 def search(points: Sequence[str], first: bool, passes: Callable[[str], bool | None]) -> list[str]:
-    """From the last point like the first to the first one unlike it. Those between were skipped."""
+    """Return the two points around the change, and between them any that could not be tested."""
     low, high, skipped = 0, len(points) - 1, set[int]()
     while untried := [index for index in range(low + 1, high) if index not in skipped]:
         middle = untried[len(untried) // 2]
@@ -56,7 +37,7 @@ def bisect(project: config.Project, question: Question, restart: bool) -> None:
     good, bad = (_point(question, getattr(question, end), f"--{end}") for end in ("good", "bad"))
     if good == bad:
         raise UsageError("--good and --bad are the same.")
-    if question.package == "libtpu" and question.accelerator != "tpu":
+    if question.package == "libtpu" and not question.accelerator.uses_libtpu:
         raise UsageError("libtpu is in TPU venvs only. Pass --accelerator tpu.")
     low, high = sorted([good, bad])
     base = interpreter.find(question.python or project.settings.python)
@@ -97,28 +78,17 @@ def _point(question: Question, text: str, place: str) -> Any:
 
 
 class _Trials:
-    """Runs the tests at a point, and remembers the outcome so that a bisect can be resumed."""
+    """This class runs the tests at a point, and remembers the outcome for a later resume."""
 
     def __init__(
         self, project: config.Project, question: Question, python: Path, restart: bool
     ) -> None:
         self._project, self._question, self._python = project, question, python
-        self._path = recording.artifacts_folder(project, NAME) / "bisect.json"
-        # Not the ends: outcomes stay true when the user widens the range.
-        subject = (
-            dataclasses.replace(question, good="", bad=""),
-            project.settings,
-            _sources(project),
-            replay.variables(os.environ, project.settings),
-        )
-        self._key = hashlib.sha256(repr(subject).encode()).hexdigest()
-        self._outcomes: dict[str, bool] = {}
+        self._state = BisectState(project, question, recording.artifacts_folder(project, NAME))
+        self._outcomes = {} if restart else self._state.read()
         self._skipped: set[str] = set()
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            state = json.loads(self._path.read_text())
-            if not restart and (state["version"], state["key"]) == (STATE_VERSION, self._key):
-                self._outcomes = dict(state["outcomes"])
-                log.info(f"Resuming with {len(self._outcomes)} outcomes; --restart drops them.")
+        if self._outcomes:
+            log.info(f"Resuming with {len(self._outcomes)} outcomes; --restart drops them.")
 
     def describe(self, point: str) -> str:
         if point in self._outcomes:
@@ -141,8 +111,7 @@ class _Trials:
                 self._outcomes[point] = True
             except TestsFailed:
                 self._outcomes[point] = False
-            state = {"version": STATE_VERSION, "key": self._key, "outcomes": self._outcomes}
-            files.write_text(self._path, json.dumps(state, indent=1))
+            self._state.write(self._outcomes)
         return self._outcomes[point]
 
     def _job(self, point: str) -> test.SuiteJob:
@@ -162,15 +131,3 @@ class _Trials:
         return test.SuiteJob(
             project, NAME, question.accelerator, self._python, question.options, request
         )
-
-
-def _sources(project: config.Project) -> list[tuple[str, int]]:
-    """Changes when code, config or requirements are edited, with or without git."""
-    found = []
-    for folder, folders, names in os.walk(project.root):
-        folders[:] = sorted(
-            name for name in folders if not name.startswith(".") and name != "build"
-        )
-        paths = (Path(folder, name) for name in sorted(names) if name.endswith(_INPUTS))
-        found += [(str(path), path.lstat().st_mtime_ns) for path in paths]
-    return found

@@ -1,4 +1,4 @@
-"""One CUDA cell: toolkit, build, the project's own check, then the linkage check."""
+"""This job builds one CUDA cell, runs the project's own check, and then checks the linkage."""
 
 import os
 import shlex
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelci import config, files, log, process, redact
+from accelci.accelerators.cuda import CudaAccelerator
 from accelci.config.cuda import CudaBuild
 from accelci.cudart import cells, check, collect, policy, toolkit
 from accelci.errors import AccelciError, CheckFailed
@@ -28,7 +29,7 @@ class BuildJob:
     cell: cells.Cell
     python: Path
     lock: Lock | None = None
-    keep_installed: bool = False  # nox -R, which also keeps the build folder.
+    keep_installed: bool = False  # `nox -R` asks for this, and it also keeps the build folder.
 
     @property
     def venv(self) -> Path:
@@ -94,7 +95,9 @@ def install(job: BuildJob) -> Lock:
 
 def run(job: BuildJob) -> None:
     artifacts = recording.artifacts_folder(job.project, job.cell.session)
-    record = Record(job.cell.session, "cuda", build=BuildResult(job.cell.label, job.cell.mode))
+    record = Record(
+        job.cell.session, CudaAccelerator.name, build=BuildResult(job.cell.label, job.cell.mode)
+    )
     settings, env = job.project.settings, dict(os.environ)
     with (
         recording.exclusive(artifacts),

@@ -1,23 +1,28 @@
-"""`doctor`: what this machine has, who holds it, and which settings are in effect."""
+"""This job shows what the machine has, who holds it, and which settings are in effect."""
 
 import dataclasses
 import json
 import os
 from typing import Any
 
-from accelci import config, log, redact
+from accelci import ci_providers, config, log, redact
+from accelci.accelerators import ACCELERATORS
+from accelci.accelerators.interface import HardwareRequest, Inventory
 from accelci.config.values import key_name
-from accelci.errors import Unavailable
-from accelci.hardware import gpu, tpu
-from accelci.hardware.machine import Machine
+from accelci.hardware import tpu
+from accelci.testrun import hardware
+from accelci.testrun.options import SuiteOptions
 
 
 def doctor(project: config.Project, as_json: bool) -> None:
+    request = hardware.request(project, SuiteOptions(), os.environ)
+    provider = ci_providers.current()
+    masks = filter(None, (accelerator.visibility_variable for accelerator in ACCELERATORS.values()))
     facts: dict[str, Any] = {
-        **_hardware(tpu.detect(project.sysroot, project.settings.tpu_pci_ids)),
-        "host": dataclasses.asdict(Machine.detect(project.sysroot)),
-        "ci": log.ci_provider(),
-        "visible": {n: os.environ.get(n) for n in ("TPU_VISIBLE_CHIPS", "CUDA_VISIBLE_DEVICES")},
+        **_first_accelerator(request),
+        "host": dataclasses.asdict(request.machine),
+        "ci": provider.name if provider else "ci" if request.is_ci else None,
+        "visible": {name: os.environ.get(name) for name in masks},
         "settings": {
             key_name(name): {"value": _without_secrets(name, value), "origin": project.origin(name)}
             for name, value in dataclasses.asdict(project.settings).items()
@@ -29,38 +34,25 @@ def doctor(project: config.Project, as_json: bool) -> None:
         _show(facts)
 
 
-def _hardware(found: tpu.Tpu | None) -> dict[str, Any]:
-    if found:
-        chips, generation = len(found.chips), found.generation
-        nodes = [node for chip in found.chips for node in chip.nodes]
-        return {
-            "accelerator": _accelerator(
-                "tpu", generation.name, found.name, chips, generation.devices_per_chip
-            ),
-            "holders": [dataclasses.asdict(holder) for holder in tpu.holders(found.chips)],
-            "notes": [
-                f"{n} cannot be opened." for n in nodes if not os.access(n, os.R_OK | os.W_OK)
-            ],
-        }
-    try:
-        gpus = gpu.detect()
-        notes = [f"GPU {g.index}: {g.name}, {g.memory >> 20} MiB, {g.uuid}" for g in gpus]
-    except Unavailable as error:
-        gpus, notes = [], [str(error)]
-    name = gpus[0].name if gpus else None
-    accelerator = _accelerator("cuda" if gpus else "none", name, name, len(gpus), 1)
-    return {"accelerator": accelerator, "holders": [], "notes": ["No TPU was found.", *notes]}
-
-
-def _accelerator(
-    kind: str, generation: str | None, name: str | None, chips: int, per_chip: int
-) -> dict[str, object]:
+def _first_accelerator(request: HardwareRequest) -> dict[str, Any]:
+    """Describe the first kind that the machine has, with the notes on those that it lacks."""
+    kind, found, notes = "none", Inventory(), list[str]()
+    for accelerator in ACCELERATORS.values():
+        found = accelerator.inventory(request)
+        notes += found.notes
+        if found.chips:
+            kind = accelerator.name
+            break
     return {
-        "kind": kind,
-        "generation": generation,
-        "type": name,
-        "chips": chips,
-        "devices": chips * per_chip,
+        "accelerator": {
+            "kind": kind,
+            "generation": found.generation,
+            "type": found.type,
+            "chips": found.chips,
+            "devices": found.devices,
+        },
+        "holders": [dataclasses.asdict(holder) for holder in found.holders],
+        "notes": notes,
     }
 
 
@@ -81,7 +73,11 @@ def _show(facts: dict[str, Any]) -> None:
     what = f" {found['type']}, {found['chips']} chips, {found['devices']} JAX devices"
     log.info(f"Accelerator: {found['kind']}{what if found['chips'] else ''}")
     masks = [f"{name}={value}" for name, value in facts["visible"].items() if value is not None]
-    for line in (*facts["notes"], *masks, *(tpu.Holder(**holder) for holder in facts["holders"])):
+    for line in (
+        *facts["notes"],
+        *masks,
+        *(tpu.ChipHolder(**holder) for holder in facts["holders"]),
+    ):
         log.info(f"  {line}")
     log.info(f"Host: {facts['host']['cpus']} CPUs, {facts['host']['memory'] / 2**30:.1f} GiB")
     log.info(f"CI: {facts['ci'] or 'no'}\nSettings:")

@@ -1,4 +1,4 @@
-"""`cudart.check`."""
+"""This job runs the linkage check for `cudart.check`."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The `nodes` tasks: up, deploy, steps, collect, down, and each end on its own."""
+"""These jobs bring a cluster up, run its steps and bring it down, together or one at a time."""
 
 import contextlib
 import dataclasses
@@ -13,30 +13,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelci import config, files, log, process
-from accelci.cluster import bundles, lease, login, planning, transfer
-from accelci.cluster.hosts import Busy, Hosts, private_folder
+from accelci.cluster import bundles, lease, login, planning, providers, transfer
+from accelci.cluster.hosts import Hosts, private_folder
 from accelci.cluster.nodes import Node
 from accelci.cluster.planning import ClusterPlan
 from accelci.cluster.run import Deployment, Payload
-from accelci.cluster.vmss import Vmss
-from accelci.errors import AccelciError, Unavailable, UsageError
+from accelci.config.cluster_providers import CLUSTER_PROVIDERS
+from accelci.errors import AccelciError, Unavailable, UsageError, either
 from accelci.jobs import recording
 from accelci.records.model import ClusterResult, Record, StepResult, StepStatus
 from accelci.workflow import halt
 
-if TYPE_CHECKING:  # Slow to import, and only a cluster with a flavor needs them.
+if TYPE_CHECKING:  # These are slow to import, and only a cluster with a flavor needs them.
     from accelci.flavors.lockfile import Lock
     from accelci.jobs.venv import VenvRequest
-
-DOWN_CONNECT_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class ClusterJob:
     project: config.Project
     plan: ClusterPlan
-    request: "VenvRequest | None"  # For the cluster's flavor, if it has one.
-    python: Path | None = None  # Of the venv that gets it.
+    request: "VenvRequest | None"  # Only a cluster with a flavor has one.
+    python: Path | None = None  # This is the Python of that flavor's venv.
 
 
 def _artifacts(project: config.Project, plan: ClusterPlan) -> Path:
@@ -59,8 +57,9 @@ def install(job: ClusterJob) -> "Lock | None":
         return None
     from accelci.jobs import venv
 
-    accelerator = job.plan.cluster.accelerator or "cpu"
-    return venv.prepare(job.project.for_other_hosts(), job.request, accelerator, job.python)
+    return venv.prepare(
+        job.project.for_other_hosts(), job.request, job.plan.accelerator, job.python
+    )
 
 
 def run(job: ClusterJob) -> None:
@@ -70,17 +69,17 @@ def run(job: ClusterJob) -> None:
         StepResult(s.name, s.on, StepStatus.NOT_RUN if s.enabled else StepStatus.DISABLED)
         for s in cluster.steps
     ]
-    result = ClusterResult(cluster.provider if plan.access else "local", [], steps)
-    whole = Record(artifacts.name, cluster.accelerator or "cpu", cluster.flavor, cluster=result)
+    result = ClusterResult(cluster.provider, [], steps)
+    whole = Record(artifacts.name, plan.accelerator.name, cluster.flavor, cluster=result)
     with (
         recording.exclusive(artifacts),
         recording.recorded(project, whole, artifacts),
         private_folder() as scratch,
     ):
         shutil.rmtree(artifacts / "hosts", ignore_errors=True)
-        is_azure = plan.access and cluster.provider == "azure-vmss"
-        machines = Vmss(cluster).borrowed(token) if is_azure else contextlib.nullcontext(plan.nodes)
-        payload = _payload(job, whole, artifacts, scratch)  # Before any machine is billed.
+        machines = plan.provider.borrowed(token)
+        # This comes before any machine is billed.
+        payload = _payload(job, whole, artifacts, scratch)
         end_of_life = time.monotonic() + cluster.max_lifetime
         with machines as nodes:
             result.hosts = [node.name for node in nodes]
@@ -123,8 +122,8 @@ def _connected(
         hosts = Hosts(plan.cluster, token, folder / "ssh_config" if plan.access else None, scratch)
         stack.enter_context(hosts.opened())
         with log.step(f"Connect to {len(nodes)} nodes"):
-            # The scale set's lease is ours, so whatever still holds one of its hosts is dead.
-            hosts.connect(nodes, evicts="*" if plan.cluster.provider == "azure-vmss" else "")
+            # The lease on rented machines is ours, so whatever still holds one of them is dead.
+            hosts.connect(nodes, evicts="*" if plan.cluster.traits.is_rented else "")
         if plan.access and not plan.access.known_hosts and (folder / "known_hosts").stat().st_size:
             log.warning(
                 "Host keys were trusted on first use. To check them, keep a copy of "
@@ -163,10 +162,8 @@ def _venv(job: ClusterJob, whole: Record, artifacts: Path) -> transfer.Venv | No
 
 
 def up(project: config.Project, name: str | None) -> None:
-    plan = planning.for_machines(project, name)
-    machines: contextlib.AbstractContextManager[Sequence[Node]] = contextlib.nullcontext(plan.nodes)
-    if plan.cluster.provider == "azure-vmss":
-        machines = Vmss(plan.cluster).borrowed(lease.UP, keep=True)
+    plan = planning.for_machines(planning.chosen(project, name))
+    machines = plan.provider.borrowed(lease.UP, keep=True)
     folder = _artifacts(project, plan)
     with (
         recording.exclusive(folder),
@@ -183,44 +180,21 @@ def _list(nodes: Sequence[Node]) -> None:
 
 
 def down(project: config.Project, name: str | None, force: bool) -> None:
-    name, cluster = planning.chosen(project, name)
-    if cluster.provider == "local":
-        log.info(f"{name} has no machines, and its processes end with their run.")
-    elif cluster.provider == "azure-vmss":  # It must work without the key.
-        own = lease.owner()
-        Vmss(cluster).give_back(
-            lambda held: force or not held or held.owner == own or held.is_expired
-        )
-    else:
-        _clear_hosts(planning.for_machines(project, name), "*" if force else lease.owner())
-
-
-def _clear_hosts(plan: ClusterPlan, evicts: str) -> None:
-    """A new keeper ends the old one, and clears away what that left."""
-    assert plan.access is not None
-    patience = min(plan.cluster.connect_timeout, DOWN_CONNECT_SECONDS)
-    cluster = dataclasses.replace(plan.cluster, connect_timeout=patience)
-    with private_folder() as folder:
-        login.write_files(plan.nodes, plan.access, folder)
-        hosts = Hosts(cluster, secrets.token_hex(4), folder / "ssh_config", folder)
-        try:
-            with hosts.opened():
-                hosts.connect(plan.nodes, evicts)
-        except Busy as busy:
-            log.info(f"Left alone: {busy}")
-            return
-    log.info(f"Nothing of accelci's is left on {plan.name}.")
+    # No plan is made, since rented machines must be given back even if the ssh key is missing.
+    providers.for_cluster(planning.chosen(project, name)).down(force)
 
 
 def reap(project: config.Project, name: str | None) -> None:
-    clusters = dict([planning.chosen(project, name)]) if name else project.settings.clusters
-    rented = [cluster for cluster in clusters.values() if cluster.provider == "azure-vmss"]
+    names = [name] if name else list(project.settings.clusters)
+    clusters = [planning.chosen(project, each) for each in names]
+    rented = [named for named in clusters if named.cluster.traits.is_rented]
     if not rented:
-        raise UsageError("nodes.reap is for azure-vmss clusters, and there is none to look at.")
+        kinds = either((n for n, traits in CLUSTER_PROVIDERS.items() if traits.is_rented), quote="")
+        raise UsageError(f"nodes.reap is for {kinds} clusters, and there is none to look at.")
     problems = []
-    for cluster in rented:  # One that fails must not keep the others running.
+    for named in rented:  # One that fails must not keep the others running.
         try:
-            Vmss(cluster).give_back(lambda held: bool(held and held.is_expired))
+            providers.for_cluster(named).reap()
         except AccelciError as error:
             problems.append(str(error))
     if problems:
@@ -230,10 +204,10 @@ def reap(project: config.Project, name: str | None) -> None:
 def write_files(
     project: config.Project, name: str | None, output: Path | None, hosts_file: Path | None
 ) -> None:
-    plan = planning.for_machines(project, name)
+    plan = planning.for_machines(planning.chosen(project, name))
     if plan.access is None:
         raise UsageError(f"{plan.name} is local: there is nothing to log in to.")
-    nodes = plan.nodes or Vmss(plan.cluster).nodes()
+    nodes = plan.provider.nodes()
     if hosts_file:
         login.add_entries(hosts_file, nodes)
     folder = output or _artifacts(project, plan)

@@ -1,4 +1,4 @@
-"""A run's artifacts folder, and a record that is written however the run ends."""
+"""This module keeps a run's artifacts folder, and writes its record however the run ends."""
 
 import contextlib
 import datetime
@@ -46,7 +46,7 @@ def add_lock(record: Record, lock: "Lock", folder: Path) -> None:
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Two runs of one session would share its venv and its artifacts."""
+    """Lock the folder, since two runs of one session would share its venv and its artifacts."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / ".gitignore").exists():
         files.write_text(folder / ".gitignore", "*\n")

@@ -1,4 +1,4 @@
-"""`repro`: a recorded run again, from the same lock."""
+"""This job repeats a recorded run, from the same lock."""
 
 import dataclasses
 import os
@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from accelci import config, log
-from accelci.config.values import convert
+from accelci.accelerators import ACCELERATORS, Accelerator
+from accelci.config.values import choose
 from accelci.errors import Unavailable, UsageError, suggestion
 from accelci.flavors import interpreter, lockfile
 from accelci.hardware import tpu
@@ -45,7 +46,7 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
         why = "is a build" if record.build else "ended before it found its hardware"
         why = "is a cluster's" if record.cluster else why
         raise UsageError(f"That run {why}, so it has no tests to repeat. Run `{session}`.")
-    accelerator = convert(config.Accelerator, record.accelerator, "The record's accelerator")
+    accelerator = choose(ACCELERATORS, record.accelerator, "The record's accelerator")
     settings = replay.with_recorded_settings(project.settings, record)
     # The lock says which libtpu it was.
     settings = dataclasses.replace(settings, oldest_libtpu_date=None, oldest_libtpu_version=None)
@@ -62,7 +63,7 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
     if record.failures and not request.everything:
         only = replay.failed_workers_order(record) if request.order else replay.failed_tests(record)
     options = SuiteOptions(
-        **_hardware(project, record, request),
+        **_hardware(project, accelerator, record, request),
         workers=1 if only else None,
         compile_check=not (record.compile_check and record.compile_check.off),
         shard=None if only else record.shard,
@@ -112,8 +113,10 @@ def _choose(records: list[Record], name: str | None, path: Path) -> Record:
     return chosen[0]
 
 
-def _hardware(project: config.Project, record: Record, request: ReproRequest) -> dict[str, Any]:
-    if request.simulate or record.accelerator != "tpu" or record.hardware is None:
+def _hardware(
+    project: config.Project, accelerator: Accelerator, record: Record, request: ReproRequest
+) -> dict[str, Any]:
+    if request.simulate or not accelerator.has_types or record.hardware is None:
         return {"simulate": request.simulate}
     found = tpu.detect(project.sysroot, project.settings.tpu_pci_ids)
     is_here = found and found.name == record.hardware.type and not record.simulated
@@ -122,7 +125,7 @@ def _hardware(project: config.Project, record: Record, request: ReproRequest) ->
 
 def _recorded_python(lock: lockfile.Lock, fallback: Path) -> Path:
     version = lock.header.get("python", "")
-    # A version and nothing else: a path would be a program to run.
+    # We take only a version, since a path would be a program to run.
     if re.fullmatch(r"\d\.\d+t?", version) and interpreter.inspect(fallback).version != version:
         try:
             return interpreter.find(version)

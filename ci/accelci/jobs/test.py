@@ -1,4 +1,4 @@
-"""The main job: find the hardware, build the venv, run both phases, leave a record."""
+"""This is the main job. It finds the hardware, builds the venv, tests and leaves a record."""
 
 import dataclasses
 import os
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from accelci import config, log, process, redact
+from accelci.accelerators import Accelerator
 from accelci.errors import AllowedFailure
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
@@ -14,13 +15,13 @@ from accelci.records.model import Record
 from accelci.testrun import (
     claim,
     compile_check,
+    hardware,
     installed,
     planning,
     replay,
     run,
     sizes,
     summary,
-    target,
     verdict,
 )
 from accelci.testrun.options import SuiteOptions
@@ -31,10 +32,10 @@ from accelci.workflow import halt
 class SuiteJob:
     project: config.Project
     name: str
-    accelerator: config.Accelerator
+    accelerator: Accelerator
     python: Path
     options: SuiteOptions
-    request: venv.VenvRequest | None = None  # None tests the Python as it is.
+    request: venv.VenvRequest | None = None  # Without one, the Python is tested as it is.
     env: Mapping[str, str] = field(default_factory=lambda: os.environ)
     before_tests: Callable[[Record], None] | None = None
 
@@ -49,12 +50,12 @@ class SuiteJob:
 
 def in_python(
     project: config.Project,
-    accelerator: config.Accelerator,
+    accelerator: Accelerator,
     python: str | None,
     options: SuiteOptions,
 ) -> None:
     found = interpreter.find(python or project.settings.python)
-    test(SuiteJob(project, accelerator, accelerator, found, options))
+    test(SuiteJob(project, accelerator.name, accelerator, found, options))
 
 
 def install_only(job: SuiteJob) -> None:
@@ -67,7 +68,7 @@ def test(job: SuiteJob) -> None:
     if job.options.dry_run:
         planning.show(_plan(job), os.environ)
         return
-    record = Record(job.name, job.accelerator, job.request.flavor if job.request else None)
+    record = Record(job.name, job.accelerator.name, job.request.flavor if job.request else None)
 
     def shell() -> tuple[Path, Mapping[str, str]]:
         plan = _plan(job)
@@ -83,8 +84,8 @@ def test(job: SuiteJob) -> None:
 
 def _plan(job: SuiteJob) -> planning.SuitePlan:
     options = job.options.over(job.project.settings, job.accelerator)
-    found = target.find(job.project, job.accelerator, options, job.env)
-    log.info(f"{job.name} on {found.hardware}")
+    found = hardware.find(job.project, job.accelerator, options, job.env)
+    log.info(f"{job.name} on {job.accelerator.describe(found.hardware)}")
     plan = planning.make(
         job.project, job.flavor, found, options, job.python, job.artifacts, job.env
     )
@@ -92,7 +93,8 @@ def _plan(job: SuiteJob) -> planning.SuitePlan:
 
 
 def _test(job: SuiteJob, record: Record) -> None:
-    plan = _plan(job)  # Before any download: a runner without its TPU should say so at once.
+    # This comes before any download, so that a runner without its TPU says so at once.
+    plan = _plan(job)
     record.hardware, record.simulated = plan.target.hardware, plan.target.hardware.simulated
     settings = job.project.settings
     record.shard = plan.shard and "/".join(map(str, plan.shard))

@@ -1,4 +1,4 @@
-"""Locks and venvs for flavors: the `lock` task, and the first half of a test session."""
+"""These jobs write a flavor's lock, and bring a venv to it before the tests."""
 
 import contextlib
 import datetime
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelci import config, files, log
+from accelci.accelerators import Accelerator
 from accelci.errors import UsageError
 from accelci.flavors import inputs, install, interpreter, lockfile, resolve, trust, verify
 from accelci.flavors.inputs import Inputs
@@ -22,20 +23,19 @@ class VenvRequest:
     lock_name: str = ""
     locked: bool = False
     as_of: datetime.date | None = None
-    keep_installed: bool = False  # nox -R
+    keep_installed: bool = False  # `nox -R` asks for this.
     untrusted: bool = False  # The lock is from a record.
 
 
-def gather(
-    project: config.Project, flavor: str, accelerator: config.Accelerator, python: Path
-) -> Inputs:
+def gather(project: config.Project, flavor: str, accelerator: Accelerator, python: Path) -> Inputs:
     return inputs.gather(Uv(project, interpreter.inspect(python)), flavor, accelerator)
 
 
 @contextlib.contextmanager
 def scratch(project: config.Project, name: str, base: Path) -> Iterator[Path]:
-    """The Python of an empty venv outside the working tree, removed afterwards."""
-    try:  # Beside uv's own cache, as a rule, so that uv can link instead of copying.
+    """Yield the Python of an empty venv outside the working tree, and remove it afterwards."""
+    # This is usually beside uv's own cache, so that uv can link files instead of copying them.
+    try:
         project.cache_dir.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(prefix=f"{name}-", dir=project.cache_dir)
     except OSError:
@@ -52,7 +52,7 @@ def _kept_lock_path(given: Inputs) -> Path:
 def write_lock(
     project: config.Project,
     flavor: str,
-    accelerator: config.Accelerator,
+    accelerator: Accelerator,
     python: str | None,
     as_of: datetime.date | None,
     output: Path | None,
@@ -71,7 +71,7 @@ def write_lock(
 
 
 def prepare(
-    project: config.Project, request: VenvRequest, accelerator: config.Accelerator, python: Path
+    project: config.Project, request: VenvRequest, accelerator: Accelerator, python: Path
 ) -> Lock:
     """Bring the venv of `python` to the flavor, and return the lock that it now holds."""
     installed = install.installed_lock(python) if request.keep_installed else None

@@ -1,11 +1,11 @@
-"""`matrix` and `report`."""
+"""These jobs list a workflow's matrix, and merge the records of its runs."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from accelci import config, files, log
+from accelci import ci_providers, config, files, log
+from accelci.ci_providers.interface import WorkflowProvider
 from accelci.cudart import cells
 from accelci.errors import CheckFailed, UsageError
 from accelci.records import storage, timings
@@ -14,24 +14,21 @@ from accelci.workflow import matrix, publish, report
 from accelci_pytest.protocol import Timings
 
 
-def matrix_json(project: config.Project, provider: str) -> str:
+def matrix_json(project: config.Project, provider: WorkflowProvider) -> str:
     build = project.settings.cuda_build
     labels = {cell.session: cell.label for cell in cells.cells(build)} if build else {}
     jobs = matrix.jobs(project, labels)
-    text = json.dumps(matrix.for_azure(jobs) if provider == "azure" else matrix.for_github(jobs))
-    return text.replace("#", "\\u0023")  # The same JSON, and never a log command.
+    text = json.dumps(provider.matrix(jobs))
+    # The escape leaves the JSON the same, and keeps it from being a log command.
+    return text.replace("#", "\\u0023")
 
 
 def announce_matrix(project: config.Project) -> None:
-    """As the step's `matrix` output."""
-    provider = "azure" if log.ci_provider() == "azure" else "github"
+    """Print the matrix, and make it the step's `matrix` output."""
+    provider = ci_providers.current() or ci_providers.DEFAULT
     text = matrix_json(project, provider)
     print(text)
-    if provider == "azure":
-        log.command("task.setvariable", {"variable": "matrix", "isOutput": "true"}, text)
-    elif path := os.environ.get("GITHUB_OUTPUT"):
-        with Path(path).open("a", encoding="utf-8") as outputs:
-            outputs.write(f"matrix={text}\n")
+    log.commands(*provider.set_output("matrix", text))
 
 
 def _records(paths: Sequence[str]) -> list[Record]:
@@ -60,7 +57,7 @@ def write_report(paths: Sequence[str], output: str | None, timings_file: str | N
 
 
 def publish_report(project: config.Project, paths: Sequence[str]) -> None:
-    """Of the artifacts that the workflow has downloaded."""
+    """Report on the artifacts that the workflow has downloaded."""
     folder = project.root / project.settings.artifacts
     records = _records(paths or [str(folder)])
     log.result(page := report.page(records))

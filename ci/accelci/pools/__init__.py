@@ -1,1 +1,1 @@
-"""TPU node pools on GKE."""
+"""This package plans and manages TPU node pools on GKE."""

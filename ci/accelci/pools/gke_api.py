@@ -1,4 +1,4 @@
-"""One GKE cluster's node pools through the official SDK, with a deadline and plain errors."""
+"""This module drives a GKE cluster's node pools, with a deadline and plain errors."""
 
 import json
 import os
@@ -18,12 +18,12 @@ from accelci.config.gke import Gke
 from accelci.errors import AccelciError, Unavailable, UsageError
 
 T = TypeVar("T")
-Pool = dict[str, Any]  # In the API's own JSON.
+Pool = dict[str, Any]  # A pool is in the API's own JSON.
 
 TOKEN_VARIABLE = "CLOUDSDK_AUTH_ACCESS_TOKEN"
 REQUEST_SECONDS, MAX_PAUSE_SECONDS, MAX_FAILURES = 30, 10, 6
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
-# By a word in the error, since a failed operation wraps Compute Engine's errors in its own.
+# A word in the error picks the remedy, since a failed operation wraps Compute Engine's errors.
 _REMEDIES = {
     "quota project": "Run `gcloud auth application-default set-quota-project PROJECT`.",
     "quota": "Ask for more TPU quota in this region, or try --spot, which has its own.",
@@ -81,7 +81,7 @@ class Pools:
             raise Unavailable(f"There are no Google credentials: {error} {_LOG_IN}") from None
 
     def pause(self, waiting_for: str) -> None:
-        """Longer each time, and an error once the deadline has come."""
+        """Wait, longer each time, and raise an error once the deadline has come."""
         if (left := self._deadline - time.monotonic()) <= 0:
             raise Unavailable(
                 f"Gave up after {self._seconds:g} s: {waiting_for}. GKE goes on by itself; "

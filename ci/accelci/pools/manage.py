@@ -1,4 +1,4 @@
-"""Creating, listing and deleting pools, so that each is safe to repeat."""
+"""This module creates, lists and deletes pools, in such a way that each is safe to repeat."""
 
 import contextlib
 from collections.abc import Mapping
@@ -93,7 +93,10 @@ def _how_to_delete(plan: PoolPlan) -> str:
 
 
 def _request(api: "Pools", plan: PoolPlan) -> bool:
-    """False if someone else was quicker, or our first try did arrive."""
+    """Ask for the pool.
+
+    Return False if someone else was quicker, or if our first try did arrive.
+    """
     from accelci.pools.gke_api import AlreadyExists, OperationFailed
 
     with contextlib.suppress(AlreadyExists):
@@ -139,7 +142,7 @@ def delete(place: Gke, name: str) -> None:
         if found["status"] != "STOPPING":
             try:
                 api.delete(name)
-            except UsageError:  # Not found is fine, if another delete was quicker.
+            except UsageError:  # The pool may be gone because another delete was quicker.
                 if name in api.all():
                     raise
         while name in api.all():

@@ -1,4 +1,7 @@
-"""A node pool's request, and the same as a gcloud command. No SDK and no network."""
+"""This module plans a node pool, as a request and as a gcloud command.
+
+It needs no SDK or network.
+"""
 
 import re
 import shlex
@@ -19,7 +22,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 @dataclass(frozen=True)
 class PoolRequest:
-    """As typed."""
+    """These are the pool's options as the user typed them, before validation."""
 
     type: str
     chips: str | bool | None = None
@@ -109,7 +112,7 @@ def _lifetime(text: str) -> int:
 
 
 def node_pool(plan: PoolPlan) -> dict[str, Any]:
-    """In the API's own JSON."""
+    """Return the pool in the API's own JSON."""
     machine: dict[str, Any] = {"machineType": plan.slice.machine_type}
     machine["resourceLabels"] = dict([OWN_LABEL])
     pool: dict[str, Any] = {"name": plan.name, "config": machine}
@@ -118,7 +121,8 @@ def node_pool(plan: PoolPlan) -> dict[str, Any]:
         pool["placementPolicy"] = {"type": "COMPACT", "tpuTopology": plan.slice.topology}
     if plan.workload_policy:
         pool["placementPolicy"] = {"policyName": plan.workload_policy}
-    if plan.autoscale:  # For each zone. The total that GKE also has does not count as a slice.
+    # These bounds are for each zone. GKE's total bounds do not count as a slice.
+    if plan.autoscale:
         pool["autoscaling"] = {"enabled": True, "minNodeCount": 0, "maxNodeCount": plan.nodes}
     if plan.place.node_zone:
         pool["locations"] = [plan.place.node_zone]

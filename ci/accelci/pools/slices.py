@@ -1,4 +1,4 @@
-"""Reading a TPU type as machines on GKE."""
+"""This module reads a TPU type as machines on GKE."""
 
 import re
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Slice:
 
 
 def ways(tpu: TpuType) -> list[Slice]:
-    """How GKE can provide it, one host first."""
+    """List the ways in which GKE can provide the type. A single host comes first."""
     gke, found = tpu.generation.gke, []
     if gke is None:
         raise UsageError(f"GKE does not offer TPU {tpu.generation.name}. Use v3 or newer.")
@@ -65,7 +65,7 @@ def _type(text: str, chips: str | bool | None) -> tuple[TpuType, str]:
 
 
 def read(text: str, chips: str | bool | None, machine_type: str | None) -> tuple[Slice, str]:
-    """The slice, and a sentence that says how the words were taken."""
+    """Return the slice, and a sentence that says how the words were taken."""
     tpu, how = _type(text, chips)
     offered = ways(tpu)
     wanted = (machine_type or offered[0].machine_type).strip().lower()

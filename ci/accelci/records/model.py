@@ -11,7 +11,8 @@ from typing import Annotated
 
 import msgspec
 
-from accelci import __version__
+from accelci import __version__, accelerators
+from accelci.accelerators.interface import Hardware
 from accelci_pytest.protocol import Backend, Outcome, PhaseName, StrEnum
 
 # `repro` hands such text to a process, and no argument or variable can hold a NUL.
@@ -72,21 +73,6 @@ class PhaseResult:
     def counts(self) -> Counter[Outcome]:
         counts = Counter(test.outcome for test in self.tests + self.collection_errors)
         return counts + Counter({Outcome.NOT_RUN: self.collected - len(self.tests)})
-
-
-@dataclass
-class Hardware:
-    kind: str  # tpu, cuda or cpu
-    type: str
-    simulated: bool
-    chips: int
-    devices: int
-
-    def __str__(self) -> str:
-        if self.simulated:
-            return f"SIMULATED TPU {self.type}: {self.devices} CPU devices, no TPU is used"
-        unit = {"tpu": "chips", "cuda": "GPUs"}.get(self.kind, "CPUs")
-        return f"{self.kind.upper()} {self.type} ({unit}: {self.chips})"
 
 
 @dataclass
@@ -185,6 +171,10 @@ class Record:
         modules = [test.id for phase in self.phases for test in phase.collection_errors]
         repeated = Counter({Outcome.ERROR: len(modules) - len(set(modules))})
         return sum((phase.counts for phase in self.phases), Counter[Outcome]()) - repeated
+
+    @property
+    def hardware_text(self) -> str:
+        return accelerators.describe(self.hardware) if self.hardware else ""
 
     @property
     def verdict(self) -> str:

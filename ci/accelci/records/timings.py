@@ -1,4 +1,7 @@
-"""Recorded durations. They only ever steer the order of tests, so a bad file counts as none."""
+"""This module stores test durations.
+
+They only steer the order of tests, so a bad file counts as none.
+"""
 
 import contextlib
 import json
@@ -52,7 +55,7 @@ def _seconds(pairs: Iterable[tuple[str, object]]) -> dict[str, float]:
 
 
 def merge(path: Path, record: Record) -> None:
-    """Into what is there now, since another run may have written in the meantime."""
+    """Add a record's durations to what the file has now, since another run may have written."""
     with contextlib.suppress(OSError):  # filelock's Timeout is one too.
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock"), timeout=2):

@@ -1,1 +1,1 @@
-"""Running a test suite in two phases, with a worker pinned to each chip."""
+"""This package runs a test suite in two phases, with a worker pinned to each chip."""

@@ -1,4 +1,4 @@
-"""Where a run's caches are, and keeping them bounded."""
+"""This module says where a run's caches are, and keeps their size bounded."""
 
 import contextlib
 import hashlib
@@ -7,7 +7,7 @@ import platform
 import re
 from pathlib import Path
 
-from accelci.records.model import Hardware
+from accelci.accelerators.interface import Hardware
 
 
 def digest(*parts: object) -> str:
@@ -15,7 +15,7 @@ def digest(*parts: object) -> str:
 
 
 def _cpu() -> list[str]:
-    """The model and its instructions. Code for one CPU can crash on another."""
+    """Describe the CPU's model and instructions, since code for one CPU can crash on another."""
     with contextlib.suppress(OSError):
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
         return re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", first, re.M)

@@ -1,4 +1,4 @@
-"""Waiting for the chips, and keeping another run off them between our phases."""
+"""This module waits for the chips, and keeps another run off them between our phases."""
 
 import contextlib
 import fcntl

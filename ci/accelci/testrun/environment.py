@@ -1,11 +1,11 @@
-"""The environment of the test processes."""
+"""This module builds the environment of the test processes."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from accelci import config, log, process
-from accelci.testrun.target import Target
+from accelci import ci_providers, config, process
+from accelci.accelerators.interface import Target
 
 _ADDED_TO = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 # `import libtpu` exports TPU_LIBRARY_PATH, and the venv would then load that parent's library.
@@ -16,7 +16,7 @@ _NOT_INHERITED = re.compile(
 
 
 def layered(*layers: Mapping[str, str]) -> dict[str, str]:
-    """Later layers win, but variables that hold lists of flags are added to."""
+    """Merge the layers. Later ones win, but variables that hold lists of flags are added to."""
     result: dict[str, str] = {}
     for layer in layers:
         for name, value in layer.items():
@@ -32,7 +32,7 @@ def for_tests(
     inherited: Mapping[str, str],
 ) -> dict[str, str]:
     defaults = {"JAX_SKIP_SLOW_TESTS": "true", **target.defaults}
-    if log.ci_provider(inherited) == "github":
+    if (provider := ci_providers.current(inherited)) and provider.shows_colour:
         defaults["PY_COLORS"] = "1"
     own = {"PATH": process.path_with(python.parent, inherited)}
     if (python.parents[1] / "pyvenv.cfg").exists():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from accelci import log, redact
+from accelci import redact, terminal_text
 from accelci.records.model import PhaseResult, TestResult
 from accelci_pytest import protocol
 from accelci_pytest.protocol import Event, Outcome
@@ -71,5 +71,7 @@ def _add_stage(test: TestResult, stage: protocol.StageEnded, root: Path) -> None
     if stage.outcome and _SEVERITY.index(stage.outcome) > _SEVERITY.index(test.outcome):
         test.outcome = stage.outcome
         if failure := stage.failure:
-            test.message = redact.urls(log.without_colour(failure.message).replace("\0", "\\0"))
+            test.message = redact.urls(
+                terminal_text.without_colour(failure.message).replace("\0", "\\0")
+            )
             test.file, test.line = os.path.relpath(failure.file, root), failure.line

@@ -1,10 +1,11 @@
-"""What the Python that runs the tests has installed."""
+"""This module finds what the Python that runs the tests has installed."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import accelci_pytest
 from accelci import process
+from accelci.accelerators import ACCELERATORS
 from accelci.errors import Unavailable
 from accelci.records.model import libtpu_version
 from accelci.testrun.planning import SuitePlan
@@ -16,9 +17,9 @@ PLUGIN = Path(accelci_pytest.__file__).parent
 class Contents:
     python: str
     packages: dict[str, str]
-    origins: dict[str, str]  # Where the modules of JAX and of locally built wheels are.
+    origins: dict[str, str]  # This says where the modules of JAX and of locally built wheels are.
     libtpu_build: str | None
-    compiler: str  # Tells builds of jaxlib and its plugins apart, even under one version.
+    compiler: str  # This tells builds of jaxlib and its plugins apart, even under one version.
 
     @property
     def libtpu(self) -> str | None:
@@ -28,7 +29,9 @@ class Contents:
 def inspect(plan: SuitePlan) -> Contents:
     facts = process.ask_python([plan.python, PLUGIN / "probe.py"], plan.env, plan.cwd)
     contents = Contents(**facts)
-    needed = ["pytest", "pytest-xdist"] + ["jax"] * (plan.target.hardware.kind != "cpu")
+    needed = ["pytest", "pytest-xdist"]
+    if ACCELERATORS[plan.target.hardware.kind].needs_jax:
+        needed.append("jax")
     if missing := [name for name in needed if name not in contents.packages]:
         raise Unavailable(
             f"{plan.python} lacks {' and '.join(missing)}. Install what is missing, name another "

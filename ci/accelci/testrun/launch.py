@@ -1,4 +1,4 @@
-"""Starting one pytest with the plugin and its plan."""
+"""This module starts one pytest, with the plugin and its plan."""
 
 import os
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Launcher:
         protocol.write_json(folder / protocol.SHARD_TIMINGS_FILE, self.shard_timings)
         if self.contents.libtpu:
             protocol.write_json(folder / protocol.TPU_TYPES_FILE, compile_check.every_target())
-        # The plugin alone: its own folder would bring all of accelci's site-packages along.
+        # We link the plugin alone, since its own folder would bring accelci's site-packages along.
         (folder / installed.PLUGIN.name).symlink_to(installed.PLUGIN)
         path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), str(folder)]))
         argv = phase.argv(f"--accelci-plan={folder / protocol.PLAN_FILE}")

@@ -1,4 +1,4 @@
-"""What the user asked of one test run."""
+"""This module holds what the user asked of one test run."""
 
 import dataclasses
 import re
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from accelci import config
+from accelci.accelerators import Accelerator
 from accelci.errors import UsageError
 
 
@@ -19,7 +20,8 @@ class SuiteOptions:
     cache: bool = True
     dry_run: bool = False
     pytest_args: tuple[str, ...] = ()
-    only: Mapping[str, Sequence[str]] | None = None  # By phase: just these tests, in this order.
+    # If this is given, each phase runs just its tests, in their order.
+    only: Mapping[str, Sequence[str]] | None = None
 
     def __post_init__(self) -> None:
         if self.simulate is not None and self.tpu is not None:
@@ -27,10 +29,10 @@ class SuiteOptions:
         if self.shard is not None:
             parse_shard(self.shard)
 
-    def over(self, settings: config.Settings, accelerator: str) -> "SuiteOptions":
-        """Settings fill in what no flag gave. A workflow passes its matrix that way."""
+    def over(self, settings: config.Settings, accelerator: Accelerator) -> "SuiteOptions":
+        """Fill in from the settings what no flag gave. A workflow passes its matrix that way."""
         result = dataclasses.replace(self, shard=self.shard or settings.shard)
-        if accelerator == "tpu" and self.simulate is None and self.tpu is None:
+        if accelerator.has_types and self.simulate is None and self.tpu is None:
             return dataclasses.replace(result, simulate=settings.simulate, tpu=settings.tpu)
         return result
 

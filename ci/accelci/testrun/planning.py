@@ -1,4 +1,4 @@
-"""The plan of a run: each phase's command and its workers' environments."""
+"""This module plans a run: each phase's command, and the environments of its workers."""
 
 import dataclasses
 import glob
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelci import config, log, redact
+from accelci.accelerators.interface import Env, PhaseDevices, Target
 from accelci.errors import UsageError
 from accelci.testrun import environment
 from accelci.testrun.options import SuiteOptions, parse_shard
-from accelci.testrun.target import Env, Share, Target
 from accelci_pytest.protocol import PhaseName
 
 DEFAULT_ARGS = ("--tb=short", "--maxfail=20")
@@ -30,10 +30,10 @@ _LISTINGS = {"--co", "--collect-only", "--fixtures", "--markers", "--setup-plan"
 @dataclass(frozen=True)
 class PhasePlan:
     name: PhaseName
-    pytest: tuple[str, ...]  # The command that starts it.
+    pytest: tuple[str, ...]  # This command starts pytest.
     options: tuple[str, ...]
-    paths: tuple[str, ...]  # From `--` on, which ends pytest's options.
-    env: Env  # What pytest's first process gets beyond the plan's.
+    paths: tuple[str, ...]  # These start with the `--` that ends pytest's options.
+    env: Env  # pytest's first process gets these beyond the plan's.
     lanes: tuple[Env, ...]
     has_workers: bool
     devices: int | None
@@ -75,7 +75,7 @@ class SuitePlan:
 
     @property
     def shell_env(self) -> Env:
-        """For someone who debugs by hand, with every device."""
+        """Return the environment for someone who debugs by hand, with every device."""
         return {**self.env, **self.phases[-1].lanes[0]}
 
 
@@ -107,15 +107,13 @@ def make(
     head = ["-p", "accelci_pytest.plugin", *DEFAULT_ARGS, *_default_paths(project, cwd, args)]
     head += [f"--max-worker-restart={MAX_WORKER_RESTARTS}", *args]
 
-    def phase(name: PhaseName, share: Share) -> PhasePlan:
+    def phase(name: PhaseName, workers: PhaseDevices) -> PhasePlan:
         flags = {"XLA_FLAGS": env["XLA_FLAGS"]} if "XLA_FLAGS" in env else {}
         platforms = {"JAX_PLATFORMS": env["JAX_PLATFORMS"]}
-        lanes = tuple(environment.layered(flags, platforms, lane) for lane in share.lanes)
+        lanes = tuple(environment.layered(flags, platforms, lane) for lane in workers.lanes)
         lanes = lanes[:1] if in_process else lanes
         # The controller imports conftests too, and must never open a device.
-        controller = {"JAX_PLATFORMS": "cpu"}
-        if target.backend == "cuda":
-            controller["CUDA_VISIBLE_DEVICES"] = ""
+        controller = {"JAX_PLATFORMS": "cpu", **target.controller}
         junit = artifacts / f"junit-{name}.xml"
         # Phase two has a worker as well, so that a crash or a hang costs one test, not the rest.
         whole = PhasePlan(
@@ -126,7 +124,7 @@ def make(
             env=lanes[0] if in_process else controller,
             lanes=lanes,
             has_workers=not in_process,
-            devices=share.devices,
+            devices=workers.devices,
             junit=junit,
         )
         return whole if options.only is None else whole.for_only(options.only.get(name, ()), junit)
@@ -175,7 +173,7 @@ def _refuse_what_accelci_owns(args: Sequence[str]) -> None:
 
 
 def _default_paths(project: config.Project, cwd: Path, args: Sequence[str]) -> list[str]:
-    """As pytest's `testpaths`, which it drops when the user names paths."""
+    """Pass the test paths as pytest's `testpaths`, which it drops when the user names paths."""
     paths = project.settings.test_paths
     for path in paths:
         # pytest would only warn, and then collect everything below the working directory.

@@ -1,4 +1,4 @@
-"""What a record keeps in order to run again, and what of a record from elsewhere is safe to use."""
+"""This module says what a record keeps in order to run again, and what of it is safe to use."""
 
 import dataclasses
 import fnmatch
@@ -25,7 +25,7 @@ _SWITCHES = re.compile(r"-[xqvls]+|-r\w+|--(strict-markers|runxfail|doctest-modu
 _WITH_VALUE = ("-k", "-m", "--deselect", "--ignore", "--ignore-glob", "--maxfail", "--tb", "--dist",
                "--import-mode", "--durations", "--randomly-seed", "--hypothesis-seed")  # fmt: skip
 
-# Settings that change a test's result, and whether a record may choose them.
+# These settings change a test's result. The value says whether a record may choose it.
 _SETTINGS = {
     "enable_x64": True,
     "multi_device_marker": True,
@@ -59,7 +59,7 @@ def variables(env: Mapping[str, str], settings: config.Settings) -> dict[str, st
 
 
 def settings_of(settings: config.Settings, flavor: config.Flavor | None) -> dict[str, str]:
-    """Each as JSON."""
+    """Return the settings that change a test's result, each as JSON."""
     flavor = flavor or config.Flavor()
     chosen = {key_name(name): getattr(settings, name) for name in _SETTINGS}
     chosen["pytest-args"] = redact.arguments([*settings.pytest_args, *flavor.pytest_args])
@@ -85,7 +85,7 @@ def with_recorded_settings(settings: config.Settings, record: Record) -> config.
 def environment(
     record: Record, own: Mapping[str, str], settings: config.Settings, trusted: bool
 ) -> tuple[dict[str, str], list[str]]:
-    """Ours with the record's variables in place of ours, and the names that were left out."""
+    """Return our environment with the record's variables, and the names that were left out."""
     env = {name: value for name, value in own.items() if not _PORTABLE.fullmatch(name)}
     left_out = []
     for name, value in record.env.items():
@@ -102,7 +102,7 @@ def environment(
 
 
 def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]:
-    """Those that only select and show tests, and the rest: -p, -c and -o can run anything."""
+    """Set apart the arguments that only select and show tests, since -p can run anything."""
     if trusted:
         return list(args), []
     kept: list[str] = []
@@ -123,7 +123,7 @@ def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]
 
 
 def failed_tests(record: Record) -> dict[str, list[str]]:
-    """By phase. A module that could not be collected stands for its tests."""
+    """List each phase's failed tests. A module that could not be collected stands for its tests."""
     return {
         phase.name: [t.id for t in phase.collection_errors + phase.tests if t.outcome.is_bad]
         for phase in record.phases
@@ -131,7 +131,7 @@ def failed_tests(record: Record) -> dict[str, list[str]]:
 
 
 def failed_workers_order(record: Record) -> dict[str, list[str]]:
-    """By phase, what the first worker to fail ran, up to its last failure."""
+    """List, for each phase, what the first worker to fail ran, up to its last failure."""
     order = failed_tests(record)
     for phase in record.phases:
         if failures := [test for test in phase.tests if test.outcome.is_bad]:

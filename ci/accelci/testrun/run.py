@@ -1,4 +1,4 @@
-"""Carrying out a plan: the phases, and their retries."""
+"""This module carries out a plan: it runs the phases and their retries."""
 
 import tempfile
 import time
@@ -94,7 +94,10 @@ class _PhaseRunner:
             )
 
     def retry(self, planned: PhasePlan, phase: PhaseResult) -> None:
-        """In new processes. A test that then passes is flaky, and keeps its first failure."""
+        """Rerun failed tests in new processes.
+
+        One that then passes is flaky, and keeps its first failure.
+        """
         for attempt in range(1, self.launcher.plan.retries + 1):
             failed = {test.id: test for test in phase.tests if test.outcome.is_bad}
             if not failed:

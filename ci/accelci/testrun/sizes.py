@@ -1,4 +1,4 @@
-"""How many tests a command had last time. xdist starts its workers before any test is known."""
+"""This module remembers a command's count of tests, since xdist starts workers first."""
 
 import contextlib
 import dataclasses
@@ -22,7 +22,7 @@ def _state(folders: list[str]) -> str:
 
 
 def fitted(plan: SuitePlan) -> SuitePlan:
-    """With no more workers than tests, unless a file beside those tests has changed since."""
+    """Plan no more workers than tests, unless a file beside those tests has changed since."""
     return dataclasses.replace(plan, phases=tuple(_fitted(plan, phase) for phase in plan.phases))
 
 

@@ -1,10 +1,11 @@
-"""What a run says at its start and at its end."""
+"""This module prints what a run says at its start and at its end."""
 
 import heapq
 import re
 from pathlib import Path
 
 from accelci import files, log
+from accelci.accelerators import ACCELERATORS
 from accelci.records.model import Record, describe_counts
 from accelci_pytest.protocol import Outcome
 
@@ -19,7 +20,7 @@ def versions(record: Record) -> None:
 
 
 def closing(record: Record, artifacts: Path) -> None:
-    log.info(f"\n{record.name}: {record.verdict} on {record.hardware}")
+    log.info(f"\n{record.name}: {record.verdict} on {record.hardware_text}")
     rows = [("phase", "workers", "each sees", "time", "tests")]
     for phase in record.phases:
         seen = f"{phase.backend.devices} x {phase.backend.kind}" if phase.backend else "-"
@@ -29,7 +30,7 @@ def closing(record: Record, artifacts: Path) -> None:
     log.table(rows)
     tests = record.tests
     if tests and record.utilisation is not None:
-        lanes = "Chips" if record.accelerator == "tpu" else "Workers"
+        lanes = ACCELERATORS[record.accelerator].lanes_are
         log.info(f"  {lanes} were busy {record.utilisation:.0%} of the time. Slowest tests:")
         for test in heapq.nlargest(SLOWEST, tests, key=lambda test: test.seconds):
             log.info(f"    {test.seconds:6.2f} s  {test.id}")

@@ -1,10 +1,11 @@
-"""A picture of a run, with one lane for each chip."""
+"""This module draws a picture of a run, with one lane for each chip."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from accelci import log
+from accelci.accelerators import ACCELERATORS
 from accelci.records.model import PhaseResult, Record, TestResult
 from accelci_pytest.protocol import PhaseName
 
@@ -24,15 +25,15 @@ class _Bar:
 
 def _lane_names(record: Record) -> list[str]:
     assert record.hardware is not None
-    single = record.phases[0].lanes or [{}]
-    if record.hardware.kind != "tpu":
-        return [f"worker {number}" for number in range(len(single))]
-    chips = [f"chip {lane.get('TPU_VISIBLE_CHIPS', 0)}" for lane in single]
-    return chips + ["other chip"] * (record.hardware.chips - len(chips))
+    lanes = record.phases[0].lanes or [{}]
+    return ACCELERATORS[record.accelerator].lane_names(record.hardware, lanes)
 
 
 def utilisation(record: Record) -> float:
-    """The share of lane time in which a test ran. A multi-device test counts on every lane."""
+    """Return the share of lane time in which a test ran.
+
+    A multi-device test counts on every lane.
+    """
     lanes, (single, multi) = len(_lane_names(record)), record.phases
     busy = sum(t.seconds for t in single.tests) / lanes + sum(t.seconds for t in multi.tests)
     return min(busy / ((single.seconds + multi.seconds) or 1), 1)
@@ -45,7 +46,7 @@ def _kind(test: TestResult) -> str:
 
 
 def _bars(phase: PhaseResult, lane: int, pixel: float) -> Iterator[_Bar]:
-    """Neighbours too thin to see become one bar, which bounds the file's size."""
+    """Yield a lane's bars. Neighbours too thin to see become one, which bounds the file's size."""
     bar = None
     for test in (
         test for test in phase.tests if phase.name is PhaseName.MULTI or test.lane == lane
@@ -77,7 +78,7 @@ def svg(record: Record) -> str:
         SubElement(root, "text", place).text = log.plain(text)
 
     box(0, 0, _LEFT + _WIDTH + 30, bottom + 52, "white")
-    label(_LEFT, 20, f"{record.name} on {record.hardware}; {utilisation(record):.0%} busy")
+    label(_LEFT, 20, f"{record.name} on {record.hardware_text}; {utilisation(record):.0%} busy")
     for lane, name in enumerate(names):
         label(_LEFT - 8, _TOP + lane * _LANE + 14, name, "end")
         box(_LEFT, _TOP + lane * _LANE, _WIDTH, _LANE - 3, "#eef1f4")

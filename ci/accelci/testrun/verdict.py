@@ -1,4 +1,4 @@
-"""Whether a finished run tested what was asked, and passed."""
+"""This module judges whether a finished run tested what was asked, and passed."""
 
 from accelci.errors import CheckFailed, Unavailable
 from accelci.records.model import Record, RunStatus, describe_counts
@@ -9,7 +9,7 @@ _PYTEST_FAILED, _PYTEST_NO_TESTS = 1, 5
 
 
 class TestsFailed(CheckFailed):
-    """The only kind of failure that `allow-failure` excuses."""
+    """Tests ran and failed, which is the only kind of failure that `allow-failure` excuses."""
 
 
 def judge(plan: SuitePlan, record: Record) -> None:

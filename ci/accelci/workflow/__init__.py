@@ -1,1 +1,1 @@
-"""Around a run: the workflow's files and matrix, summaries, reports, and halting for a shell."""
+"""This package serves CI workflows: their files, matrix, summaries, reports and halts."""

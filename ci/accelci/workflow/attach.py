@@ -1,4 +1,4 @@
-"""`attach`: a shell in a halted job's folder and environment, which ends when the halt does."""
+"""This module opens a shell in a halted job's folder and environment, until the halt ends."""
 
 import contextlib
 import fcntl
@@ -61,13 +61,13 @@ def _is_running(pid: str) -> bool:
 
 
 def _on_terminal(shell: str, cwd: Path, env: dict[str, str], connection: socket.socket) -> None:
-    """Through a terminal of our own, so that we see activity and can hang up."""
+    """Run the shell on a terminal of our own, so that we see activity and can hang up."""
     ours, theirs = os.openpty()
     argv = ["/bin/sh", "-c", _ON_TERMINAL, shell, os.ttyname(theirs)]
     with contextlib.ExitStack() as stack:
         stack.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
         child = stack.enter_context(process.started(argv, env=env, cwd=cwd))
-        stack.callback(os.close, ours)  # Hangs up, which the shell passes on to its jobs.
+        stack.callback(os.close, ours)  # This hangs up, which the shell passes on to its jobs.
         stack.callback(os.close, theirs)
         tty.setraw(0, termios.TCSANOW)
         with contextlib.suppress(OSError):

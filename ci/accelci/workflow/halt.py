@@ -1,4 +1,4 @@
-"""Holding a job for `attach`, on a socket that only this user can reach."""
+"""This module holds a job for `attach`, on a socket that only this user can reach."""
 
 import contextlib
 import dataclasses
@@ -16,11 +16,12 @@ from pathlib import Path
 from accelci import config, log, redact
 from accelci.errors import AccelciError, Interrupted, Unavailable
 
-Shell = Callable[[], tuple[Path, Mapping[str, str]]]  # Its folder and environment.
+# This gives the folder and the environment for a shell.
+Shell = Callable[[], tuple[Path, Mapping[str, str]]]
 
 
 def socket_folder(settings: config.Settings) -> Path:
-    """Not TMPDIR, which differs between the job and whoever logs in."""
+    """Return a private folder outside TMPDIR, which differs between the job and whoever logs in."""
     folder = Path(settings.halt_dir or f"/tmp/accelci-{os.getuid()}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.lstat()
@@ -42,7 +43,7 @@ def before_tests(
 def on_failure(
     settings: config.Settings, name: str, shell: Shell, latest: float = math.inf
 ) -> Iterator[None]:
-    """Whatever becomes of the halt, the job keeps its own result."""
+    """Halt if the block fails. Whatever becomes of the halt, the job keeps its own result."""
     try:
         yield
     except AccelciError as error:
@@ -64,7 +65,7 @@ def wait(
     env: Mapping[str, str],
     latest: float = math.inf,
 ) -> None:
-    """`latest` is a time by which the job must go on, on the monotonic clock."""
+    """Wait for a shell to attach and leave. `latest` ends the wait, on the monotonic clock."""
     longest = min(settings.halt_max_time, latest - time.monotonic())
     settings = dataclasses.replace(settings, halt_max_time=longest)
     shared = {n: redact.urls(value) for n, value in env.items() if not redact.is_secret(n)}

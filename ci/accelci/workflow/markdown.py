@@ -1,4 +1,4 @@
-"""Markdown in which users' text stays text."""
+"""This module writes Markdown in which users' text stays text."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,57 +1,45 @@
-"""The job matrix, from config."""
+"""This module makes the job matrix from config."""
 
-import dataclasses
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
 
 from accelci import config
+from accelci.accelerators import ACCELERATORS, TPU
+from accelci.ci_providers.interface import MatrixJob
 from accelci.config.ci import Runner
 from accelci.errors import UsageError, suggestion
 from accelci.hardware import catalog
 
 HOSTED_RUNNER = "ubuntu-latest"
-MAX_GITHUB_JOBS = 256
 
 
-@dataclass(frozen=True)
-class MatrixJob:
-    session: str
-    runs_on: str
-    container: str
-    name: str = ""
-    artifact: str = ""
-    accelerator: str = ""
-    flavor: str = ""
-    tpu: str = ""
-    simulate: str = ""
-    python: str = ""
-    shard: str = ""
-    allow_failure: bool = False
-
-    @property
-    def coordinates(self) -> dict[str, str]:
-        keys = ("flavor", "accelerator", "runs_on", "python", "session")
-        own = {key.replace("_", "-"): getattr(self, key) for key in keys}
-        return {**own, "tpu": self.tpu or self.simulate}
+def _coordinates(job: MatrixJob) -> dict[str, str]:
+    """Return what `exclude` and `job-name` can refer to."""
+    return {
+        "flavor": job.flavor,
+        "accelerator": job.accelerator,
+        "runs-on": job.runs_on,
+        "python": job.python,
+        "session": job.session,
+        "tpu": job.tpu or job.simulate,
+    }
 
 
 def jobs(project: config.Project, cells: Mapping[str, str]) -> list[MatrixJob]:
-    """`cells` has the label of each cuda_build session."""
+    """List the jobs. `cells` has the label of each cuda_build session."""
     settings = project.settings
     runners = settings.runners or _default_runners(settings, bool(cells))
     every = [job for runner in runners for job in _jobs_on(runner, project, cells)]
     kept = list(every)
     for exclusion in settings.matrix.exclude:
         for key, value in exclusion.items():
-            if value not in (values := sorted({job.coordinates[key] for job in every} - {""})):
+            if value not in (values := sorted({_coordinates(job)[key] for job in every} - {""})):
                 raise UsageError(
                     f"matrix.exclude: no job has {key} {value!r}. {suggestion(value, values)}"
                 )
-        kept = [job for job in kept if not exclusion.items() <= job.coordinates.items()]
+        kept = [job for job in kept if not exclusion.items() <= _coordinates(job).items()]
     if not kept:
         raise UsageError("The matrix has no job. Add a [[runners]] table, or exclude less.")
     seen: Counter[str] = Counter()
@@ -67,15 +55,20 @@ def jobs(project: config.Project, cells: Mapping[str, str]) -> list[MatrixJob]:
         artifact = re.sub(r"[^\w.+-]", "_", "-".join(filter(None, parts)))
         seen[artifact] += 1  # Two uploads under one name fail.
         suffix = f"-{seen[artifact]}" if seen[artifact] > 1 else ""
-        result.append(dataclasses.replace(job, artifact=artifact + suffix))
+        result.append(job._replace(artifact=artifact + suffix))
     return result
 
 
 def _default_runners(settings: config.Settings, has_cells: bool) -> list[Runner]:
-    runners = [Runner(HOSTED_RUNNER, cuda_builds=True)] * has_cells
-    if "tpu" in settings.accelerators:
-        return [Runner(HOSTED_RUNNER, simulate=settings.default_simulation), *runners]
-    return [Runner(HOSTED_RUNNER, accelerator="cpu")] * ("cpu" in settings.accelerators) + runners
+    """Test the first accelerator that a hosted runner can, and build the CUDA cells there too."""
+    runners = []
+    wanted = (ACCELERATORS[name] for name in ACCELERATORS if name in settings.accelerators)
+    if accelerator := next((each for each in wanted if each.has_hosted_runners), None):
+        simulate = settings.default_simulation if accelerator.has_types else None
+        runners.append(Runner(HOSTED_RUNNER, simulate=simulate, accelerator=accelerator.name))
+    if has_cells:
+        runners.append(Runner(HOSTED_RUNNER, cuda_builds=True))
+    return runners
 
 
 def _jobs_on(
@@ -91,10 +84,10 @@ def _jobs_on(
             MatrixJob(name, runner.runs_on, container, label) for name, label in cells.items()
         )
         return
-    accelerator = runner.accelerator or "tpu"
-    if accelerator not in settings.accelerators:
+    accelerator = ACCELERATORS[runner.accelerator] if runner.accelerator else TPU
+    if accelerator.name not in settings.accelerators:
         raise UsageError(f'{place}: its sessions need "{accelerator}" in `accelerators`.')
-    if accelerator == "tpu":
+    if accelerator.has_types:
         catalog.parse(runner.tpu or runner.simulate or "", place)
     flavors = runner.flavors
     if flavors is None:
@@ -113,7 +106,7 @@ def _jobs_on(
             f"{accelerator}_tests-{flavor}",
             runner.runs_on,
             container,
-            accelerator=accelerator,
+            accelerator=accelerator.name,
             flavor=flavor,
             tpu=runner.tpu or "",
             simulate=runner.simulate or "",
@@ -121,7 +114,7 @@ def _jobs_on(
             shard=shard,
             allow_failure=project.flavor(flavor, accelerator).allow_failure,
         )
-        yield dataclasses.replace(job, name=_name(job, matrix.job_name))
+        yield job._replace(name=_name(job, matrix.job_name))
 
 
 def _name(job: MatrixJob, template: str | None) -> str:
@@ -130,41 +123,8 @@ def _name(job: MatrixJob, template: str | None) -> str:
     if template is None:
         details = (job.flavor, hardware, job.python and f"Python {job.python}", job.shard)
         return f"{job.accelerator.upper()} tests ({', '.join(filter(None, details))})"
-    words = {**job.coordinates, "tpu": hardware, "shard": job.shard}
+    words = {**_coordinates(job), "tpu": hardware, "shard": job.shard}
     for word in re.findall(r"\{([^{}]*)\}", template):
         if word not in words:
             raise UsageError(f"matrix.job-name: unknown field {word!r}. {suggestion(word, words)}")
     return re.sub(r"\{([^{}]*)\}", lambda match: words[match[1]], template)
-
-
-def for_github(all_jobs: list[MatrixJob]) -> dict[str, Any]:
-    if len(all_jobs) > MAX_GITHUB_JOBS:
-        raise UsageError(f"The matrix has {len(all_jobs)} jobs; GitHub allows {MAX_GITHUB_JOBS}.")
-    rows = [
-        {k.replace("_", "-"): v for k, v in dataclasses.asdict(job).items()} for job in all_jobs
-    ]
-    for row in rows:
-        if "," in row["runs-on"]:
-            row["runs-on"] = [label.strip() for label in row["runs-on"].split(",")]
-    return {"include": rows}
-
-
-def for_azure(all_jobs: list[MatrixJob]) -> dict[str, Any]:
-    """Azure turns each of these into an environment variable, so the step needs no mapping."""
-    legs = {}
-    for number, job in enumerate(all_jobs, 1):
-        is_hosted = re.fullmatch(r"(ubuntu|macos)-[\w.]+", job.runs_on, re.I)
-        key = re.sub(r"\W+", "_", job.name, flags=re.A).strip("_")[:90]
-        legs[key if key[:1].isalpha() and key not in legs else f"job{number}_{key}"] = {
-            "SESSION": job.session,
-            "POOL": "Azure Pipelines" if is_hosted else job.runs_on,
-            "IMAGE": job.runs_on if is_hosted else "",
-            "CONTAINER": job.container,
-            "ALLOW_FAILURE": str(job.allow_failure).lower(),
-            "ACCELCI_ARTIFACT_NAME": job.artifact,
-            "ACCELCI_TPU": job.tpu,
-            "ACCELCI_SIMULATE": job.simulate,
-            "ACCELCI_PYTHON": job.python,
-            "ACCELCI_SHARD": job.shard,
-        }
-    return legs

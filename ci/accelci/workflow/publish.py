@@ -1,10 +1,14 @@
-"""Telling the CI provider about a finished run: annotations and the step summary."""
+"""This module tells the CI provider about a finished run, in annotations and the step summary."""
 
 import os
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
-from accelci import config, files, git, log
+from accelci import ci_providers, config, files, git, log
+from accelci.ci_providers.interface import Annotation
+from accelci.config.cluster_providers import CLUSTER_PROVIDERS
 from accelci.records.model import ClusterResult, Record, RunStatus, describe_counts
 from accelci.workflow import markdown
 
@@ -13,35 +17,24 @@ MAX_SUMMARY_FAILURES = 50
 
 
 def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
-    if record.cluster and record.cluster.provider == "local":
+    if record.cluster:
         configured = project.settings.clusters[record.name.removeprefix("nodes-")]
-        if configured.provider != "local":  # Without the flag, the line would start machines.
+        if record.cluster.provider != configured.provider:
+            # Without the flag, the line would start machines.
             return shlex.join(["nox", "-s", record.name, "--", "--local"])
     if record.build or record.cluster:
         return shlex.join(["nox", "-s", record.name])
-    name, env = project.settings.artifact_name, os.environ
-    run = env.get("GITHUB_RUN_ID") or env.get("BUILD_BUILDID")
-    folder = f"{project.settings.artifacts}/{name}-{run}"
-    if name and "GITHUB_RUN_ID" in env:
-        fetch = ["gh", "run", "download", env["GITHUB_RUN_ID"], "--name", name, "--dir", folder]
-    elif name and "BUILD_BUILDID" in env:
-        fetch = [
-            "az",
-            "pipelines",
-            "runs",
-            "artifact",
-            "download",
-            "--run-id",
-            env["BUILD_BUILDID"],
-        ]
-        fetch += ["--artifact-name", name, "--path", folder]
-    else:
-        return shlex.join(["accelci", "repro", files.shown(artifacts)])
-    return f"{shlex.join(fetch)} && {shlex.join(['accelci', 'repro', folder])}"
+    name = project.settings.artifact_name
+    for provider in ci_providers.WITH_WORKFLOWS.values():
+        if name and (run := os.environ.get(provider.run_variable)):
+            folder = f"{project.settings.artifacts}/{name}-{run}"
+            fetch = provider.download_command(run, name, folder)
+            return f"{shlex.join(fetch)} && {shlex.join(['accelci', 'repro', folder])}"
+    return shlex.join(["accelci", "repro", files.shown(artifacts)])
 
 
 def _nodes(run: ClusterResult) -> str:
-    where = "all on this machine" if run.provider == "local" else run.provider
+    where = run.provider if CLUSTER_PROVIDERS[run.provider].is_remote else "all on this machine"
     return f"{len(run.hosts)} node{'s' * (len(run.hosts) != 1)} ({where})"
 
 
@@ -63,34 +56,32 @@ def publish(project: config.Project, record: Record, artifacts: Path) -> None:
     repro = repro_line(project, record, artifacts)
     if record.status is RunStatus.FAILED:
         log.info(f"Reproduce with: {repro}")
-    provider = log.ci_provider()
-    if provider not in ("github", "azure"):
-        return
-    level = "warning" if record.allowed_failure else "error"
+    if provider := ci_providers.current():
+        log.commands(*map(provider.annotate, _annotations(project, record)))
+        add_summary(summary(record, repro), artifacts)
+
+
+def _annotations(project: config.Project, record: Record) -> Iterator[Annotation]:
+    level: Literal["warning", "error"] = "warning" if record.allowed_failure else "error"
     top = git.top(project.root) or project.root
     for test in record.failures[:MAX_ANNOTATIONS]:
         file = os.path.relpath(project.root / test.file, top) if test.file else None
-        log.annotate(level, test.id, test.message or test.outcome, file, test.line)
+        yield Annotation(level, test.id, test.message or str(test.outcome), file, test.line)
     for step in record.steps_with_warnings:
-        log.annotate("warning", step.name, step.cause or "", None, None)
+        yield Annotation("warning", step.name, step.cause or "")
     if record.error and not record.failures:
-        log.annotate(level, record.name, record.error, None, None)
-
-    add_summary(summary(record, repro), artifacts)
+        yield Annotation(level, record.name, record.error)
 
 
 def add_summary(text: str, artifacts: Path) -> None:
     files.write_text(artifacts / "summary.md", text)
-    if log.ci_provider() == "azure":
-        log.command("task.uploadsummary", {}, str(artifacts / "summary.md"))
-    elif target := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(target).open("a", encoding="utf-8", errors="replace") as file_of_step:
-            file_of_step.write(text + "\n")
+    provider = ci_providers.current() or ci_providers.DEFAULT
+    log.commands(*provider.add_summary(artifacts / "summary.md"))
 
 
 def summary(record: Record, repro: str) -> str:
     facts = {
-        "Hardware": record.hardware,
+        "Hardware": record.hardware_text,
         "Nodes": record.cluster and _nodes(record.cluster),
         "Cell": record.build and record.build.label,
         "CUDA": record.build and record.build.toolkit_version,

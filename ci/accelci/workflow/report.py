@@ -1,4 +1,4 @@
-"""`report`: the records of a matrix as one Markdown page."""
+"""This module writes the records of a matrix as one Markdown page."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -22,7 +22,7 @@ def _channel(record: Record) -> str:
     return "nightly" if ".dev" in record.packages.get("jaxlib", "") else "releases"
 
 
-# From the broadest explanation to the narrowest.
+# These go from the broadest explanation to the narrowest.
 _AXES: tuple[Callable[[Record], str], ...] = (
     _channel,
     lambda r: r.flavor or r.name,
@@ -79,7 +79,7 @@ def shard_problems(records: Sequence[Record]) -> Iterator[str]:
             RunStatus.PASSED,
             RunStatus.FAILED,
         }:
-            return  # One shard's green and red run, given for comparison.
+            return  # These are one shard's green and red run, given for comparison.
         if all(r.status is RunStatus.PASSED and set(r.counts) <= {Outcome.SKIPPED} for r in group):
             yield f"{job}: every test of every shard here was skipped."
         count = shards[0].partition("/")[2]
@@ -138,8 +138,6 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
         passing = [record for record, outcome in ran if not outcome.is_bad]
         rows.append((test, diagnosis(failing, passing), *(o.get(test, "-") for o in outcomes)))
     yield "## Failures"
-    yield markdown.table(
-        ("TestResult", "Verdict", *(f"Job {n + 1}" for n in range(len(records)))), rows
-    )
+    yield markdown.table(("Test", "Verdict", *(f"Job {n + 1}" for n in range(len(records)))), rows)
     if len(failed) > MAX_LISTED_FAILURES:
         yield f"And {len(failed) - MAX_LISTED_FAILURES} more."

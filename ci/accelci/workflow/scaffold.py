@@ -1,4 +1,4 @@
-"""`init`: the files that a project needs, written only where none exists."""
+"""This module writes the files that a project needs for `init`, but only where none exists."""
 
 import json
 import re
@@ -8,9 +8,9 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from accelci import config, files, git, log, redact
+from accelci.ci_providers.interface import WorkflowProvider
 from accelci.errors import UsageError
 
-WORKFLOWS = {"github": ".github/workflows/accelci.yml", "azure": "azure-pipelines.yml"}
 _TEST_NAMES = ("test", "tests", "testing", "dev")
 
 _NOXFILE = """\
@@ -43,16 +43,19 @@ runs-on = "ubuntu-latest"
 
 
 def _quoted(text: str) -> str:
-    """A string in TOML and in YAML."""
+    """Quote text so that it is a string in TOML and in YAML."""
     return json.dumps(text, ensure_ascii=False)
 
 
 def own_source() -> str:
-    """Where this copy of accelci came from. It is on no index, so its name alone finds nothing."""
+    """Find where this copy of accelci came from.
+
+    It is on no index, so its name alone finds nothing.
+    """
     try:
         direct = json.loads(metadata.distribution("accelci").read_text("direct_url.json") or "{}")
     except metadata.PackageNotFoundError:
-        direct = {"url": Path(__file__).parents[3].as_uri()}  # Run from a checkout.
+        direct = {"url": Path(__file__).parents[3].as_uri()}  # accelci is running from a checkout.
     if "url" not in direct:
         raise UsageError(
             "accelci's installer did not record its source. Give one with --source URL."
@@ -63,17 +66,16 @@ def own_source() -> str:
     return url + (f"#subdirectory={direct['subdirectory']}" if "subdirectory" in direct else "")
 
 
-def workflow(provider: str, branch: str, folder: str, artifacts: str) -> str:
+def workflow(provider: WorkflowProvider, branch: str, folder: str, artifacts: str) -> str:
     words = {"branch": branch, "folder": folder, "artifacts": str(Path(folder, artifacts))}
     for word in words.values():
         if "${{" in word or "$(" in word or "$[" in word:
             raise UsageError(f"The CI provider would read {word!r} as an expression. Rename it.")
-    template = (Path(__file__).parent / "templates" / f"{provider}.yml").read_text()
-    return re.sub(r"@(\w+)@", lambda match: _quoted(words[match[1]]), template)
+    return re.sub(r"@(\w+)@", lambda match: _quoted(words[match[1]]), provider.template)
 
 
 def _needs(root: Path) -> str:
-    """Config for the test requirements that the project seems to have."""
+    """Return config for the test requirements that the project seems to have."""
     table = config.read_pyproject(root)
     usual = [
         "requirements/{}.in",
@@ -92,10 +94,11 @@ def _needs(root: Path) -> str:
     return ""
 
 
-def init(project: config.Project, provider: str, source: str | None) -> None:
+def init(project: config.Project, provider: WorkflowProvider, source: str | None) -> None:
     root, url = project.root, source or own_source()
     clusters = project.settings.clusters.values()
-    extra = "[azure]" if any(cluster.provider == "azure-vmss" for cluster in clusters) else ""
+    extras = sorted({cluster.traits.extra for cluster in clusters} - {""})
+    extra = f"[{','.join(extras)}]" if extras else ""
     requirement = f"accelci{extra} @ {url if '://' in url else Path(url).resolve().as_uri()}"
     try:
         Requirement(requirement)
@@ -106,7 +109,7 @@ def init(project: config.Project, provider: str, source: str | None) -> None:
     wanted = {
         root / "noxfile.py": _NOXFILE.format(source=_quoted(requirement)),
         root / "tasks.py": _TASKS.format(source=_quoted(requirement)),
-        top / WORKFLOWS[provider]: workflow(
+        top / provider.workflow_path: workflow(
             provider, git.main_branch(root), folder, project.settings.artifacts
         ),
     }

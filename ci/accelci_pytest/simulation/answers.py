@@ -1,4 +1,4 @@
-"""The compiler's answers, shared by workers and by runs."""
+"""This module stores the compiler's answers, which workers and runs share."""
 
 import contextlib
 import fcntl
@@ -17,11 +17,15 @@ class AnswerStore:
         self._folders = folders
 
     def get(self, key: str, compute: Callable[[], Answer]) -> tuple[Answer, bool]:
-        """The answer, and whether it was there already. One worker computes while others wait."""
+        """Return the answer, and whether it was there already.
+
+        One worker computes while others wait.
+        """
         descriptor = self._open(key)
         with open(descriptor, "r+b", buffering=0) as file:  # noqa: PTH123
             fcntl.flock(file, fcntl.LOCK_EX)
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # Empty, or cut short.
+            # The file may be empty, or cut short.
+            with contextlib.suppress(ValueError, KeyError, TypeError):
                 answer: Answer = json.loads(file.read())[key]
                 with contextlib.suppress(OSError):
                     os.utime(descriptor)  # The least recently used are pruned.

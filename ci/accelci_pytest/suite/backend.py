@@ -1,4 +1,4 @@
-"""Checking, inside each test process, that JAX and its devices are the ones asked for."""
+"""This module checks, inside each test process, that JAX and its devices are the ones asked for."""
 
 import importlib.util
 import os
@@ -21,7 +21,7 @@ class BackendCheck:
         self._worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
         self._checked = False
 
-    @pytest.hookimpl(tryfirst=True)  # Before xdist reports this worker ready.
+    @pytest.hookimpl(tryfirst=True)  # This must come before xdist reports the worker ready.
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # Starting JAX any earlier would break modules that configure it as they are imported.
         problem = self._misplaced_module()
@@ -66,9 +66,9 @@ class BackendCheck:
             return f"JAX cannot start its {plan.backend} backend: {type(error).__name__}: {error}"
         first = devices[0]
         version = " ".join(first.client.platform_version.split())
-        backend = (
-            "cuda" if first.platform == "gpu" and "cuda" in version.lower() else first.platform
-        )
+        backend = first.platform
+        if backend == "gpu" and plan.backend in version.lower():  # Only the version names its make.
+            backend = plan.backend
         plan.emit(Backend(backend, first.device_kind, len(devices), version))
         if backend != plan.backend:
             return (

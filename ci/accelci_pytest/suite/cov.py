@@ -1,4 +1,4 @@
-"""Making pytest-cov treat the two phases as one run."""
+"""This module makes pytest-cov treat the two phases as one run."""
 
 import pytest
 

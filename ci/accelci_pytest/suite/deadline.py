@@ -1,4 +1,4 @@
-"""Ending a worker whose test hangs, and leaving its stack for the controller."""
+"""This module ends a worker whose test hangs, and leaves its stack for the controller."""
 
 import faulthandler
 import threading
@@ -24,7 +24,7 @@ class Deadline:
         self._seconds = plan.test_timeout
         self._slack = min(self._seconds / 10, 0.25)
         self._file = plan.stack_file(worker).open("w")
-        self._due: float | None = None  # None while the worker waits for a test.
+        self._due: float | None = None  # There is none while the worker waits for a test.
         self._fires = 0.0
         self._lock = threading.Lock()
         self._over = threading.Event()

@@ -1,4 +1,4 @@
-"""Sending each report to accelci as it arrives."""
+"""This module sends each report to accelci as it arrives."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""Which worker runs which test, from estimated durations. No pytest or xdist in here."""
+"""This module decides which worker runs which test, from durations. It knows no pytest or xdist."""
 
 import itertools
 import statistics
@@ -12,11 +12,11 @@ _SMALL = 0.01
 
 @dataclass(slots=True)
 class Unit:
-    """Tests that one worker runs in a row: one test, or an xdist_group."""
+    """A unit is what one worker runs in a row: one test, or an xdist_group."""
 
     tests: list[int]
     seconds: float
-    block: int  # Tests that were collected next to each other from one module.
+    block: int  # A block is the tests that were collected next to each other from one module.
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Lane:
 def units_of(
     modules: Sequence[str], seconds: Sequence[float], groups: Mapping[int, str]
 ) -> tuple[list[Unit], list[str]]:
-    """The units in order of collection, and each block's module."""
+    """Return the units in order of collection, and each block's module."""
     units: list[Unit] = []
     blocks: list[str] = []
     by_group: dict[str, Unit] = {}
@@ -48,7 +48,7 @@ def units_of(
 def deal(
     units: Sequence[Unit], workers: int, overheads: Sequence[float], keep_order: bool
 ) -> list[Lane]:
-    """Equal loads, with each module on as few workers as that allows, and once on each.
+    """Deal equal loads, with each module on as few workers as that allows, and once on each.
 
     `overheads` is what each block's fixtures cost a worker that enters it.
     """
@@ -84,7 +84,7 @@ def deal(
 
 
 def _lane(blocks: Iterable[list[Unit]], keep_order: bool) -> Lane:
-    """Long tests first, so that what is left for idle workers to take over is short."""
+    """Put long tests first, so that what is left for idle workers to take over is short."""
     ordered = sorted(
         (sorted(block, key=lambda u: u.tests[0]) for block in blocks), key=lambda b: b[0].block
     )
@@ -95,7 +95,7 @@ def _lane(blocks: Iterable[list[Unit]], keep_order: bool) -> Lane:
 
 
 class Queues:
-    """The tests that no worker has been sent yet."""
+    """The queues hold the tests that no worker has been sent yet."""
 
     def __init__(self, lanes: list[Lane], overheads: Sequence[float]) -> None:
         self.lanes = lanes
@@ -105,7 +105,10 @@ class Queues:
         return any(lane.units for lane in self.lanes)
 
     def take(self, own: int, busy: Sequence[float]) -> Unit | None:
-        """A lane's next unit. `busy` is each lane's time in hand, infinite if it has no worker."""
+        """Take a lane's next unit.
+
+        `busy` is each lane's time in hand, infinite if it has no worker.
+        """
         lane = self.lanes[own]
         if not lane.units:
             self._take_over(own, busy)
@@ -115,7 +118,7 @@ class Queues:
         return lane.units.popleft()
 
     def _take_over(self, own: int, busy: Sequence[float]) -> None:
-        """The end of the longest queue, for as long as that would start sooner here."""
+        """Take over the end of the longest queue, for as long as that would start sooner here."""
         others = [index for index, lane in enumerate(self.lanes) if lane.units]
         if not others:
             return

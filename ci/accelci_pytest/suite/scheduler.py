@@ -1,4 +1,4 @@
-"""An xdist scheduler that keeps the tests here and sends each worker only its next few."""
+"""This xdist scheduler keeps the tests here, and sends each worker only its next few."""
 
 import json
 import math
@@ -36,7 +36,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
 
     def add_node_collection(self, node: Any, *args: Any) -> None:
         super().add_node_collection(node, *args)
-        if node not in self.node2collection:  # A replacement that collected other tests.
+        if node not in self.node2collection:  # A replacement has collected other tests.
             node.shutdown()
 
     def schedule(self) -> None:
@@ -45,7 +45,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
                 return
             tests = self.collection = next(iter(self.node2collection.values()))
             self._deal(tests)
-        # One each first, or an early worker would take over before a later one has begun.
+        # Each gets one first, or an early worker would take over before a later one has begun.
         for wanted in (1, _MIN_IN_HAND):
             for node in self.nodes:
                 self._top_up(node, wanted)

@@ -1,4 +1,4 @@
-"""Keeping this phase's and this shard's tests. The user's own -m and -k apply as well."""
+"""This module keeps this phase's and this shard's tests. The user's -m and -k apply as well."""
 
 import fnmatch
 import json
@@ -64,7 +64,7 @@ class Selection:
         except OSError:
             return True
 
-    @pytest.hookimpl(trylast=True)  # After conftests have added their markers.
+    @pytest.hookimpl(trylast=True)  # This must come after conftests have added their markers.
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
@@ -88,7 +88,7 @@ class Selection:
 
     def _of_shard(self, items: list[pytest.Item], number: int, count: int) -> list[pytest.Item]:
         units = [f"@{group}" if (group := group_of(item)) else item.nodeid for item in items]
-        # Never this runner's own timings, which another runner's would contradict.
+        # We never use this runner's own timings, which another runner's would contradict.
         estimates = Estimates(self._plan.timings(SHARD_TIMINGS_FILE))
         seconds: dict[str, float] = defaultdict(float)
         for item, unit in sorted(zip(items, units, strict=True), key=lambda pair: pair[0].nodeid):
@@ -105,7 +105,7 @@ class Selection:
 
 
 def _in_order(items: list[pytest.Item], wanted: Sequence[str]) -> list[pytest.Item]:
-    """`wanted` may also name a module or a class."""
+    """Keep the wanted tests, in their order. `wanted` may also name a module or a class."""
     position = {name: index for index, name in enumerate(wanted)}
     found = []
     for item in items:

@@ -1,4 +1,4 @@
-"""Dividing tests between runners, each of which works the split out alone."""
+"""This module divides tests between runners, each of which works the split out alone."""
 
 import hashlib
 import heapq
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 
 def split(seconds: Mapping[str, float], count: int) -> dict[str, int]:
-    """Each unit's shard, from 0. The order in which the units were collected does not matter."""
+    """Give each unit its shard, from 0. The order in which they were collected does not matter."""
     loads = [(0.0, shard) for shard in range(count)]
     shard_of = {}
     for unit in sorted(seconds, key=lambda unit: (-seconds[unit], unit)):
@@ -17,5 +17,8 @@ def split(seconds: Mapping[str, float], count: int) -> dict[str, int]:
 
 
 def fingerprint(shard_of: Mapping[str, int]) -> str:
-    """Equal on every runner, or some test runs twice or never."""
+    """Return a digest of the split.
+
+    Unless every runner has the same, a test runs twice or never.
+    """
     return hashlib.sha256(repr(sorted(shard_of.items())).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The xdist controller's part: a lane for each worker, and what happens when one dies."""
+"""This module gives each xdist worker its lane, and deals with a worker that dies."""
 
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ class Workers:
         from accelci_pytest.suite.scheduler import ByDuration
 
         self._scheduler = yield
-        # Unless the user chose a scheduler, with --dist or in a conftest.
+        # A scheduler that the user chose, with --dist or in a conftest, stays.
         if (
             self._config.known_args_namespace.dist == "no"
             and type(self._scheduler) is LoadScheduling
@@ -52,7 +52,7 @@ class Workers:
             self._retire_crashed_test(node, session)
 
     def _retire_crashed_test(self, node: Any, session: Any) -> None:
-        """loadfile, loadscope and loadgroup would run it again until the restarts run out."""
+        """Mark the test as done, or loadfile, loadscope and loadgroup would keep rerunning it."""
         assigned = self._scheduler.assigned_work.get(node, {})
         pending = [(s, test) for s, unit in assigned.items() for test in unit if not unit[test]]
         if not pending:

@@ -1,14 +1,15 @@
-"""Borrowing an Azure scale set, and giving it back."""
+"""This provider borrows an Azure scale set, and gives it back."""
 
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from accelci import log
 from accelci.cluster import lease, nodes
 from accelci.cluster.lease import Lease
 from accelci.cluster.nodes import Node
+from accelci.cluster.providers.interface import ClusterProvider, NamedCluster
 from accelci.config.cluster import Cluster
 from accelci.errors import AccelciError, Unavailable, UsageError, needing_extra
 
@@ -16,10 +17,41 @@ TAG_ATTEMPTS = 5
 MAX_PAUSE_SECONDS = 30
 
 
-class Vmss:
+class AzureProvider(ClusterProvider):
+    def listed_nodes(self) -> Sequence[Node]:
+        return ()
+
+    def nodes(self) -> Sequence[Node]:
+        return _Rental(self.named.cluster).nodes()
+
+    def describe(self) -> str:
+        return f"the scale set {self.named.cluster.scale_set}"
+
+    def borrowed(
+        self, run: str, keep: bool = False
+    ) -> contextlib.AbstractContextManager[Sequence[Node]]:
+        return _Rental(self.named.cluster).borrowed(run, keep)
+
+    def down(self, force: bool) -> None:
+        own = lease.owner()
+        _Rental(self.named.cluster).give_back(
+            lambda held: force or not held or held.owner == own or held.is_expired
+        )
+
+    def reap(self) -> None:
+        _Rental(self.named.cluster).give_back(lambda held: bool(held and held.is_expired))
+
+
+def create(named: NamedCluster) -> ClusterProvider:
+    return AzureProvider(named)
+
+
+class _Rental:
+    """A rental follows one use of the scale set, from its lease to its deallocation."""
+
     def __init__(self, cluster: Cluster) -> None:
         with needing_extra("azure"):
-            from accelci.cluster.azure_api import ScaleSet
+            from accelci.cluster.providers.azure_api import ScaleSet
 
         self._cluster = cluster
         self._api = ScaleSet(cluster)
@@ -50,7 +82,7 @@ class Vmss:
 
     @contextlib.contextmanager
     def borrowed(self, run: str, keep: bool = False) -> Iterator[list[Node]]:
-        """The running nodes. With `keep`, they stay up if the block succeeds."""
+        """Yield the running nodes. With `keep`, they stay up if the block succeeds."""
         own, is_due = Lease.new(run, self._cluster.max_lifetime), True
 
         def give_back() -> None:
@@ -103,7 +135,7 @@ class Vmss:
 
     def give_back(self, is_ours: Callable[[Lease | None], bool]) -> bool:
         """Deallocate, check and untag, until that has worked or down-timeout is over."""
-        from accelci.cluster.azure_api import Denied
+        from accelci.cluster.providers.azure_api import Denied
 
         deadline, pause = time.monotonic() + self._cluster.down_timeout, 0.5
         while True:
@@ -141,7 +173,7 @@ class Vmss:
         return True
 
     def _claim(self, tags: dict[str, str], etag: str | None, deadline: float) -> Lease | None:
-        """Any run may take a scale set without a lease, and must not have it stopped under it."""
+        """Take a lease for the teardown, so that no other run starts in the middle of it."""
         wanted = _without_lease(tags) | self._teardown.tags
         try:
             is_claimed = self._api.set_tags(wanted, etag, deadline - time.monotonic())
@@ -153,7 +185,7 @@ class Vmss:
         return self._teardown
 
     def _billed(self) -> list[str]:
-        """A machine that is only stopped is billed too."""
+        """Describe the instances that still cost money, as one that is only stopped does."""
         found = self._api.instances()
         return [f"{i.computer_name} is {i.power}" for i in found if i.power != "deallocated"]
 

@@ -1,4 +1,4 @@
-"""One Azure scale set through the official SDKs, with deadlines and plain errors."""
+"""This module drives one Azure scale set through the SDKs, with deadlines and plain errors."""
 
 import contextlib
 import logging
@@ -25,12 +25,12 @@ MAX_RETRY_AFTER_SECONDS = 30
 
 
 class Denied(Unavailable):
-    """Asking again would not help."""
+    """Azure refused the credentials, so asking again would not help."""
 
 
 @dataclass(frozen=True)
 class Instance:
-    id: str  # What `start` takes.
+    id: str  # Azure starts an instance by this id.
     resource: str
     computer_name: str
     power: str
@@ -90,7 +90,7 @@ class ScaleSet:
         poller.result()
 
     def tags(self) -> tuple[dict[str, str], str | None]:
-        """With the version that they belong to."""
+        """Return the scale set's tags, and the version that they belong to."""
         with self._trying("read"):
             found = self._sets.get(self._group, self.name)
         is_flexible = found.properties and found.properties.orchestration_mode == "Flexible"
@@ -98,7 +98,10 @@ class ScaleSet:
         return dict(found.tags or {}), found.etag
 
     def set_tags(self, tags: Mapping[str, str], etag: str | None, seconds: float) -> bool:
-        """False if someone else changed the scale set since that version."""
+        """Write the tags.
+
+        Return False if someone else has changed the scale set since that version.
+        """
         change = models.VirtualMachineScaleSetUpdate(tags=dict(tags))
         condition = MatchConditions.IfNotModified if etag else None
         with self._trying("tag"):
@@ -114,7 +117,7 @@ class ScaleSet:
         return True
 
     def instances(self) -> list[Instance]:
-        """After `tags`, which finds the mode. Neither ids nor names can be computed."""
+        """List the instances. Call `tags` first, since it finds the scale set's mode."""
         machines: Any
         if self._flexible_id:
             wanted = f"'virtualMachineScaleSet/id' eq '{self._flexible_id}'"
@@ -130,7 +133,7 @@ class ScaleSet:
         return sorted(found, key=lambda instance: (len(instance.id), instance.id))
 
     def addresses(self, instances: Sequence[Instance]) -> dict[str, str]:
-        """Each instance's primary private address, by its id."""
+        """Return each instance's primary private address, by its id."""
         api: Any = self._network.network_interfaces
         with self._trying("find the addresses of"):
             if self._flexible_id:

@@ -1,0 +1,35 @@
+"""This module runs tests on the CPU, which JAX can show as any number of devices."""
+
+import os
+
+from accelci.accelerators.interface import (
+    Accelerator,
+    Env,
+    Hardware,
+    HardwareRequest,
+    PhaseDevices,
+    Target,
+)
+
+
+class CpuAccelerator(Accelerator):
+    name = "cpu"
+    unit = "CPUs"
+    jax_platforms = "cpu"
+    needs_jax = False
+    has_hosted_runners = True
+
+    def target(self, request: HardwareRequest) -> Target:
+        cpus, devices = request.machine.cpus, request.cpu_devices
+        return Target(
+            Hardware(self.name, os.uname().machine, False, cpus, devices),
+            backend="cpu",
+            single=PhaseDevices(({},) * (request.workers or cpus), None),
+            multi=PhaseDevices((with_cpu_devices({}, devices),), None),
+            fixed={"JAX_PLATFORMS": self.jax_platforms},
+        )
+
+
+def with_cpu_devices(lane: Env, count: int) -> Env:
+    flag = f"--xla_force_host_platform_device_count={count}"  # An older JAX knows only this.
+    return {**lane, "JAX_NUM_CPU_DEVICES": str(count), "XLA_FLAGS": flag}

@@ -1,0 +1,122 @@
+"""This module says what the rest of accelci may ask of an accelerator."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:  # `nox -l` and `accelci --help` need only the accelerators' names.
+    from accelci.hardware.machine import Machine
+    from accelci.hardware.tpu import Chip, ChipHolder
+
+Env = Mapping[str, str]
+
+
+@dataclass
+class Hardware:
+    """This is what a run's record says about the devices that it used."""
+
+    kind: str  # This is the accelerator's name.
+    type: str
+    simulated: bool
+    chips: int
+    devices: int
+
+
+class HardwareRequest(NamedTuple):
+    """The request holds the machine's facts, and the flags and settings that choose devices."""
+
+    machine: "Machine"
+    sysroot: Path
+    env: Env
+    is_ci: bool
+    place: Callable[[str], str]  # This names a setting and where its value came from.
+    workers: int | None
+    simulate: str | None
+    tpu: str | None
+    default_simulation: str
+    tpu_workers: int | None
+    tpu_pci_ids: Mapping[str, str]
+    cpu_devices: int
+    gpu_gib_per_worker: float
+    host_gib_per_worker: float
+
+
+class PhaseDevices(NamedTuple):
+    """Each worker of a phase gets one lane's variables, and must then see this many devices."""
+
+    lanes: tuple[Env, ...]
+    devices: int | None
+
+
+@dataclass(frozen=True)
+class Target:
+    """The target says which devices a run uses, and how its workers divide them."""
+
+    hardware: Hardware
+    backend: str  # JAX must run on this platform.
+    single: PhaseDevices
+    multi: PhaseDevices
+    defaults: Env = field(default_factory=dict)  # The user may override these variables.
+    fixed: Env = field(default_factory=dict)  # The user may not override these.
+    controller: Env = field(default_factory=dict)  # These hide the devices from xdist's controller.
+    chips: tuple["Chip", ...] = ()  # The run claims these for itself.
+
+
+class JaxPackages(NamedTuple):
+    """These packages let JAX use an accelerator."""
+
+    extra: str = ""  # This extra of `jax` brings them in.
+    runtimes: tuple[str, ...] = ()  # These have version numbers of their own.
+    plugins: tuple[str, ...] = ()  # These must have jaxlib's version.
+    extras: Mapping[str, str] = {}  # JAX asks for these packages with these extras.
+
+
+class Inventory(NamedTuple):
+    """The inventory is what `doctor` shows of one kind of accelerator."""
+
+    generation: str | None = None
+    type: str | None = None
+    chips: int = 0
+    devices: int = 0
+    holders: Sequence["ChipHolder"] = ()
+    notes: Sequence[str] = ()
+
+
+class Accelerator(abc.ABC):
+    name: str
+    unit: str  # This is what its chips are called, in the plural.
+    jax_platforms: str
+    visibility_variable: str | None = None
+    package_prefix: str | None = None  # Packages whose names start so are for it alone.
+    needs_jax = True
+    uses_libtpu = False
+    has_types = False  # `--tpu` and `--simulate` choose one of its types.
+    has_hosted_runners = False  # A CI service's own runners can test it without any config.
+    lanes_are = "Workers"
+    processes_can_share_a_host = True
+
+    def __str__(self) -> str:
+        return self.name
+
+    @abc.abstractmethod
+    def target(self, request: HardwareRequest) -> Target:
+        """Find the devices to test on, and divide them between the workers."""
+
+    def inventory(self, request: HardwareRequest) -> Inventory:
+        return Inventory()
+
+    def jax_packages(self, platform: str, cuda_version: int) -> JaxPackages:
+        return JaxPackages()
+
+    def describe(self, hardware: Hardware) -> str:
+        return f"{self.name.upper()} {hardware.type} ({self.unit}: {hardware.chips})"
+
+    def lane_names(self, hardware: Hardware, lanes: Sequence[Env]) -> list[str]:
+        """Name the rows of a run's timeline."""
+        return [f"worker {number}" for number in range(len(lanes))]
+
+    def rank_variables(self, sharing: int) -> Sequence[str]:
+        """Return shell assignments that give rank `$rank` its part of a host's devices."""
+        return ()

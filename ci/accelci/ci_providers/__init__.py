@@ -1,0 +1,50 @@
+"""This package has a module for each CI service, and the one table that lists them."""
+
+import os
+from collections.abc import Mapping
+
+from accelci.ci_providers import azure, github
+from accelci.ci_providers.interface import CiProvider, WorkflowProvider
+
+DEFAULT = github.GitHub()
+CI_PROVIDERS: tuple[CiProvider, ...] = (
+    DEFAULT,
+    azure.AzurePipelines(),
+    # Of these services accelci knows only how to tell one job from another.
+    CiProvider("gitlab", ("CI_JOB_ID",)),
+    CiProvider("buildkite", ("BUILDKITE_JOB_ID",)),
+    CiProvider("jenkins", ("BUILD_TAG",)),
+)
+WITH_WORKFLOWS = {p.name: p for p in CI_PROVIDERS if isinstance(p, WorkflowProvider)}
+
+
+def _is_true(text: str) -> bool:
+    return text.strip().lower() not in ("", "0", "false", "no")
+
+
+def current(env: Mapping[str, str] = os.environ) -> WorkflowProvider | None:
+    """Return the service that runs this job, if accelci can talk to it."""
+    providers = WITH_WORKFLOWS.values()
+    return next((p for p in providers if _is_true(env.get(p.marker_variable, ""))), None)
+
+
+def is_ci(env: Mapping[str, str] = os.environ) -> bool:
+    return current(env) is not None or _is_true(env.get("CI", ""))
+
+
+def job_identity(env: Mapping[str, str] = os.environ) -> str | None:
+    """Return text that is the same in every step of one job, and in no other job."""
+    for provider in CI_PROVIDERS:
+        if env.get(provider.job_variables[0]):
+            return ":".join([provider.name, *(env.get(v, "") for v in provider.job_variables)])
+    return None
+
+
+def commit(env: Mapping[str, str] = os.environ) -> str | None:
+    return next(filter(None, (env.get(p.commit_variable) for p in WITH_WORKFLOWS.values())), None)
+
+
+def without_commands(text: str) -> str:
+    for provider in WITH_WORKFLOWS.values():
+        text = provider.without_commands(text)
+    return text

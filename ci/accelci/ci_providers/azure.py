@@ -1,0 +1,77 @@
+"""This module talks to Azure Pipelines."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from accelci import terminal_text
+from accelci.ci_providers.interface import Annotation, MatrixJob, WorkflowProvider, escaped
+
+# The agent obeys `##[` and `##vso[` anywhere in a line.
+_COMMAND = re.compile(r"#(?=#(?:vso)?\[)")
+
+
+class AzurePipelines(WorkflowProvider):
+    marker_variable = "TF_BUILD"
+    commit_variable = "BUILD_SOURCEVERSION"
+    run_variable = "BUILD_BUILDID"
+    workflow_path = "azure-pipelines.yml"
+
+    def __init__(self) -> None:
+        super().__init__("azure", ("BUILD_BUILDID", "SYSTEM_JOBATTEMPT", "SYSTEM_JOBID"))
+
+    def without_commands(self, text: str) -> str:
+        return _COMMAND.sub("# ", text)
+
+    def _plain(self, text: str) -> str:
+        return self.without_commands(terminal_text.visible(text))
+
+    def fold(self, title: str) -> tuple[str, str]:
+        return f"##[group]{self._plain(' '.join(title.split()))}", "\n##[endgroup]"
+
+    def annotate(self, annotation: Annotation) -> str:
+        place = {
+            "type": annotation.level,
+            "sourcepath": annotation.file,
+            "linenumber": annotation.line,
+        }
+        return _command(
+            "task.logissue", place, self._plain(f"{annotation.title}: {annotation.message}")
+        )
+
+    def add_summary(self, path: Path) -> Sequence[str]:
+        return [_command("task.uploadsummary", {}, str(path))]
+
+    def set_output(self, name: str, value: str) -> Sequence[str]:
+        return [_command("task.setvariable", {"variable": name, "isOutput": "true"}, value)]
+
+    def download_command(self, run: str, artifact: str, folder: str) -> list[str]:
+        command = ["az", "pipelines", "runs", "artifact", "download"]
+        return [*command, "--run-id", run, "--artifact-name", artifact, "--path", folder]
+
+    def matrix(self, jobs: Sequence[MatrixJob]) -> dict[str, Any]:
+        """Azure turns each key into an environment variable, so the step needs no mapping."""
+        legs = {}
+        for number, job in enumerate(jobs, 1):
+            is_hosted = re.fullmatch(r"(ubuntu|macos)-[\w.]+", job.runs_on, re.I)
+            key = re.sub(r"\W+", "_", job.name, flags=re.A).strip("_")[:90]
+            legs[key if key[:1].isalpha() and key not in legs else f"job{number}_{key}"] = {
+                "SESSION": job.session,
+                "POOL": "Azure Pipelines" if is_hosted else job.runs_on,
+                "IMAGE": job.runs_on if is_hosted else "",
+                "CONTAINER": job.container,
+                "ALLOW_FAILURE": str(job.allow_failure).lower(),
+                "ACCELCI_ARTIFACT_NAME": job.artifact,
+                "ACCELCI_TPU": job.tpu,
+                "ACCELCI_SIMULATE": job.simulate,
+                "ACCELCI_PYTHON": job.python,
+                "ACCELCI_SHARD": job.shard,
+            }
+        return legs
+
+
+def _command(name: str, properties: Mapping[str, object], message: str) -> str:
+    given = {key: value for key, value in properties.items() if value is not None}
+    listed = "".join(f"{key}={escaped(value, '%AZP25', ';]')};" for key, value in given.items())
+    return f"##vso[{name} {listed}".rstrip() + f"]{escaped(message, '%AZP25')}"

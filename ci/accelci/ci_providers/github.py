@@ -1,0 +1,72 @@
+"""This module talks to GitHub Actions."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from accelci.ci_providers.interface import Annotation, MatrixJob, WorkflowProvider, escaped
+from accelci.errors import UsageError
+
+MAX_JOBS = 256
+# The runner obeys `::` at the start of a line, and `##[` anywhere in one.
+_COMMAND = re.compile(r"^(\s*:)(?=:)|#(?=#\[)", re.M)
+
+
+class GitHub(WorkflowProvider):
+    marker_variable = "GITHUB_ACTIONS"
+    commit_variable = "GITHUB_SHA"
+    run_variable = "GITHUB_RUN_ID"
+    workflow_path = ".github/workflows/accelci.yml"
+    shows_colour = True
+
+    def __init__(self) -> None:
+        # The jobs of a matrix share all of these but the runner, which has one job at a time.
+        variables = ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME")
+        super().__init__("github", variables)
+
+    def without_commands(self, text: str) -> str:
+        return _COMMAND.sub(r"\g<0> ", text)
+
+    def fold(self, title: str) -> tuple[str, str]:
+        token = os.urandom(16).hex()  # Until it is printed again, tests cannot command the runner.
+        start = f"{_command('group', {}, title)}\n{_command('stop-commands', {}, token)}"
+        return start, f"\n::{token}::\n::endgroup::"
+
+    def annotate(self, annotation: Annotation) -> str:
+        place = {"file": annotation.file, "line": annotation.line, "title": annotation.title}
+        return _command(annotation.level, place, annotation.message)
+
+    def add_summary(self, path: Path) -> Sequence[str]:
+        _append("GITHUB_STEP_SUMMARY", path.read_text(encoding="utf-8"))
+        return ()
+
+    def set_output(self, name: str, value: str) -> Sequence[str]:
+        _append("GITHUB_OUTPUT", f"{name}={value}")
+        return ()
+
+    def download_command(self, run: str, artifact: str, folder: str) -> list[str]:
+        return ["gh", "run", "download", run, "--name", artifact, "--dir", folder]
+
+    def matrix(self, jobs: Sequence[MatrixJob]) -> dict[str, Any]:
+        if len(jobs) > MAX_JOBS:
+            raise UsageError(f"The matrix has {len(jobs)} jobs; GitHub allows {MAX_JOBS}.")
+        rows = [{k.replace("_", "-"): v for k, v in job._asdict().items()} for job in jobs]
+        for row in rows:
+            if "," in row["runs-on"]:
+                row["runs-on"] = [label.strip() for label in row["runs-on"].split(",")]
+        return {"include": rows}
+
+
+def _command(name: str, properties: Mapping[str, object], message: str) -> str:
+    given = {key: value for key, value in properties.items() if value is not None}
+    listed = ",".join(f"{key}={escaped(value, '%25', ':,')}" for key, value in given.items())
+    return f"::{name} {listed}".rstrip() + f"::{escaped(message, '%25')}"
+
+
+def _append(variable: str, text: str) -> None:
+    """Add to the file that the runner names in a variable."""
+    if path := os.environ.get(variable):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(text + "\n")

@@ -1,0 +1,15 @@
+"""This package declares each command once, for the `accelci` program, for Invoke and for nox.
+
+A command imports config and its job only when it runs, which keeps `accelci --help` quick.
+"""
+
+from typing import Any
+
+from accelci.commands import investigate, nodes, pool, project, test, workflow
+from accelci.commands.declaration import Command
+
+COMMANDS: dict[str, Command[Any]] = {
+    command.name: command
+    for module in (test, project, investigate, workflow, nodes, pool)
+    for command in module.COMMANDS
+}

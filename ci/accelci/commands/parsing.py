@@ -1,0 +1,54 @@
+"""This module reads declared options from the `accelci` program's words, or from a session's."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from accelci.commands.declaration import Command, OptionKind, OptionsT
+from accelci.errors import UsageError
+
+_FOR_ARGPARSE: dict[OptionKind, dict[str, Any]] = {
+    OptionKind.OPTIONAL_VALUE: {"nargs": "?", "const": True},
+    OptionKind.SWITCH: {"action": "store_true"},
+    OptionKind.REPEATED: {"action": "append"},
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def parser(command: Command[Any]) -> argparse.ArgumentParser:
+    result = _Parser(f"accelci {command.name}", description=command.summary, allow_abbrev=False)
+    for option in command.options.declared():
+        name = option.name if option.kind is OptionKind.POSITIONAL else option.flag
+        result.add_argument(name, help=option.help, **_FOR_ARGPARSE.get(option.kind, {}))
+    return result
+
+
+def from_session(declaring: type[OptionsT], args: Sequence[str]) -> OptionsT:
+    """Take out our options, spelled in full. The rest keeps its order and its quoting.
+
+    argparse would take some of pytest's arguments for abbreviations or for its own.
+    """
+    by_flag = {option.flag: option for option in declaring.declared()}
+    given: dict[str, Any] = {}
+    rest: list[str] = []
+    remaining = iter(args)
+    for arg in remaining:
+        flag, equals, text = arg.partition("=")
+        option = by_flag.get(flag)
+        if arg == "--":
+            rest += remaining
+        elif option is None or (option.kind is OptionKind.SWITCH and equals):
+            rest.append(arg)
+        elif option.kind is OptionKind.SWITCH:
+            given[option.name] = True
+        else:
+            text = text if equals else next(remaining, "")
+            if not text or text.startswith("--"):
+                raise UsageError(f"{flag} needs a value.")
+            is_repeated = option.kind is OptionKind.REPEATED
+            given[option.name] = [*given.get(option.name, ()), text] if is_repeated else text
+    return declaring(given, rest)
