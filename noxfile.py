@@ -54,7 +54,8 @@ def tests(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure accelci beside the usual way. After `--`, name some of benchmarks/*.py."""
     _install(session)
-    names = session.posargs or sorted(path.stem for path in Path("benchmarks").glob("[!_]*.py"))
+    every = {path.stem for path in Path("benchmarks").glob("[!_]*.py")}
+    names = session.posargs or sorted(every - {"tokamax_suite"})  # That one needs a checkout.
     env = {"PYTHONPATH": "tests", "PYTHONDONTWRITEBYTECODE": None}
     for name in names:
         session.run("python", f"benchmarks/{name}.py", env=env)

@@ -5,11 +5,11 @@ import subprocess
 import time
 
 
-def seconds(argv: list[str], **options) -> float:
+def seconds(argv: list[str], codes: tuple[int, ...] = (0,), **options) -> float:
     start = time.perf_counter()
     done = subprocess.run(argv, capture_output=True, text=True, **options)
     elapsed = time.perf_counter() - start
-    if done.returncode:
+    if done.returncode not in codes:
         raise SystemExit(
             f"{argv} exited with {done.returncode}:\n{done.stdout[-4000:]}{done.stderr}"
         )

@@ -1,4 +1,4 @@
-"""The compilation cache and the compile check, on optax's losses, schedules and transforms."""
+"""This measures the compilation cache and the simulation on a slice of optax's tests."""
 
 import json
 import os
@@ -24,13 +24,18 @@ def main(folder: Path) -> None:
     def plain(*args: str) -> float:
         return seconds([python, "-m", "pytest", *args, *PATHS], cwd=project, env=env)
 
-    def accelci(cache: str, *options: str) -> float:
+    def accelci(cache: str, *options: str, **settings: str) -> float:
         argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, "--workers", "2"]
         argv += ["--simulate", "v5e-8", *options, "--", *PATHS]
-        return seconds(argv, cwd=project, env=env | {"ACCELCI_CACHE_DIR": str(folder / cache)})
+        settings["ACCELCI_CACHE_DIR"] = str(folder / cache)
+        # Some of the tests fail at a TPU's precision.
+        return seconds(argv, codes=(0, 1), cwd=project, env=env | settings)
 
     plain("--collect-only")  # Writes the bytecode.
     usual = plain("-n2")
+    as_cpu = {"ACCELCI_TPU_IDENTITY": "false", "ACCELCI_TPU_PRECISION": "false"}
+    cpu_cold, cpu_warm = (accelci("cpu", "--no-compile-check", **as_cpu) for _ in range(2))
+    print(f"Check, identity and precision off: {cpu_cold:.1f} s cold, {cpu_warm:.1f} s warm")
     off_cold, off_warm = (accelci("off", "--no-compile-check") for _ in range(2))
     print(f"pytest -n2: {usual:.1f} s; check off: {off_cold:.1f} s cold, {off_warm:.1f} s warm")
     goal("Second run, times as fast as pytest", usual / off_warm, at_least=3)
@@ -45,8 +50,8 @@ def main(folder: Path) -> None:
         100 * checked / (checked + check["not_checked"]),
         at_least=95,
     )
-    goal("Cold, times as long as without the check", on_cold / off_cold, at_most=3)
-    goal("Warm, times as long as without the check", on_warm / off_warm, at_most=1.3)
+    goal("Cold, times as long as without the check", on_cold / off_cold, at_most=1.5)
+    goal("Warm, times as long as without the check", on_warm / off_warm, at_most=1.25)
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -6,7 +6,7 @@ import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FrameType, ModuleType
 
 
 def after_import(name: str, action: Callable[[], None]) -> None:
@@ -14,6 +14,12 @@ def after_import(name: str, action: Callable[[], None]) -> None:
         action()
     else:
         sys.meta_path.insert(0, _Watcher(name, action))
+
+
+def is_importing(frame: FrameType) -> bool:
+    """Tell whether a frame is a module's import. The program and xdist's worker are not."""
+    name = frame.f_globals.get("__name__")
+    return frame.f_code.co_name == "<module>" and name not in ("__main__", "__channelexec__")
 
 
 class _Watcher:

@@ -12,16 +12,19 @@ from accelci_pytest.imports import after_import
 from accelci_pytest.protocol import PluginPlan, SuiteProblem
 from accelci_pytest.simulation import check
 from accelci_pytest.simulation.compiler import Compiler
-from accelci_pytest.simulation.devices import Simulation
-from accelci_pytest.simulation.fixture import CompilerFixture
-from accelci_pytest.simulation.programs import Programs
+from accelci_pytest.simulation.findings import Ledger
+from accelci_pytest.simulation.fixture import CompilerFixture, tpu_compiler
+from accelci_pytest.simulation.simulator import Simulator
+from accelci_pytest.simulation.stand_in_users import StandInUsers
 from accelci_pytest.suite import cov
 from accelci_pytest.suite.backend import BackendCheck
 from accelci_pytest.suite.deadline import Deadline
+from accelci_pytest.suite.device_questions import DeviceQuestions
 from accelci_pytest.suite.outcomes import Outcomes
 from accelci_pytest.suite.selection import Selection
 from accelci_pytest.suite.workers import Workers
 
+__all__ = ["tpu_compiler"]  # pytest finds the fixture here.
 _STARTED = pytest.StashKey[tuple[PluginPlan, list[object]]]()
 
 
@@ -47,20 +50,28 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 def _test_process_parts(plan: PluginPlan) -> list[object]:
     """Make the parts that run tests. This comes before the conftests, since one may import JAX."""
     compiler = Compiler(plan, plan.compiler) if plan.compiler else None
-    parts: list[object] = [CompilerFixture(plan, compiler)]
+    ledger, objection, questions = Ledger(), None, None
+    parts: list[object] = [CompilerFixture(plan, compiler, ledger)]
     if plan.xla_cache:
         after_import("jax", functools.partial(xla_cache.enable, plan.xla_cache))
-    objection = None
-    if plan.simulation:
-        simulation = Simulation(plan, plan.simulation.tpu)
-        objection = simulation.objection_to
-        if compiler and plan.simulation.compile_check:
-            programs = Programs(compiler, simulation)
-            simulation.start(then=programs.watch)
-            parts.append(check.CompileCheck(plan, plan.simulation.exempt, programs))
-        else:
-            simulation.start()
-    return [*parts, BackendCheck(plan, objection), Selection(plan)]
+    if wanted := plan.simulation:
+        simulator = Simulator(plan, wanted, compiler, ledger)
+        users = StandInUsers(ledger, wanted.cpu_time_limit, plan.test_timeout)
+        parts += [simulator, users, check.CompileCheck(wanted.exempt, simulator, ledger, users)]
+        objection = simulator.objection_to
+    if plan.may_defer:
+        parts.append(questions := DeviceQuestions(plan))
+        after_import("jax", functools.partial(_watch_device_questions, questions))
+    return [*parts, BackendCheck(plan, objection), Selection(plan, questions)]
+
+
+def _watch_device_questions(listener: DeviceQuestions) -> None:
+    try:
+        from accelci_pytest.simulation.jax_internals import questions
+
+        questions.watch(listener.note)
+    except (ImportError, AttributeError):  # With this JAX we cannot tell, so any test may have.
+        listener.shared_code_has_asked = True
 
 
 def pytest_configure(config: pytest.Config) -> None:

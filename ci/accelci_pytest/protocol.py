@@ -19,6 +19,7 @@ EVENTS_FILE = "events.jsonl"
 TIMINGS_FILE = "timings.json"
 SHARD_TIMINGS_FILE = "shard-timings.json"
 TPU_TYPES_FILE = "tpu-types.json"
+HANDOVER_FILE = "handover.json"
 
 
 class StrEnum(str, enum.Enum):
@@ -41,6 +42,7 @@ class Outcome(StrEnum):
     XPASSED = "xpassed"
     SKIPPED = "skipped"
     XFAILED = "xfailed"
+    COMPILED_ONLY = "compiled only"  # libtpu accepts its programs, but the CPU left some out.
     ERROR = "error"
     FAILED = "failed"
     # Only accelci can give these two, since they take more than one pytest process to find.
@@ -58,6 +60,23 @@ class ProgramStatus(StrEnum):
     NOT_CHECKED = "not checked"
     COMPILED = "compiled"
     REJECTED = "rejected"
+
+
+class Feature(StrEnum):
+    """A feature is a part of the simulation that can be off while the others work."""
+
+    COMPILE_CHECK = "compile check"
+    IDENTITY = "identity"
+    PRECISION = "precision"
+
+
+@dataclass(frozen=True)
+class Handover:
+    """Phase one leaves these tests to phase two, beside those that have the marker."""
+
+    deferred: Sequence[str] = ()  # These asked about devices, and did not get enough.
+    # Phase one collected these. If they are given, any other test exists only with more devices.
+    seen: Sequence[str] | None = None
 
 
 @dataclass
@@ -97,6 +116,11 @@ class SimulationPlan:
     tpu: TpuTarget
     compile_check: bool
     exempt: Sequence[str]  # The check leaves alone the tests whose ids match these globs.
+    identity: bool  # The devices answer as the TPU's do.
+    precision: bool  # Products are rounded as on the TPU.
+    compile_only: bool
+    cpu_time_limit: float  # The CPU may spend this long on one program, or on one test's kernels.
+    host_memory: int  # One worker's programs may take this many bytes of this machine's memory.
 
 
 @dataclass(frozen=True)
@@ -112,6 +136,8 @@ class PluginPlan:
     lanes: Sequence[Mapping[str, str]]  # Each worker gets one of these environments.
     backend: str
     devices: int | None  # Each worker must see this many, if that is known.
+    may_defer: bool  # Phase two is still to come, and has more devices.
+    defers_failures: bool  # A test that asked about devices and failed is left to it as well.
     test_timeout: float
     origins: Mapping[str, str]  # Each of these modules must be imported from its folder.
     in_process: bool  # The tests run without xdist workers, as they do for --pdb.
@@ -135,6 +161,9 @@ class PluginPlan:
 
     def tpu_types(self) -> list[TpuTarget]:
         return [TpuTarget(**tpu) for tpu in _read_json(Path(self.folder, TPU_TYPES_FILE))]
+
+    def handover(self) -> Handover:
+        return Handover(**_read_json(Path(self.folder, HANDOVER_FILE)))
 
     def stack_file(self, worker: str) -> Path:
         return Path(self.folder, f"stack-{worker}.txt")
@@ -160,8 +189,8 @@ def _read_json(path: Path) -> Any:
 
 
 @dataclass(frozen=True)
-class FailureDetails:
-    """The details say why a test failed, and at which line of the project."""
+class ReportDetails:
+    """The details say why a test did not pass, and at which line of the project."""
 
     message: str
     file: str
@@ -179,7 +208,7 @@ class StageEnded:
     setup_seconds: float  # These are a part of `seconds`.
     worker: str
     lane: int
-    failure: FailureDetails | None
+    details: ReportDetails | None
     is_collection: bool
 
 
@@ -203,6 +232,22 @@ class PhaseTwoForecast:
     """A worker of phase one says whether phase two may have any work."""
 
     is_needed: bool
+    seen: Sequence[str] | None  # One worker lists its tests, if more devices may bring others.
+
+
+@dataclass(frozen=True)
+class AskedAboutDevices:
+    """A test of phase one has asked about devices, and has then skipped or failed."""
+
+    id: str
+    deferred_failure: str | None  # pytest was told that the test skipped, though it failed so.
+
+
+@dataclass(frozen=True)
+class MayHaveRounded:
+    """A test has failed in a process that has rounded some product as a TPU does."""
+
+    id: str
 
 
 @dataclass(frozen=True)
@@ -230,16 +275,10 @@ class EnvironmentProblem:
 
 
 @dataclass(frozen=True)
-class SimulationWarning:
-    """A part of the simulation could not start, for the reason in the message."""
+class FeatureSwitchedOff:
+    """A part of the simulation that was asked for does not work in a worker."""
 
-    message: str
-
-
-@dataclass(frozen=True)
-class CheckSwitchedOff:
-    """A worker cannot check its programs."""
-
+    feature: Feature
     reason: str
 
 
@@ -252,6 +291,7 @@ class ProgramJudged:
     reason: str
     from_cache: bool
     compiler_failed: bool  # The program is not checked because libtpu could not be asked.
+    kernels: Mapping[str, str]  # Each of its Pallas kernels has a key here, and then its name.
 
 
 Event = (
@@ -262,8 +302,9 @@ Event = (
     | Backend
     | SuiteProblem
     | EnvironmentProblem
-    | SimulationWarning
-    | CheckSwitchedOff
+    | AskedAboutDevices
+    | MayHaveRounded
+    | FeatureSwitchedOff
     | ProgramJudged
 )
 EVENT_TYPES: Mapping[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}

@@ -5,8 +5,6 @@ import os
 import zlib
 from pathlib import Path
 
-from accelci_pytest.simulation import jax_internals
-
 
 class ExecutableStore:
     """JAX's own store writes in place, so a reader may see half an entry, and a kill leaves one."""
@@ -43,8 +41,10 @@ def enable(folder: str) -> None:
 
     # We use config, since a variable would make a test's subprocess use JAX's own store here.
     with contextlib.suppress(ImportError, AttributeError):
+        from accelci_pytest.simulation.jax_internals import cache
+
         if jax.config.jax_compilation_cache_dir is None:
-            jax_internals.use_cache_store(folder, ExecutableStore(folder))
+            cache.use_store(folder, ExecutableStore(folder))
             jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
             jax.config.update("jax_compilation_cache_dir", folder)

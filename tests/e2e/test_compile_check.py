@@ -10,7 +10,7 @@ from accelci.hardware import catalog
 from support import real
 from support.scratch import REPO
 
-PLANTED = REPO / "tests/planted"
+PLANTED = REPO / "tests/planted/check"
 FAULTS = {
     "test_jitted_eig": "'eig' not found for platform tpu",
     "test_jitted_eig_that_an_earlier_test_compiled": "'eig' not found",
@@ -28,6 +28,7 @@ FAULTS = {
     "test_pallas_int8_arithmetic": "Mosaic failed to compile",
     "test_sharded_schur": "'schur' not found",
     "test_eig_in_shard_map": "'eig' not found",
+    "test_custom_partitioning": "libtpu lacks custom_partitioning",
 }
 EIG = "import jax, jax.numpy as jnp, pytest\nbad = jax.jit(jnp.linalg.eigvals)\nx = jnp.eye(2)\n"
 KERNEL = """
@@ -58,14 +59,37 @@ def test_planted_faults_fail_and_innocent_tests_pass(scratch, python, request):
     simulate(scratch, request.getfixturevalue(python)).expect(1, "TPU compile check: ")
     tests, record = reports(scratch), scratch.record("tpu")
     assert {name for name in tests if tests[name]["outcome"] == "failed"} == set(FAULTS)
-    assert record["counts"] == {"failed": len(FAULTS), "passed": 12, "xfailed": 1}
+    assert record["counts"] == {"failed": len(FAULTS), "passed": 11, "xfailed": 1}
     for name, phrase in FAULTS.items():
         assert phrase in tests[name]["message"], name
         assert f"TPU v5e-8 (libtpu {record['packages']['libtpu']})" in tests[name]["message"]
         assert tests[name]["file"] == "test_faults.py"
     source = (PLANTED / "test_faults.py").read_text().splitlines()
     assert "jnp.linalg.eigvals" in source[tests["test_jitted_eig"]["line"] - 1]
-    reasons = " ".join(record["compile_check"]["not_checked_reasons"])
+    assert list(record["compile_check"]["not_checked_reasons"]) == ["placed on the CPU on purpose"]
+
+
+@pytest.mark.slow
+def test_without_identity_and_precision_tests_see_a_cpu_and_fail_at_their_end(scratch, jax_python):
+    shutil.copytree(PLANTED, scratch.root, dirs_exist_ok=True)
+    scratch.configure("tpu-identity = false\ntpu-precision = false")
+    scratch.write(
+        "test_a.py",
+        EIG
+        + """
+def test_sees_a_cpu():
+    assert jax.default_backend() == "cpu"
+    assert ((x * 1.00390625) @ x)[0, 0] == 1.00390625
+def test_goes_on():
+    bad(x)
+    open("went on", "w").close()
+""",
+    )
+    simulate(scratch, jax_python).expect(1, "TPU identity: OFF", "TPU precision: OFF")
+    failed = {name for name, outcome in scratch.outcomes("tpu").items() if outcome == "failed"}
+    assert failed == {*FAULTS, "test_goes_on"} - {"test_custom_partitioning"}
+    assert (scratch.root / "went on").exists()
+    reasons = " ".join(scratch.record("tpu")["compile_check"]["not_checked_reasons"])
     assert all(word in reasons for word in ("on purpose", "exported", "custom_partitioning"))
 
 
@@ -97,7 +121,7 @@ def test_first_user(shared): pass
 def test_second_user(shared): pass
 import unittest
 class Case(unittest.TestCase):
-    def test_skips_too_late(self): bad(x), self.skipTest("later")
+    def test_in_a_test_case(self): bad(x)
 """,
     )
     exempt = "pytestmark = pytest.mark.no_compile_check\ndef test_in_an_exempt_module(): pass"
@@ -111,7 +135,7 @@ class Case(unittest.TestCase):
         "test_after_the_crash": "passed",
         "test_first_user": "error",
         "test_second_user": "error",
-        "test_skips_too_late": "failed",
+        "test_in_a_test_case": "failed",
         "test_in_an_exempt_module": "passed",
     }
     off = simulate(scratch, jax_python, "--no-compile-check", "--", "-k", "same_program")
@@ -139,14 +163,14 @@ def test_a_jax_that_defeats_the_hooks_is_said_and_counts_nothing(scratch, jax_py
         "conftest.py",
         """
         from jax._src.interpreters import mlir
-        (original,) = [cell.cell_contents for cell in mlir.lower_jaxpr_to_module.__closure__
-                       if getattr(cell.cell_contents, "__name__", "") == "lower_jaxpr_to_module"]
-        mlir.lower_jaxpr_to_module = original
+        mlir.lower_jaxpr_to_module = mlir.lower_jaxpr_to_module.__wrapped__
     """,
     )
-    scratch.write("test_a.py", EIG + "def test_a(): bad(x)")
+    scratch.write("test_a.py", EIG + "def test_a(): bad(x)" + KERNEL)
     args = ("--", "-n0")
-    simulate(scratch, jax_python, *args).expect(0, "OFF, jax 0.10.2 defeats accelci's hooks")
+    parts = ("compile check", "identity", "precision")
+    said = (f"TPU {part}: OFF, jax 0.10.2 defeats accelci's hooks" for part in parts)
+    simulate(scratch, jax_python, *args).expect(0, *said)
     assert scratch.record("tpu")["compile_check"]["compiled"] == 0
     simulate(scratch, jax_python, *args, ACCELCI_REQUIRE_COMPILE_CHECK="1").expect(3)
 
@@ -155,7 +179,8 @@ def test_a_jax_that_defeats_the_hooks_is_said_and_counts_nothing(scratch, jax_py
 def test_without_libtpu_the_check_is_off_and_says_so_once(scratch):
     python = real.venv("no-libtpu", real.python("3.11"), "jax==0.10.2", "pytest", "pytest-xdist")
     scratch.write("test_a.py", EIG + "def test_a(): bad(x)")
-    assert simulate(scratch, python).expect(0).text.count("libtpu is not installed") == 1
+    result = simulate(scratch, python).expect(0, "TPU identity: OFF")
+    assert result.text.count("libtpu is not installed") == 1
 
 
 @pytest.mark.slow
@@ -205,13 +230,17 @@ def test_memory_figures_for_a_model_that_no_laptop_holds(scratch, jax_python):
             with pytest.raises(small.Rejected, match="(?i)hbm"):
                 small.compile(*model(small, 2048))
 
-        @pytest.mark.parametrize("name", ["v5e-1", "v6e-8", "v6e-16", "tpu7x-2", "v4-16", "v3-32"])
+        @pytest.mark.parametrize(
+            "name", ["v5litepod-1", "V6E-2x4", "v6e-16", "tpu7x-2", "v4-16", "v3-32"]
+        )
         def test_other_slices(tpu_compiler, name):
             tpu = tpu_compiler(name)
             assert tpu.compile(*model(tpu, 1)).arguments >= 2**29 / tpu.devices
     """,
     )
     scratch.accelci("test.cpu", "--python", jax_python, "--workers", "1").expect(0, "8 passed")
+    check = scratch.record("cpu")["compile_check"]
+    assert (check["compiled"], check["rejected"]) == (8, 1)
 
 
 @pytest.mark.parametrize(

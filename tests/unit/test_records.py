@@ -133,3 +133,12 @@ def test_shards_are_complete_balanced_and_the_same_everywhere(seconds, count):
     assert shard_of == shards.split(dict(reversed(seconds.items())), count)
     loads = [sum(seconds[unit] for unit in seconds if shard_of[unit] == n) for n in range(count)]
     assert max(loads) - min(loads) <= max(seconds.values()) + 0.01
+
+
+@pytest.mark.parametrize(("kernels", "is_enough"), [((1, 2), True), ((2, 0), False)])
+def test_min_kernels_is_judged_over_all_shards(kernels, is_enough):
+    records = [run("nightly", "v5e-8", test="passed") for _ in kernels]
+    for number, (record, count) in enumerate(zip(records, kernels, strict=True), 1):
+        record.shard = f"{number}/2"
+        record.compile_check = model.CompileCheckResult(kernels=count, min_kernels=3)
+    assert ("min-kernels is 3" not in "".join(report.shard_problems(records))) == is_enough

@@ -29,6 +29,8 @@ class _SavingOptions(Options):
 
 
 class TestOptions(_PythonOption, DeviceOptions, _SavingOptions, DryRunOption):
+    compile_only = switch("In a simulation, run no kernel and no heavy program on the CPU.")
+
     def for_suite(self) -> "SuiteOptions":
         import dataclasses
 
@@ -36,6 +38,7 @@ class TestOptions(_PythonOption, DeviceOptions, _SavingOptions, DryRunOption):
             super().for_suite(),
             shard=self.shard,
             compile_check=not self.no_compile_check,
+            compile_only=self.compile_only,
             cache=not self.no_cache,
             dry_run=self.dry_run,
         )

@@ -70,7 +70,7 @@ class Project:
         flavors = self.settings.flavors.items()
         strict = {name: dataclasses.replace(f, allow_failure=False) for name, f in flavors}
         settings = dataclasses.replace(
-            self.settings, flavors=strict, halt="never", shard=None, retries=0
+            self.settings, flavors=strict, halt="never", shard=None, retries=0, min_kernels=0
         )
         return dataclasses.replace(self, settings=settings)
 

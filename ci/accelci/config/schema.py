@@ -9,7 +9,16 @@ from accelci.config.ci import Matrix, Runner
 from accelci.config.cluster import Cluster
 from accelci.config.cuda import CudaBuild
 from accelci.config.gke import Gke
-from accelci.config.types import AcceleratorName, Command, Count, Dependency, Env, Name, Seconds
+from accelci.config.types import (
+    AcceleratorName,
+    Command,
+    Count,
+    Dependency,
+    Env,
+    Limit,
+    Name,
+    Seconds,
+)
 from accelci.config.values import Check, at_least, matching
 
 # The last four are what the input of the workflow that accelci replaces can hold.
@@ -115,6 +124,7 @@ class Settings:
     env: Env = field(default_factory=dict)
     multi_device_marker: Marker = "multiaccelerator"
     multi_device_tests: tuple[str, ...] = ()
+    auto_multi_device: bool = False
     test_timeout: Seconds = 900.0
     shard: str | None = None
     shard_timings: str | None = None
@@ -124,6 +134,11 @@ class Settings:
     compile_check: bool = True
     compile_check_exempt: tuple[str, ...] = ()
     require_compile_check: bool = False
+    min_kernels: Annotated[int, at_least(0)] = 0
+    compile_only: bool = False
+    cpu_time_limit: Limit = 60
+    tpu_identity: bool = True
+    tpu_precision: bool = True
     enable_x64: bool | None = None
 
     # These choose the hardware.

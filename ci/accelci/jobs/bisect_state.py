@@ -18,7 +18,14 @@ FORMAT_VERSION = 1
 _INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
 # These settings are newer than the format. Each is in the key only if it is not at its default,
 # so that a bisect that was begun before an upgrade can be resumed after it.
-_LATER_SETTINGS: frozenset[str] = frozenset()
+_LATER_SETTINGS = {
+    "auto_multi_device",
+    "min_kernels",
+    "compile_only",
+    "cpu_time_limit",
+    "tpu_identity",
+    "tpu_precision",
+}
 
 
 @dataclass(frozen=True)

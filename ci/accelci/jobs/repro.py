@@ -66,6 +66,7 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
         **_hardware(project, accelerator, record, request),
         workers=1 if only else None,
         compile_check=not (record.compile_check and record.compile_check.off),
+        compile_only=bool(record.simulation and record.simulation.compile_only),
         shard=None if only else record.shard,
         # Ours come last, and keep pytest's cache out of the working tree.
         pytest_args=(

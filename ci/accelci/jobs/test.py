@@ -14,12 +14,12 @@ from accelci.jobs import recording, venv
 from accelci.records.model import Record
 from accelci.testrun import (
     claim,
-    compile_check,
     hardware,
     installed,
     planning,
     replay,
     run,
+    simulation,
     sizes,
     summary,
     verdict,
@@ -121,11 +121,14 @@ def _test(job: SuiteJob, record: Record) -> None:
 
     with claim.chips(plan.target.chips, settings.chip_wait):
         run.phases(job.project, plan, found, record)
-    if plan.compile_check and settings.require_compile_check:
-        compile_check.require(record)
+    if plan.simulation:
+        simulation.require_evidence(record, plan.simulation, settings)
+        if plan.simulation.compile_check and record.compile_check:
+            record.compile_check.min_kernels = settings.min_kernels
     try:
         verdict.judge(plan, record)
     except verdict.TestsFailed as error:
         if job.flavor and job.flavor.allow_failure:
             raise AllowedFailure(f"{error} The flavor {record.flavor} allows that.") from None
         raise
+    simulation.require_kernels(record)

@@ -2,22 +2,24 @@
 
 import html
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import junitparser
 from junitparser import xunit2
 
 from accelci import files, redact
-from accelci.records.model import PhaseResult, TestResult
+from accelci.records.model import TestResult
 from accelci_pytest.protocol import Outcome
 
+COMPILED_ONLY_TYPE = "accelci.compiled-only"
 _RESULTS = {
     Outcome.FAILED: junitparser.Failure,
     Outcome.ERROR: junitparser.Error,
     Outcome.UNFINISHED: junitparser.Error,
     Outcome.SKIPPED: junitparser.Skipped,
     Outcome.XFAILED: junitparser.Skipped,
+    Outcome.COMPILED_ONLY: junitparser.Skipped,
 }
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -37,20 +39,68 @@ def _is_whole(path: Path) -> bool:
     return path.exists() and path.read_bytes().rstrip().endswith(b"</testsuites>")
 
 
-def mark_flaky(path: Path, phase: PhaseResult) -> None:
-    """Mark the flaky tests as Maven's Surefire does, which most readers of JUnit files know."""
-    if not _is_whole(path):
+def _change(
+    path: Path,
+    tests: Iterable[TestResult],
+    change: Callable[[junitparser.TestCase, TestResult], None],
+) -> None:
+    by_names = {_names(test): test for test in tests}
+    if not by_names or not _is_whole(path):
         return
-    flaky = {_names(test) for test in phase.tests if test.outcome is Outcome.FLAKY}
     document = xunit2.JUnitXml.fromfile(str(path))
     for case in (case for suite in document for case in suite):
-        if (case.name, case.classname) in flaky:
-            for result in case.result:
-                kind = xunit2.FlakyFailure if case.is_failure else xunit2.FlakyError
-                first_try = kind(result.message, result.type)
-                first_try.text = result.text
-                case.remove(result)
-                case.append(first_try)
+        if test := by_names.get((case.name, case.classname)):
+            change(case, test)
+    _write(path, document)
+
+
+def mark_flaky(path: Path, tests: Iterable[TestResult]) -> None:
+    """Mark these tests as Maven's Surefire does, which most readers of JUnit files know."""
+
+    def mark(case: junitparser.TestCase, _: TestResult) -> None:
+        for result in case.result:
+            kind = xunit2.FlakyFailure if case.is_failure else xunit2.FlakyError
+            first_try = kind(result.message, result.type)
+            first_try.text = result.text
+            case.remove(result)
+            case.append(first_try)
+
+    _change(path, tests, mark)
+
+
+def restate(path: Path, tests: Iterable[TestResult]) -> None:
+    """Give these tests the outcome and the message that the record has."""
+
+    def replace(case: junitparser.TestCase, test: TestResult) -> None:
+        case.result = _results(test)
+
+    _change(path, tests, replace)
+
+
+def add_advice(path: Path, tests: Iterable[TestResult]) -> None:
+    def add(case: junitparser.TestCase, test: TestResult) -> None:
+        advice = _xml_text(f"\n\n{test.advice}")
+        for result in case.result:
+            result.message, result.text = f"{result.message}{advice}", f"{result.text}{advice}"
+
+    _change(path, tests, add)
+
+
+def remove(path: Path, tests: Iterable[TestResult]) -> None:
+    if not (names := set(map(_names, tests))) or not _is_whole(path):
+        return
+    document = xunit2.JUnitXml()
+    # Removing the cases one by one would take junitparser a time of the square of their number.
+    for old in xunit2.JUnitXml.fromfile(str(path)):
+        suite = xunit2.TestSuite(old.name)
+        suite.extend(
+            [
+                *old.iterchildren(junitparser.Properties),
+                *(c for c in old if (c.name, c.classname) not in names),
+            ]
+        )
+        suite.time, suite.hostname, suite.timestamp = old.time, old.hostname, old.timestamp
+        document.append(suite)
     _write(path, document)
 
 
@@ -67,9 +117,17 @@ def ensure(path: Path, tests: Iterable[TestResult], seconds: float) -> None:
 
 def _case(test: TestResult) -> junitparser.TestCase:
     case = xunit2.TestCase(*_names(test), time=round(test.seconds, 3))
-    if kind := _RESULTS.get(test.outcome):
-        case.result = [kind(_xml_text(test.message or str(test.outcome)))]
+    case.result = _results(test)
     return case
+
+
+def _results(test: TestResult) -> list[junitparser.junitparser.FinalResult]:
+    if test.outcome not in _RESULTS:
+        return []
+    message = _xml_text(test.message or str(test.outcome))
+    if test.outcome is Outcome.COMPILED_ONLY:
+        return [junitparser.Skipped(f"{test.outcome}: {message}", COMPILED_ONLY_TYPE)]
+    return [_RESULTS[test.outcome](message)]
 
 
 def _write(path: Path, document: junitparser.JUnitXml) -> None:

@@ -5,7 +5,7 @@ docs/reference.md describes the format. A new field needs a default, so that old
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -49,6 +49,7 @@ class TestResult:
     message: str | None = None
     file: str | None = None
     line: int | None = None
+    advice: str | None = None  # A second run found this out. The message ends with it too.
 
     @property
     def headline(self) -> str:
@@ -88,6 +89,9 @@ class CompileCheckResult:
     rejected_reasons: dict[str, int] = field(default_factory=dict)
     not_checked_reasons: dict[str, int] = field(default_factory=dict)
     compiler_failure: str | None = None  # This says why libtpu could not be asked about a program.
+    kernels: int = 0  # Mosaic compiled this many Pallas kernels, of distinct code or shapes.
+    kernel_names: dict[str, int] = field(default_factory=dict)
+    min_kernels: int = 0
 
     def __str__(self) -> str:
         if self.off:
@@ -95,7 +99,22 @@ class CompileCheckResult:
         counts = (
             f"{self.compiled} compiled, {self.rejected} rejected, {self.not_checked} not checked"
         )
-        return f"{counts} (libtpu {self.libtpu}; {self.from_cache} from the cache)"
+        kernels = f"{self.kernels} Pallas kernel{'' if self.kernels == 1 else 's'}"
+        return f"{counts}; {kernels} (libtpu {self.libtpu}; {self.from_cache} from the cache)"
+
+
+@dataclass
+class SimulationResult:
+    """Each `off` field says why that part of the simulation was off, if it was."""
+
+    identity_off: str | None = None
+    precision_off: str | None = None
+    compile_only: bool = False
+
+    @property
+    def parts_off(self) -> dict[str, str]:
+        parts = {"TPU identity": self.identity_off, "TPU precision": self.precision_off}
+        return {name: reason for name, reason in parts.items() if reason}
 
 
 @dataclass
@@ -157,7 +176,8 @@ class Record:
     lock: ProcessText | None = None
     phases: list[PhaseResult] = field(default_factory=list)
     utilisation: float | None = None
-    compile_check: CompileCheckResult | None = None  # Only a simulated run has one.
+    compile_check: CompileCheckResult | None = None
+    simulation: SimulationResult | None = None
     build: BuildResult | None = None
     cluster: ClusterResult | None = None
 
@@ -168,8 +188,8 @@ class Record:
     @property
     def counts(self) -> Counter[Outcome]:
         # Both phases collect, so a module that does not import is found twice.
-        modules = [test.id for phase in self.phases for test in phase.collection_errors]
-        repeated = Counter({Outcome.ERROR: len(modules) - len(set(modules))})
+        modules = Counter((t.id, t.outcome) for p in self.phases for t in p.collection_errors)
+        repeated = Counter(outcome for (_, outcome), count in modules.items() if count > 1)
         return sum((phase.counts for phase in self.phases), Counter[Outcome]()) - repeated
 
     @property
@@ -198,6 +218,17 @@ class Record:
     def failures(self) -> list[TestResult]:
         tests = (test for phase in self.phases for test in phase.collection_errors + phase.tests)
         return list({test.id: test for test in tests if test.outcome.is_bad}.values())
+
+
+def too_few_kernels(checks: Sequence[CompileCheckResult]) -> str | None:
+    """Apply `min-kernels` to the check of one run, or to those of all its shards."""
+    found, wanted = sum(check.kernels for check in checks), max(c.min_kernels for c in checks)
+    if found >= wanted:
+        return None
+    return (
+        f"min-kernels is {wanted}, but Mosaic compiled {found}. "
+        "Check that the tests of the kernels were selected, and did not skip."
+    )
 
 
 def libtpu_version(packages: Mapping[str, str]) -> str | None:

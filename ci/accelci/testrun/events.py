@@ -19,6 +19,7 @@ _SEVERITY = (
     Outcome.XPASSED,
     Outcome.SKIPPED,
     Outcome.XFAILED,
+    Outcome.COMPILED_ONLY,
     Outcome.ERROR,
     Outcome.FAILED,
 )
@@ -70,8 +71,8 @@ def _add_stage(test: TestResult, stage: protocol.StageEnded, root: Path) -> None
     test.setup_seconds += round(stage.setup_seconds, 4)
     if stage.outcome and _SEVERITY.index(stage.outcome) > _SEVERITY.index(test.outcome):
         test.outcome = stage.outcome
-        if failure := stage.failure:
+        if details := stage.details:
             test.message = redact.urls(
-                terminal_text.without_colour(failure.message).replace("\0", "\\0")
+                terminal_text.without_colour(details.message).replace("\0", "\\0")
             )
-            test.file, test.line = os.path.relpath(failure.file, root), failure.line
+            test.file, test.line = os.path.relpath(details.file, root), details.line

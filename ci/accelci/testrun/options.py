@@ -17,6 +17,7 @@ class SuiteOptions:
     workers: int | None = None
     shard: str | None = None
     compile_check: bool = True
+    compile_only: bool = False
     cache: bool = True
     dry_run: bool = False
     pytest_args: tuple[str, ...] = ()

@@ -11,9 +11,9 @@ from pathlib import Path
 from accelci import config, log, redact
 from accelci.accelerators.interface import Env, PhaseDevices, Target
 from accelci.errors import UsageError
-from accelci.testrun import environment
+from accelci.testrun import environment, simulation
 from accelci.testrun.options import SuiteOptions, parse_shard
-from accelci_pytest.protocol import PhaseName
+from accelci_pytest.protocol import Handover, PhaseName, SimulationPlan
 
 DEFAULT_ARGS = ("--tb=short", "--maxfail=20")
 # xdist's own limit, four for each worker, would end a run before --maxfail does.
@@ -39,6 +39,7 @@ class PhasePlan:
     devices: int | None
     junit: Path
     only: Sequence[str] | None = None
+    handover: Handover = Handover()  # noqa: RUF009
 
     def argv(self, *first: str) -> list[str]:
         # Other schedulers regroup chosen tests, and every one of those must run.
@@ -50,7 +51,9 @@ class PhasePlan:
         return dataclasses.replace(self, lanes=self.lanes[: max(workers, 1)])
 
     def for_only(self, tests: Sequence[str], junit: Path) -> "PhasePlan":
-        return dataclasses.replace(self, junit=junit, only=tests).with_at_most(len(tests))
+        return dataclasses.replace(self, junit=junit, only=tests, handover=Handover()).with_at_most(
+            len(tests)
+        )
 
 
 @dataclass(frozen=True)
@@ -65,12 +68,13 @@ class SuitePlan:
     multi_device_tests: tuple[str, ...]
     shard: tuple[int, int] | None
     test_timeout: float
-    compile_check: bool
-    compile_check_exempt: tuple[str, ...]
+    auto_multi_device: bool
+    simulation: SimulationPlan | None
     xla_cache: bool
     retries: int
     cache_dir: Path
     in_process: bool
+    is_debugging: bool
     only_lists: bool
 
     @property
@@ -140,15 +144,13 @@ def make(
         multi_device_tests=settings.multi_device_tests,
         shard=parse_shard(options.shard) if options.shard else None,
         test_timeout=settings.test_timeout,
-        compile_check=target.hardware.simulated
-        and settings.compile_check
-        and options.compile_check
-        and not only_lists,
-        compile_check_exempt=settings.compile_check_exempt,
+        auto_multi_device=settings.auto_multi_device,
+        simulation=simulation.plan(project, target, options, only_lists),
         xla_cache=settings.cache and options.cache,
         retries=settings.retries,
         cache_dir=project.results_cache,
         in_process=in_process,
+        is_debugging=debugging,
         only_lists=only_lists,
     )
 
@@ -187,8 +189,14 @@ def show(plan: SuitePlan, inherited: Env) -> None:
     changed = {name: value for name, value in plan.env.items() if inherited.get(name) != value}
     changed.pop("PATH", None)
     log.info(f"Folder: {plan.cwd}\nEnvironment: {_assignments(changed)}")
-    if plan.target.hardware.simulated:
-        log.info(f"Compile check: {'on' if plan.compile_check else 'off'}")
+    if wanted := plan.simulation:
+        switches = {
+            "Compile check": wanted.compile_check,
+            "TPU identity": wanted.identity,
+            "TPU precision": wanted.precision,
+            "Compile only": wanted.compile_only,
+        }
+        log.info("\n".join(f"{name}: {'on' if on else 'off'}" for name, on in switches.items()))
     for command in plan.before_test:
         log.info(f"Before the tests: {redact.command(command)}")
     for phase in plan.phases:

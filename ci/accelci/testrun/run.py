@@ -1,5 +1,6 @@
 """This module carries out a plan: it runs the phases and their retries."""
 
+import dataclasses
 import tempfile
 import time
 from pathlib import Path
@@ -7,12 +8,21 @@ from pathlib import Path
 from accelci import config, files, log, redact
 from accelci.errors import Unavailable, UsageError
 from accelci.records import junit, timings
-from accelci.records.model import CompileCheckResult, PhaseResult, Record
-from accelci.testrun import caches, compile_check, events, installed, sizes, timeline
+from accelci.records.model import PhaseResult, Record
+from accelci.testrun import (
+    caches,
+    diagnosis,
+    events,
+    handover,
+    installed,
+    simulation,
+    sizes,
+    timeline,
+)
 from accelci.testrun.launch import Launcher
 from accelci.testrun.planning import PhasePlan, SuitePlan
 from accelci_pytest import protocol
-from accelci_pytest.protocol import Outcome, PhaseName
+from accelci_pytest.protocol import Outcome
 
 _PYTEST_USAGE_ERROR = 4
 
@@ -25,26 +35,27 @@ def phases(
     own = timings.read(timings_file)
     run = _PhaseRunner(project.root, Launcher(plan, contents, own if own.tests else shared, shared))
     record.phases = [PhaseResult(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
+    (single, multi), (first, second) = plan.phases, record.phases
     try:
-        for planned, phase in zip(plan.phases, record.phases, strict=True):
-            if (planned.only is not None and not planned.only) or run.knows_to_be_empty(planned):
-                phase.pytest_exit_code = 0
-                continue
-            run.phase(planned, phase, f"{phase.name}-device tests")
-            sizes.remember(plan, planned, phase)
-            run.retry(planned, phase)
+        run.with_retries(single, first)
+        if taken_over := handover.from_phase_one(run.events, first):
+            run.with_retries(dataclasses.replace(multi, handover=taken_over), second)
+        else:
+            second.pytest_exit_code = 0
     finally:
-        for warning in {e.message for e in run.events if isinstance(e, protocol.SimulationWarning)}:
-            log.warning(warning)
-        if record.simulated:
-            record.compile_check = CompileCheckResult(
-                run.launcher.why_no_compile_check, contents.libtpu
-            )
-            compile_check.count(record.compile_check, run.events)
+        still_failed = handover.settle(run.events, first, second, single.junit)
+        simulation.add_results(record, plan.simulation, contents.libtpu, run.events)
         for planned, phase in zip(plan.phases, record.phases, strict=True):
-            junit.ensure(planned.junit, phase.collection_errors + phase.tests, phase.seconds)
+            tests = phase.collection_errors + phase.tests
+            junit.ensure(planned.junit, tests, phase.seconds)
+            junit.restate(
+                planned.junit,
+                [t for t in tests if t in still_failed or t.outcome is Outcome.COMPILED_ONLY],
+            )
             junit.remove_secrets(planned.junit, plan.env)
         record.utilisation = round(timeline.utilisation(record), 3)
+    if not plan.is_debugging:
+        diagnosis.advise(run.launcher, record.phases, run.events)
     files.write_text(plan.phases[0].junit.with_name("timeline.svg"), timeline.svg(record))
     timings.merge(timings_file, record)
     caches.prune(plan.cache_dir, project.settings.cache_max_mib * 2**20)
@@ -65,9 +76,13 @@ class _PhaseRunner:
         self.launcher = launcher
         self.events: list[protocol.Event] = []
 
-    def knows_to_be_empty(self, planned: PhasePlan) -> bool:
-        seen = [e.is_needed for e in self.events if isinstance(e, protocol.PhaseTwoForecast)]
-        return planned.name is PhaseName.MULTI and bool(seen) and not any(seen)
+    def with_retries(self, planned: PhasePlan, phase: PhaseResult) -> None:
+        if planned.only is not None and not planned.only:
+            phase.pytest_exit_code = 0
+            return
+        self.phase(planned, phase, f"{phase.name}-device tests")
+        sizes.remember(self.launcher.plan, planned, phase)
+        self.retry(planned, phase)
 
     def phase(self, planned: PhasePlan, phase: PhaseResult, title: str) -> None:
         workers = len(planned.lanes)
@@ -109,6 +124,6 @@ class _PhaseRunner:
             for test in again.tests:
                 if test.outcome is Outcome.PASSED and test.id in failed:
                     failed.pop(test.id).outcome = Outcome.FLAKY
-            junit.mark_flaky(planned.junit, phase)
+            junit.mark_flaky(planned.junit, [t for t in phase.tests if t.outcome is Outcome.FLAKY])
             if not failed and phase.pytest_exit_code in (1, 2):  # 2 is xdist's --maxfail.
                 phase.pytest_exit_code = again.pytest_exit_code

@@ -1,7 +1,7 @@
 """This module prints what a run says at its start and at its end."""
 
 import heapq
-import re
+from collections import Counter
 from pathlib import Path
 
 from accelci import files, log
@@ -11,7 +11,7 @@ from accelci_pytest.protocol import Outcome
 
 MAX_LISTED_FAILURES = 20
 SLOWEST = 3
-_TOO_FEW_DEVICES = re.compile(r"Number of devices \d+ must|requires? [\w> ]{1,16} devices?")
+MAX_LISTED_REASONS = 5
 
 
 def versions(record: Record) -> None:
@@ -34,22 +34,30 @@ def closing(record: Record, artifacts: Path) -> None:
         log.info(f"  {lanes} were busy {record.utilisation:.0%} of the time. Slowest tests:")
         for test in heapq.nlargest(SLOWEST, tests, key=lambda test: test.seconds):
             log.info(f"    {test.seconds:6.2f} s  {test.id}")
+    _simulation(record)
+    flaky = [test for test in tests if test.outcome is Outcome.FLAKY]
+    for test in (record.failures + flaky)[:MAX_LISTED_FAILURES]:
+        log.info(f"  {test.outcome.upper()} {test.id}: {test.headline}")
+        if test.advice:
+            log.info(f"    {test.advice}")
+    log.info(f"Artifacts: {files.shown(artifacts)}")
+
+
+def _simulation(record: Record) -> None:
+    for name, reason in record.simulation.parts_off.items() if record.simulation else ():
+        log.info(f"  {name}: OFF, {reason}")
     if check := record.compile_check:
         log.info(f"  TPU compile check: {check}")
-        for status, reasons in (
-            ("rejected", check.rejected_reasons),
-            ("not checked", check.not_checked_reasons),
-        ):
-            for reason, count in list(reasons.items())[:MAX_LISTED_FAILURES]:
-                log.info(f"    {count} {status}: {reason}")
-    for test in (record.failures + [t for t in tests if t.outcome is Outcome.FLAKY])[
-        :MAX_LISTED_FAILURES
-    ]:
-        log.info(f"  {test.outcome.upper()} {test.id}: {test.headline}")
-    failed = (test for test in record.phases[0].tests if test.outcome.is_bad)
-    if short := next((test for test in failed if _TOO_FEW_DEVICES.search(test.headline)), None):
-        log.info(
-            "  A test that needs several devices must be marked for phase two, or named in config: "
-            f'multi-device-tests = ["{short.id.partition("::")[0]}::*"]'
-        )
-    log.info(f"Artifacts: {files.shown(artifacts)}")
+        _reasons("rejected", Counter(check.rejected_reasons), MAX_LISTED_FAILURES)
+        _reasons("not checked", Counter(check.not_checked_reasons), MAX_LISTED_FAILURES)
+    results = (test for phase in record.phases for test in phase.collection_errors + phase.tests)
+    unrun = {test.id: test.headline for test in results if test.outcome is Outcome.COMPILED_ONLY}
+    _reasons("compiled only", Counter(unrun.values()), MAX_LISTED_REASONS)
+
+
+def _reasons(status: str, reasons: Counter[str], limit: int) -> None:
+    shown = reasons.most_common(limit)
+    for reason, count in shown:
+        log.info(f"    {count} {status}: {reason}")
+    if others := reasons.total() - sum(count for _, count in shown):
+        log.info(f"    {others} {status} for other reasons, which run.json has")

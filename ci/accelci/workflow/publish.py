@@ -80,6 +80,7 @@ def add_summary(text: str, artifacts: Path) -> None:
 
 
 def summary(record: Record, repro: str) -> str:
+    parts_off = record.simulation.parts_off if record.simulation else {}
     facts = {
         "Hardware": record.hardware_text,
         "Nodes": record.cluster and _nodes(record.cluster),
@@ -88,6 +89,7 @@ def summary(record: Record, repro: str) -> str:
         "Tests": record.phases and describe_counts(record.counts),
         "Utilisation": record.utilisation and f"{record.utilisation:.0%}",
         "TPU compile check": record.compile_check,
+        **{name: f"OFF, {reason}" for name, reason in parts_off.items()},
         "Python": record.python,
         **record.jax_packages,
         "libtpu build": record.libtpu_build,
@@ -102,7 +104,9 @@ def summary(record: Record, repro: str) -> str:
     if record.error:
         parts.append(markdown.code(record.error[:4000]))
     if failures := record.failures[:MAX_SUMMARY_FAILURES]:
-        rows = [(t.id, f"{t.file}:{t.line or 1}", t.headline) for t in failures]
+        rows = [
+            (t.id, f"{t.file}:{t.line or 1}", f"{t.headline} {t.advice or ''}") for t in failures
+        ]
         parts.append(markdown.table(("Failed test", "At", "Message"), rows))
     if (
         record.status is not RunStatus.PASSED and (record.phases or record.cluster)

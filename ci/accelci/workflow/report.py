@@ -2,7 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from accelci.records.model import Record, RunStatus, describe_counts, libtpu_version
+from accelci.records.model import (
+    Record,
+    RunStatus,
+    describe_counts,
+    libtpu_version,
+    too_few_kernels,
+)
 from accelci.workflow import markdown
 from accelci_pytest.protocol import Outcome
 
@@ -82,6 +88,9 @@ def shard_problems(records: Sequence[Record]) -> Iterator[str]:
             return  # These are one shard's green and red run, given for comparison.
         if all(r.status is RunStatus.PASSED and set(r.counts) <= {Outcome.SKIPPED} for r in group):
             yield f"{job}: every test of every shard here was skipped."
+        checks = [record.compile_check for record in group if record.compile_check]
+        if checks and (problem := too_few_kernels(checks)):
+            yield f"{job}: {problem}"
         count = shards[0].partition("/")[2]
         expected = sorted(f"{number + 1}/{len(group)}" for number in range(len(group)))
         if shards != expected:

@@ -1,41 +1,95 @@
-"""This module stores the compiler's answers, which workers and runs share."""
+"""This module defines what libtpu is asked and what it answers, and stores its answers."""
 
 import contextlib
 import fcntl
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-Answer = dict[str, Any]
+AnswerT = TypeVar("AnswerT")
+
+
+@dataclass(frozen=True)
+class CompileSettings:
+    """These are the options of one compilation, as JAX would give them to a TPU."""
+
+    device_ids: tuple[int, ...]
+    shardy: bool
+    free_inputs: tuple[bool, ...] = (True,)  # The compiler may choose these shardings.
+    free_outputs: tuple[bool, ...] = (True,)
+    overrides: tuple[tuple[str, Any], ...] = ()  # These are the user's `compiler_options`.
+    effort: tuple[int, int] | None = None  # These are the optimization and memory fitting levels.
+
+
+@dataclass(frozen=True)
+class Description:
+    """libtpu describes a TPU type like this."""
+
+    platform_version: str
+    devices: Sequence[Mapping[str, Any]]  # Each has the attributes of one of JAX's devices.
+    names: Sequence[Sequence[str]]  # Each has the `repr` and the `str` of that device.
+    matrix_unit_takes_vectors: bool
+
+    @property
+    def chip(self) -> tuple[str, int]:
+        return self.devices[0]["device_kind"], self.devices[0]["num_cores"]
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """libtpu has compiled the program."""
+
+    memory: Mapping[str, int]  # This has the attributes of JAX's `memory_analysis()`.
+    input_shardings: Sequence[str]
+    output_shardings: Sequence[str]
+    output_memory_kinds: Sequence[str]
+
+    def bytes_for(self, part: str) -> int:
+        return self.memory[f"{part}_size_in_bytes"]
+
+
+@dataclass(frozen=True)
+class Refused:
+    message: str
+    is_crash: bool = False
+
+
+@dataclass(frozen=True)
+class Listing:
+    """This is the program as libtpu has optimised it."""
+
+    text: str
+    cost: Any
 
 
 class AnswerStore:
+    """Workers and runs share the store."""
+
     def __init__(self, folders: list[Path]) -> None:
         """The first folder that can be written is used."""
         self._folders = folders
 
-    def get(self, key: str, compute: Callable[[], Answer]) -> tuple[Answer, bool]:
-        """Return the answer, and whether it was there already.
-
-        One worker computes while others wait.
-        """
+    def get(
+        self, key: str, kind: type[AnswerT], ask: Callable[[], AnswerT | Refused]
+    ) -> tuple[AnswerT | Refused, bool]:
+        """Return the answer, and whether it was stored. One worker asks while the others wait."""
         descriptor = self._open(key)
         with open(descriptor, "r+b", buffering=0) as file:  # noqa: PTH123
             fcntl.flock(file, fcntl.LOCK_EX)
-            # The file may be empty, or cut short.
-            with contextlib.suppress(ValueError, KeyError, TypeError):
-                answer: Answer = json.loads(file.read())[key]
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # It may be cut short.
+                stored = kind(**json.loads(file.read())[key])
                 with contextlib.suppress(OSError):
                     os.utime(descriptor)  # The least recently used are pruned.
-                return answer, True
-            answer = compute()
-            # A crash or a time-out may be this machine's fault, so the next run tries again.
-            if not answer.keys() & {"unusable", "crashed"}:
+                return stored, True
+            answer = ask()
+            # A refusal names source lines, which the key leaves out, so it would go stale.
+            if not isinstance(answer, Refused):
                 with contextlib.suppress(OSError):
                     file.truncate(0)
-                    os.pwrite(descriptor, json.dumps({key: answer}).encode(), 0)
+                    os.pwrite(descriptor, json.dumps({key: vars(answer)}).encode(), 0)
             return answer, False
 
     def _open(self, key: str) -> int:

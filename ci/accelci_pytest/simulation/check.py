@@ -1,165 +1,175 @@
-"""Failing the test that used a program which the TPU's compiler rejects."""
+"""This module turns what the simulation found into the reports of tests and of modules."""
 
 import fnmatch
-import linecache
-import os
 from collections.abc import Generator, Sequence
 from typing import Any
 
 import pytest
 
-from accelci_pytest.protocol import CheckSwitchedOff, PluginPlan, ProgramJudged, ProgramStatus
-from accelci_pytest.simulation import jax_internals, proof
-from accelci_pytest.simulation.programs import ON_CPU, Place, Program, Programs
+from accelci_pytest.simulation.findings import Ledger, Notes, TpuFailure, failure_behind
+from accelci_pytest.simulation.simulator import Simulator
+from accelci_pytest.simulation.stand_in_users import StandInUsers
 
 MARKER = "no_compile_check"
 _MAX_SHOWN = 3
-_MAX_MESSAGE_LENGTH = 3000
-_REJECTION = pytest.StashKey[tuple[str, Place | None]]()
 
 
 class CompileCheck:
-    """Verdicts are asked for between a test's stages, where the test cannot see the wait."""
-
-    def __init__(self, plan: PluginPlan, exempt: Sequence[str], programs: Programs) -> None:
-        self._plan = plan
-        self._exempt = exempt
-        self._programs = programs
-        self._proved = False
-        self._counted: set[tuple[str, str]] = set()
-        self._of_fixtures: dict[str, dict[Program, Place | None]] = {}
-        self._must_forget = False
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        self._look_again()
-        report = yield
-        if (rejection := self._settle(self._is_exempt(collector))) and report.passed:
-            report.outcome, report.longrepr, report.result = "failed", rejection[0], []
-        return report
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if session.items:
-            self._prove()
+    def __init__(
+        self, exempt: Sequence[str], simulator: Simulator, ledger: Ledger, users: StandInUsers
+    ) -> None:
+        self._exempt, self._simulator, self._ledger, self._users = exempt, simulator, ledger, users
+        self._of_fixtures: dict[str, Notes] = {}
+        self._checked_items: list[pytest.Item] = []
+        self._is_collecting_again = False
 
     def _is_exempt(self, node: pytest.Item | pytest.Collector) -> bool:
         is_named = any(fnmatch.fnmatchcase(node.nodeid, glob) for glob in self._exempt)
         return is_named or node.get_closest_marker(MARKER) is not None
 
-    def _prove(self) -> None:
-        if not self._proved:
-            self._proved = True
-            proof.prove(self._programs)
-            if self._programs.off:
-                self._plan.emit(CheckSwitchedOff(self._programs.off))
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        self._simulator.set_exempt(self._is_collecting_again or self._is_exempt(collector))
+        notes = self._ledger.notes = Notes(self._users.reason_for(str(collector.path)))
+        with self._users.watched():
+            report = yield
+        if self._is_collecting_again:
+            return report
+        if notes.stand_in_reason and not collector.path.is_dir():
+            self._users.add_file(str(collector.path), notes.stand_in_reason)
+        excinfo = getattr(getattr(report, "call", None), "excinfo", None)
+        if failure := failure_behind(excinfo and excinfo.value):
+            if isinstance(collector, pytest.Module) and (
+                again := self._collect_if_exempt(collector)
+            ):
+                return again
+            _fail(report, [failure])
+        elif notes.unraised and not self._is_exempt(collector):
+            _fail(report, notes.unraised)
+            report.result = []
+        elif notes.stand_in_reason and not report.passed:
+            _compiled_only(report, str(collector.path), notes.stand_in_reason)
+        return report
 
-    def _look_again(self) -> None:
-        """JAX runs a known program from C++, unseen. That is fine only for one that passed."""
-        if self._must_forget and not self._programs.off:
-            jax_internals.forget_fast_paths()
-        self._must_forget = False
-
-    def _stage(self, item: pytest.Item) -> Generator[None, object, object]:
-        exempt = self._programs.is_exempt = self._is_exempt(item)
+    def _collect_if_exempt(self, module: pytest.Module) -> Any:
+        """Import the module without the check, since only its import shows its `pytestmark`."""
+        self._is_collecting_again = True
         try:
-            result = yield
-        except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
-            if rejection := self._settle(exempt):
-                if isinstance(error, pytest.skip.Exception):  # A TPU would not have got that far.
-                    self._fail(item, *rejection)
-                item.add_report_section("call", "TPU compile check", rejection[0])
-            raise
-        if rejection := self._settle(exempt):
-            self._fail(item, *rejection)
-        return result
+            report = module.ihook.pytest_make_collect_report(collector=module)
+        finally:
+            self._is_collecting_again = False
+        return report if report.passed and self._is_exempt(module) else None
 
-    def _fail(self, item: pytest.Item, message: str, place: Place | None) -> None:
-        item.stash[_REJECTION] = message, place
-        raise pytest.fail.Exception(message, pytrace=False) from None
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._look_again()
-        # On a TPU, every user of a shared fixture would get that fixture's error.
-        for name in self._of_fixtures.keys() & set(getattr(item, "fixturenames", ())):
-            self._programs.put_back(self._of_fixtures[name])
-        return (yield from self._stage(item))
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._checked_items = [item for item in session.items if not self._is_exempt(item)]
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
-        earlier = self._programs.take_used()
+    def pytest_fixture_setup(
+        self, fixturedef: Any, request: Any
+    ) -> Generator[None, object, object]:
+        file = getattr(getattr(fixturedef.func, "__code__", None), "co_filename", "")
+        notes = self._of_fixtures[fixturedef.argname] = self._notes_on(fixturedef.argnames, file)
+        was_exempt = self._ledger.is_exempt
+        if was_exempt and fixturedef.scope != "function":
+            self._simulator.set_exempt(not self._has_checked_user(fixturedef.argname, request.node))
         try:
-            return (yield)
+            with self._ledger.nested(notes):
+                return (yield)
         finally:
-            own = self._of_fixtures[fixturedef.argname] = self._programs.take_used()
-            self._programs.put_back(earlier | own)
+            if was_exempt:
+                self._simulator.set_exempt(True)
+
+    def _has_checked_user(self, fixture: str, scope: pytest.Collector) -> bool:
+        users = (i for i in self._checked_items if fixture in getattr(i, "fixturenames", ()))
+        return any(scope in user.listchain() for user in users)
+
+    def _notes_on(self, fixtures: Sequence[str], file: str) -> Notes:
+        """Every user of a fixture or of a module's values gets what was found in making them."""
+        notes = Notes(self._users.reason_for(file))
+        for name in self._of_fixtures.keys() & fixtures:
+            notes.add(self._of_fixtures[name])
+        return notes
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         self._of_fixtures.pop(fixturedef.argname, None)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
-        return (yield from self._stage(item))
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._simulator.set_exempt(self._is_exempt(item))
+        self._ledger.notes = Notes()
+        self._users.begin_test()
+        try:
+            with self._users.watched():
+                return (yield)
+        finally:
+            inherited = self._notes_on(getattr(item, "fixturenames", ()), str(item.path))
+            self._ledger.notes.unraised += inherited.unraised
+            if inherited.stand_in_reason:
+                self._ledger.use_stand_ins(inherited.stand_in_reason)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None, object, object]:
+        with self._users.watched():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Generator[None, object, object]:
+        with self._users.watched():
+            return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:
-        return (yield from self._stage(item))
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
+        notes = self._ledger.notes
+        unraised, notes.unraised = list(dict.fromkeys(notes.unraised)), []
+        if unraised and (call.excinfo is None or call.excinfo.errisinstance(pytest.skip.Exception)):
+            call.excinfo = _as_failure(unraised[0])  # pytest then applies `xfail` to it.
         report = yield
-        if rejection := item.stash.get(_REJECTION, None):
-            del item.stash[_REJECTION]
-            report.accelci_place = rejection[1]
-            if report.skipped and not hasattr(
-                report, "wasxfail"
-            ):  # unittest's skip beat our failure.
-                report.outcome, report.longrepr = "failed", rejection[0]
+        raised = failure_behind(call.excinfo and call.excinfo.value)
+        if call.when == "call":  # The test may have asked for a fixture while it ran.
+            asked = getattr(getattr(item, "_request", None), "fixturenames", ())
+            notes.stand_in_reason = (
+                notes.stand_in_reason or self._notes_on(asked, "").stand_in_reason
+            )
+        if failures := list(dict.fromkeys(filter(None, [raised, *unraised]))):
+            if report.failed or not hasattr(report, "wasxfail"):
+                _fail(report, failures, call.excinfo and call.excinfo.value)
+        elif notes.stand_in_reason and _depends_on_values(report):
+            _compiled_only(report, str(item.path), notes.stand_in_reason)
+        elif report.failed and self._ledger.has_rounded:
+            report.accelci_may_have_rounded = True
         return report
 
-    def _settle(self, exempt: bool) -> tuple[str, Place | None] | None:
-        """Judge what ran since the last call, and return the rejections' text and first place."""
-        used, self._programs.is_exempt = self._programs.take_used(), False
-        if used:
-            self._prove()
-        rejected = []
-        for program, place in used.items():
-            if self._programs.off and program.message != ON_CPU:
-                self._count(program, ProgramStatus.NOT_CHECKED, "the check is off")
-            elif exempt and program.status in (None, ProgramStatus.REJECTED):
-                self._count(
-                    program,
-                    ProgramStatus.NOT_CHECKED,
-                    f"exempted by the {MARKER} marker or in config",
-                )
-                self._must_forget = True
-            else:
-                self._programs.decide(program)
-                self._count(program, program.status or ProgramStatus.NOT_CHECKED, program.message)
-                if program.status == ProgramStatus.REJECTED:
-                    rejected.append((program, place))
-                    self._must_forget = True
-        if not rejected:
-            return None
-        texts = [self._describe(*pair) for pair in rejected[:_MAX_SHOWN]]
-        if len(rejected) > _MAX_SHOWN:
-            texts.append(f"And {len(rejected) - _MAX_SHOWN} more programs.")
-        texts.append(f"If this is not meant for a TPU, mark the test with @pytest.mark.{MARKER}.")
-        return "\n\n".join(texts), rejected[0][0].written_at or rejected[0][1]
 
-    def _count(self, program: Program, status: ProgramStatus, reason: str) -> None:
-        if (program.key, status) not in self._counted:
-            self._counted.add((program.key, status))
-            reason = reason.strip().partition("\n")[0][:200]
-            self._plan.emit(
-                ProgramJudged(program.key, status, reason, program.stored, program.compiler_failed)
-            )
+def _as_failure(failure: TpuFailure) -> Any:
+    try:
+        pytest.fail(failure.message, pytrace=False)
+    except pytest.fail.Exception as error:
+        failure.attach_to(error)
+        return pytest.ExceptionInfo.from_exception(error)
 
-    def _describe(self, program: Program, run_at: Place | None) -> str:
-        first, _, rest = program.message.strip()[:_MAX_MESSAGE_LENGTH].partition("\n")
-        lines = [f"{self._programs.title} rejects {program.name}: {first}"]
-        for file, line in dict.fromkeys(filter(None, [program.written_at, run_at])):
-            lines.append(
-                f"  {os.path.relpath(file)}:{line}: {linecache.getline(file, line).strip()}"
-            )
-        return "\n".join([*lines, rest]).strip()
+
+def _depends_on_values(report: pytest.TestReport) -> bool:
+    """A set-up that works says nothing yet, and a skip marker has nothing to do with values."""
+    if report.when == "setup":
+        return report.failed or (report.skipped and hasattr(report, "wasxfail"))
+    return report.when == "call" or report.failed
+
+
+def _fail(report: Any, failures: Sequence[TpuFailure], error: BaseException | None = None) -> None:
+    texts = list(map(str, failures[:_MAX_SHOWN]))
+    if len(failures) > _MAX_SHOWN:
+        texts.append(f"And {len(failures) - _MAX_SHOWN} more programs.")
+    if error and not any(failure.is_attached_to(error) for failure in failures):
+        texts.append(f"The test then failed with {type(error).__name__}: {error}")
+    texts.append(f"If this is not meant for a TPU, mark the test with @pytest.mark.{MARKER}.")
+    report.outcome, report.longrepr = "failed", "\n\n".join(texts)
+    report.accelci_place = next(iter(failures[0].places), None)
+    report.accelci_is_whole = True
+
+
+def _compiled_only(report: Any, file: str, reason: str) -> None:
+    report.outcome, report.longrepr = "skipped", (file, 1, f"compiled only: {reason}")
+    report.accelci_compiled_only = reason
+    vars(report).pop("wasxfail", None)

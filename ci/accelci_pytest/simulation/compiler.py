@@ -1,22 +1,30 @@
-"""Asking libtpu about a program, once for each program, compiler, flags and target."""
+"""This module asks libtpu about a program, once for each program, compiler, flags and target."""
 
 import contextlib
-import functools
 import hashlib
-import io
 import multiprocessing
 import os
 import subprocess
 import sys
+import threading
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from accelci_pytest.protocol import CompilerPlan, PluginPlan, TpuTarget
-from accelci_pytest.simulation import jax_internals
-from accelci_pytest.simulation.answers import Answer, AnswerStore
+from accelci_pytest.simulation.answers import (
+    Accepted,
+    AnswerStore,
+    CompileSettings,
+    Description,
+    Listing,
+    Refused,
+)
+from accelci_pytest.simulation.server import CompilerRequest
 
-_ANSWER_FORMAT = 1
+_ANSWER_FORMAT = 2
+_FLAG_VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "TPU_LIBRARY_PATH")
 _MIN_SECONDS = 600
 _LOG_TAIL = 2000
 _KEPT_TPU_VARIABLES = ("TPU_LIBRARY_PATH",)
@@ -32,18 +40,13 @@ _ENV = {
 
 
 class CompilerUnusable(Exception):
-    pass
-
-
-def digest(module: Any) -> str:
-    """Source locations are left out: the same program from another line is the same program."""
-    text = module.operation.get_asm(enable_debug_info=False)
-    return hashlib.sha256(text.encode()).hexdigest()
+    """libtpu could not be asked, which says nothing about the program."""
 
 
 def _topology(tpu: TpuTarget) -> dict[str, Any]:
     """Return the arguments for JAX's `get_topology_desc`."""
-    given = {"chip_config_name": tpu.chip_config, "chips_per_host_bounds": tpu.host_bounds}
+    bounds = tpu.host_bounds and tuple(tpu.host_bounds)
+    given = {"chip_config_name": tpu.chip_config, "chips_per_host_bounds": bounds}
     return {"topology": tpu.topology, **{name: value for name, value in given.items() if value}}
 
 
@@ -54,79 +57,86 @@ class Compiler:
         self._store = AnswerStore([Path(installed.cache), Path(plan.folder, "answers")])
         self._log = Path(plan.folder, f"libtpu-{os.getpid()}.log")
         self._server: tuple[subprocess.Popen[bytes], Connection] | None = None
-        self._backends: dict[str, jax_internals.TpuBackend] = {}
+        self._descriptions: dict[str, Description] = {}
+        self._env: dict[str, str] = {}
+        self._identity: list[object] = []
+        self._talking = threading.RLock()  # A test may compile in several threads.
 
-    @functools.cached_property
-    def _env(self) -> dict[str, str]:
-        """Taken at first use, so that flags from a conftest count, as they would on a TPU."""
+    def read_flags(self) -> None:
+        """Take libtpu's flags from the environment, as a TPU's client does when it is made."""
         env = {n: v for n, v in os.environ.items() if n in _KEPT_TPU_VARIABLES or n[:4] != "TPU_"}
         ours = ("--xla_force_host_platform_device_count", "--xla_dump_")
         flags = [flag for flag in env.get("XLA_FLAGS", "").split() if not flag.startswith(ours)]
         path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), self._plan.folder]))
-        return {**env, **_ENV, "XLA_FLAGS": " ".join(flags), "PYTHONPATH": path}
-
-    @functools.cached_property
-    def _identity(self) -> list[object]:
-        names = (
-            "XLA_FLAGS",
-            "LIBTPU_INIT_ARGS",
-            "JAX_OPTIMIZATION_LEVEL",
-            "JAX_MEMORY_FITTING_LEVEL",
-        )
-        identity: list[object] = [_ANSWER_FORMAT, self.installed.build, *map(self._env.get, names)]
-        # `import libtpu` points this at the installed library, which the plan already names.
-        library = Path(self._env.get("TPU_LIBRARY_PATH", ""))
-        if library.is_file() and not library.is_relative_to(sys.prefix):
-            identity += [library.stat().st_size, library.stat().st_mtime_ns]
-        return identity
-
-    def backend(self, tpu: TpuTarget) -> jax_internals.TpuBackend:
-        if tpu.name not in self._backends:
-            answer, _ = self._ask(tpu, "describe", dict)
-            if "crashed" in answer:
-                raise CompilerUnusable(answer["crashed"])
-            self._backends[tpu.name] = jax_internals.TpuBackend(**answer)
-        return self._backends[tpu.name]
-
-    def compile(self, tpu: TpuTarget, module: Any, key: str, shardy: bool) -> tuple[Answer, bool]:
-        def request() -> dict[str, Any]:
-            code = io.BytesIO()
-            module.operation.write_bytecode(code)
-            devices = module.operation.attributes["mhlo.num_partitions"].value
-            return {"code": code.getvalue(), "devices": devices, "shardy": shardy}
-
-        return self._ask(tpu, f"{key} {shardy}", request)
-
-    def _ask(self, tpu: TpuTarget, subject: str, request: Any) -> tuple[Answer, bool]:
-        topology = _topology(tpu)
-        key = hashlib.sha256(repr([self._identity, topology, subject]).encode()).hexdigest()
-        answer, stored = self._store.get(
-            key, lambda: self._send({"topology": topology, **request()})
-        )
-        if "unusable" in answer:
-            raise CompilerUnusable(answer["unusable"])
-        return answer, stored
-
-    def _send(self, request: dict[str, Any]) -> Answer:
-        if self._server and self._server[0].poll() is not None:
+        env |= {**_ENV, "XLA_FLAGS": " ".join(flags), "PYTHONPATH": path}
+        if any(env.get(name) != self._env.get(name) for name in _FLAG_VARIABLES):
             self.stop()
-        process, connection = self._server = self._server or self._start()
-        seconds = self._plan.test_timeout and max(self._plan.test_timeout, _MIN_SECONDS)
-        self._log.write_bytes(b"")
+        self._env = env
+        self._identity = [_ANSWER_FORMAT, self.installed.build, flags, env.get("LIBTPU_INIT_ARGS")]
+        # `import libtpu` points this at the installed library, which the plan already names.
+        library = Path(env.get("TPU_LIBRARY_PATH", ""))
+        if library.is_file() and not library.is_relative_to(sys.prefix):
+            self._identity += [library.stat().st_size, library.stat().st_mtime_ns]
+
+    def describe(self, tpu: TpuTarget) -> Description:
+        if tpu.name not in self._descriptions:
+            request = CompilerRequest(_topology(tpu))
+            answer, _ = self._stored(tpu, "describe", Description, lambda: request)
+            if isinstance(answer, Refused):
+                raise CompilerUnusable(answer.message)
+            self._descriptions[tpu.name] = answer
+        return self._descriptions[tpu.name]
+
+    def compile(
+        self, tpu: TpuTarget, key: str, code: Callable[[], bytes], settings: CompileSettings
+    ) -> tuple[Accepted | Refused, bool]:
+        """Return the answer, and whether it was stored."""
+
+        def request() -> CompilerRequest:
+            return CompilerRequest(_topology(tpu), code(), settings)
+
+        return self._stored(tpu, f"{key} {settings}", Accepted, request)
+
+    def listing(self, tpu: TpuTarget, code: bytes, settings: CompileSettings) -> Listing:
+        answer = self._send(CompilerRequest(_topology(tpu), code, settings, wants_listing=True))
+        if not isinstance(answer, Listing):
+            raise CompilerUnusable(answer.message)
+        return answer
+
+    def _stored(
+        self, tpu: TpuTarget, subject: str, kind: type[Any], request: Callable[[], CompilerRequest]
+    ) -> tuple[Any, bool]:
+        if not self._env:
+            self.read_flags()
+        key = hashlib.sha256(repr([self._identity, _topology(tpu), subject]).encode()).hexdigest()
         try:
-            connection.send(request)
-            if connection.poll(seconds or None):
-                answer: Answer = connection.recv()
+            return self._store.get(key, kind, lambda: self._send(request()))
+        except OSError as error:
+            raise CompilerUnusable(str(error)) from None
+
+    def _send(self, request: CompilerRequest) -> Any:
+        with self._talking:
+            if self._server and self._server[0].poll() is not None:
+                self.stop()
+            process, connection = self._server = self._server or self._start()
+            seconds = self._plan.test_timeout and max(self._plan.test_timeout, _MIN_SECONDS)
+            self._log.write_bytes(b"")
+            try:
+                connection.send(request)
+                answer = connection.recv() if connection.poll(seconds or None) else None
+                ending = f"gave no answer in {seconds:g} s"
+            except (EOFError, OSError):
+                answer, ending = None, f"crashed (exit status {process.wait()})"
+            except BaseException:
+                self.stop()  # Its late answer would be taken for the next program's.
+                raise
+            if isinstance(answer, str):
+                raise CompilerUnusable(answer)
+            if answer is not None:
                 return answer
-            ending = f"gave no answer in {seconds:g} s"
-        except (EOFError, OSError):
-            ending = f"crashed (exit status {process.wait()})"
-        except BaseException:
-            self.stop()  # Its late answer would be taken for the next program's.
-            raise
-        self.stop()
-        log = self._log.read_text(errors="replace")[:_LOG_TAIL]
-        return {"crashed": f"libtpu {ending}.\n{log}".strip()}
+            self.stop()
+            log = self._log.read_text(errors="replace")[:_LOG_TAIL]
+            return Refused(f"libtpu {ending}.\n{log}".strip(), is_crash=True)
 
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
         ours, theirs = multiprocessing.Pipe()

@@ -1,79 +1,73 @@
-"""Making CPU devices stand in for TPU chips."""
+"""This module adds the simulated devices to JAX, with the answers of libtpu's topology."""
 
 import functools
-import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from accelci_pytest.imports import after_import
-from accelci_pytest.protocol import PluginPlan, SimulationWarning, TpuTarget
-from accelci_pytest.simulation import jax_internals
+import jax
+from jax.extend.backend import register_backend_factory
 
-PLATFORM = "simulated_tpu"
+from accelci_pytest.simulation.answers import Description
+from accelci_pytest.simulation.jax_internals import devices
+from accelci_pytest.simulation.jax_internals.lowering import PosingBackend
+from accelci_pytest.simulation.memory import Hbm
+
+_PLATFORM_WITHOUT_IDENTITY = "simulated_tpu"
+_NOTHING: Mapping[str, Any] = {}
 
 
-class Simulation:
-    def __init__(self, plan: PluginPlan, tpu: TpuTarget) -> None:
-        self._plan = plan
-        self.tpu = tpu
+class SimulatedDevices:
+    """They have a client of their own, apart from `jax.devices("cpu")` as on a TPU's host."""
+
+    def __init__(self, count: int, hbm: int, description: Description | None) -> None:
+        """Without a description, the devices cannot answer as a TPU's."""
+        self._count, self._hbm, self.description = count, hbm, description
+        self.has_identity = False
         self.client: Any = None
-        self.failure: str | None = None  # This says why the devices could not be set apart.
+        self._of_devices: dict[int, Mapping[str, Any]] = {}
+        self._of_client: Mapping[str, Any] = {}
 
-    def start(self, then: Callable[[], None] = lambda: None) -> None:
-        """Install the simulated devices when the tests first import JAX, and then call `then`."""
-        after_import("jax", lambda: self._add_platform(then))
-        for pallas in ("jax.pallas", "jax.experimental.pallas"):
-            after_import(pallas, functools.partial(_force_interpret_mode, pallas))
+    def give_identity(self) -> None:
+        devices.replace_answers(self._device_answers, self._client_answers)
+        self.has_identity = True
 
-    def objection_to(self, device: Any) -> str | None:
-        if self.failure or device.client is self.client:
-            return None
-        return (
-            "JAX runs on the host's CPU, not on the simulated TPU, and would do so on a real "
-            "one. Check conftest.py for jax_platforms or jax_platform_name."
-        )
+    def register(self, on_start: Callable[[], None]) -> None:
+        factory = devices.cpu_client_factory(self._count)
+        platform = "tpu" if self.has_identity else _PLATFORM_WITHOUT_IDENTITY
 
-    def _add_platform(self, then: Callable[[], None]) -> None:
-        """Give the chips a client of their own, apart from `jax.devices("cpu")` as on a TPU."""
-        import jax
+        def start() -> Any:
+            on_start()
+            self._adopt(factory())
+            return self.client
 
-        try:
-            from jax.extend.backend import register_backend_factory
+        register_backend_factory(platform, start, fail_quietly=False)
+        jax.config.update("jax_platforms", f"{platform},cpu")
 
-            factory = jax_internals.cpu_client_factory(self._plan.devices or self.tpu.devices)
-            make = functools.partial(self._make_client, factory)
-            register_backend_factory(PLATFORM, make, fail_quietly=False)
-            jax.config.update("jax_platforms", f"{PLATFORM},cpu")
-            if self._plan.compiler:
-                jax_internals.open_version_gates()
-        except (ImportError, AttributeError, TypeError, RuntimeError) as error:
-            self.failure = f"it cannot make a second CPU client ({type(error).__name__}: {error})"
-            message = (
-                f"The tests get the plain CPU devices of jax {jax.__version__}: {self.failure}"
+    def _adopt(self, client: Any) -> None:
+        self.client, self._devices = client, client.devices()  # The list keeps their ids unique.
+        self.as_cpu = PosingBackend(client, platform="cpu")
+        described = self.description
+        first = described.devices[0] if described else _NOTHING
+        self.hbm = Hbm(client, first.get("device_memory_bytes_limit", self._hbm))
+        if described is None:
+            return
+        version = described.platform_version
+        self._of_client = {"platform": "tpu", "_raw_platform": "tpu", "platform_version": version}
+        self.as_tpu = PosingBackend(client, **self._of_client)
+        self._of_devices = {
+            id(device): {
+                **attributes,
+                "__repr__": functools.partial(str, names[0]),
+                "__str__": functools.partial(str, names[1]),
+                "memory_stats": functools.partial(self.hbm.statistics, device),
+            }
+            for device, attributes, names in zip(
+                self._devices, described.devices, described.names, strict=False
             )
-            self._plan.emit(SimulationWarning(message))
-        then()
+        }
 
-    def _make_client(self, factory: Callable[[], Any]) -> Any:
-        self.client = factory()
-        return self.client
+    def _device_answers(self, device: Any) -> Mapping[str, Any]:
+        return self._of_devices.get(id(device), _NOTHING) if self.has_identity else _NOTHING
 
-
-@functools.cache
-def _force_interpret_mode(pallas: str) -> None:
-    """For kernels that choose none themselves: the two interpreters do not accept the same code."""
-    module: Any = importlib.import_module(pallas)
-    tpu = importlib.import_module(f"{pallas}.tpu")
-    call, mode = module.pallas_call, getattr(tpu, "InterpretParams", lambda: True)()
-    # JAX 0.6, the last for Python 3.10, has no global switch.
-    if has_switch := hasattr(tpu, "set_tpu_interpret_mode"):
-        tpu.set_tpu_interpret_mode(mode)
-
-    @functools.wraps(call)
-    def interpreted(*args: Any, interpret: object = False, **kwargs: Any) -> Any:
-        if not interpret:
-            return call(*args, interpret=False if has_switch else mode, **kwargs)
-        with jax_internals.without_interpret_mode(only=mode):
-            return call(*args, interpret=interpret, **kwargs)
-
-    module.pallas_call = interpreted
+    def _client_answers(self, client: Any) -> Mapping[str, Any]:
+        return self._of_client if self.has_identity and client is self.client else _NOTHING

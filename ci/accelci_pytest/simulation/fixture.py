@@ -1,15 +1,20 @@
-"""The `tpu_compiler` fixture: compile for any TPU type from shapes alone, and read the memory."""
+"""This module has the `tpu_compiler` fixture, which compiles for any TPU from shapes alone."""
 
 import difflib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from accelci_pytest.protocol import PluginPlan, TpuTarget
-from accelci_pytest.simulation import jax_internals
-from accelci_pytest.simulation.compiler import Compiler, CompilerUnusable, digest
+from accelci_pytest.protocol import PluginPlan, ProgramStatus, TpuTarget
+from accelci_pytest.simulation.answers import CompileSettings, Refused
+from accelci_pytest.simulation.compiler import Compiler, CompilerUnusable
+from accelci_pytest.simulation.findings import Ledger
+
+if TYPE_CHECKING:
+    from accelci_pytest.simulation.judge import Judge
 
 
 class Rejected(Exception):
@@ -18,12 +23,12 @@ class Rejected(Exception):
 
 @dataclass(frozen=True)
 class Memory:
-    """Bytes on each device."""
+    """These are bytes on each device."""
 
     arguments: int
     outputs: int
     temporaries: int
-    aliased: int  # Outputs that reuse donated arguments.
+    aliased: int  # These outputs reuse donated arguments.
     code: int
     hbm: int
 
@@ -39,13 +44,12 @@ class Memory:
 class TpuCompiler:
     Rejected = Rejected
 
-    def __init__(self, tpu: TpuTarget, compiler: Compiler) -> None:
+    def __init__(self, tpu: TpuTarget, compiler: Compiler, judge: "Judge") -> None:
         self.name, self.devices, self.hbm = tpu.name, tpu.devices, tpu.hbm
-        self._tpu = tpu
-        self._compiler = compiler
+        self._tpu, self._compiler, self._judge = tpu, compiler, judge
 
     def mesh(self, **axes: int) -> Any:
-        """A mesh for NamedSharding and shard_map, such as `mesh(data=8, model=8)`."""
+        """Make a mesh for NamedSharding and shard_map, such as `mesh(data=8, model=8)`."""
         import jax
 
         kinds = (jax.sharding.AxisType.Auto,) * len(axes)
@@ -58,43 +62,66 @@ class TpuCompiler:
         """The arguments are arrays or `jax.ShapeDtypeStruct`s, with or without shardings."""
         import jax
 
+        from accelci_pytest.simulation.jax_internals import devices, lowering
+        from accelci_pytest.simulation.judge import Subject
+
         jitted: Any = function if hasattr(function, "trace") else jax.jit(function)
+        subject = Subject(getattr(function, "__name__", "the function"))
         try:
-            with jax_internals.as_on_tpu(self._compiler.backend(self._tpu)):
-                lowered = jitted.trace(*args, **kwargs).lower(lowering_platforms=("tpu",))
-            module = lowered.compiler_ir()
-            answer, _ = self._compiler.compile(
-                self._tpu, module, digest(module), jax_internals.uses_shardy()
+            with devices.traced_for_chip(*self._compiler.describe(self._tpu).chip):
+                module, kernels = lowering.traced_for_tpu(jitted.trace(*args, **kwargs))
+            subject.identify(lowering.text_of(module), kernels)
+            ids = tuple(range(lowering.partitions_of(module)))
+            answer = self._judge.verdict(
+                subject, module, CompileSettings(ids, lowering.uses_shardy())
             )
         except CompilerUnusable as error:
             raise RuntimeError(f"libtpu cannot compile for a {self.name}: {error}") from None
-        if "memory" not in answer:
-            raise Rejected(f"TPU {self.name}: {answer.get('rejection') or answer['crashed']}")
+        if isinstance(answer, Refused):
+            self._judge.count(subject, ProgramStatus.REJECTED, answer.message)
+            rejected = Rejected(f"TPU {self.name}: {answer.message}")
+            self._judge.rejection(subject, rejected).seen_from_here().attach_to(rejected)
+            raise rejected
+        self._judge.count(subject, ProgramStatus.COMPILED)
         parts = ("argument", "output", "temp", "alias", "generated_code")
-        arguments, outputs, temporaries, aliased, code = (answer["memory"][part] for part in parts)
+        arguments, outputs, temporaries, aliased, code = map(answer.bytes_for, parts)
         return Memory(arguments, outputs, temporaries, aliased, code, self.hbm)
 
 
 class CompilerFixture:
-    def __init__(self, plan: PluginPlan, compiler: Compiler | None) -> None:
-        self._plan = plan
-        self._compiler = compiler
+    def __init__(self, plan: PluginPlan, compiler: Compiler | None, ledger: Ledger) -> None:
+        self._plan, self._compiler, self._ledger = plan, compiler, ledger
 
-    @pytest.fixture(scope="session")
-    def tpu_compiler(self) -> Callable[[str], TpuCompiler]:
-        """`tpu_compiler("v5p-128").compile(f, *shapes)` gives memory figures; no TPU is needed."""
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[_FIXTURE] = self
+
+    def compilers(self) -> Callable[[str], TpuCompiler]:
         if (compiler := self._compiler) is None:
             pytest.skip("tpu_compiler needs libtpu, which this venv does not have")
+        from accelci_pytest.simulation.judge import Judge
+
         types = {name: tpu for tpu in self._plan.tpu_types() for name in tpu.spellings}
 
+        @functools.cache
         def for_type(name: str) -> TpuCompiler:
-            if name not in types:
-                nearest = ", ".join(difflib.get_close_matches(name, types)) or "v5e-8"
+            spelling = name.strip().lower().replace("_", "-")
+            if spelling not in types:
+                nearest = ", ".join(difflib.get_close_matches(spelling, types)) or "v5e-8"
                 raise ValueError(f"Unknown TPU type {name!r}. Did you mean {nearest}?")
-            return TpuCompiler(types[name], compiler)
+            tpu = types[spelling]
+            return TpuCompiler(tpu, compiler, Judge(self._plan, compiler, tpu, self._ledger))
 
         return for_type
 
     def pytest_unconfigure(self) -> None:
         if self._compiler:
             self._compiler.stop()
+
+
+_FIXTURE = pytest.StashKey[CompilerFixture]()
+
+
+@pytest.fixture(scope="session")
+def tpu_compiler(pytestconfig: pytest.Config) -> Callable[[str], TpuCompiler]:
+    """`tpu_compiler("v5p-128").compile(f, *shapes)` gives memory figures; no TPU is needed."""
+    return pytestconfig.stash[_FIXTURE].compilers()

@@ -1,154 +1,317 @@
-"""The programs that this process lowers and runs, and libtpu's verdict on each."""
+"""This module takes each program through what a TPU would do: it is lowered, compiled and run.
 
-import hashlib
-import os
-import sys
-import sysconfig
-import traceback
-import warnings
-from collections.abc import Callable, Iterable
+libtpu does the first two for real. The CPU does the third, or else the program yields zeros.
+"""
+
+import contextlib
+import re
+import time
+import types
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from accelci_pytest.protocol import ProgramStatus
-from accelci_pytest.simulation import jax_internals
-from accelci_pytest.simulation.compiler import Compiler, CompilerUnusable, digest
-from accelci_pytest.simulation.devices import Simulation
+import jax
 
-Place = tuple[str, int]
-Lowering = Callable[[jax_internals.TpuBackend], Any]
+from accelci_pytest.protocol import ProgramStatus, SimulationPlan
+from accelci_pytest.simulation.answers import Accepted, CompileSettings, Refused
+from accelci_pytest.simulation.compiler import CompilerUnusable
+from accelci_pytest.simulation.devices import SimulatedDevices
+from accelci_pytest.simulation.findings import Ledger, Notes, TpuFailure
+from accelci_pytest.simulation.jax_internals import devices, hooks, interpreter, lowering, stand_ins
+from accelci_pytest.simulation.jax_internals.hooks import Compilation, Execution
+from accelci_pytest.simulation.jax_internals.lowering import Lowering, TpuLowering
+from accelci_pytest.simulation.jax_internals.rounding import Rounding
+from accelci_pytest.simulation.jax_internals.survey import Survey
+from accelci_pytest.simulation.judge import Judge, Subject, digest
+
 ON_CPU = "placed on the CPU on purpose"
+EXEMPT = "exempted by the no_compile_check marker or in config"
+# A program is heavy if the CPU would need longer than this to run it.
+_LIGHT_SECONDS = 0.02
+# Only a TPU knows what these operations mean. The annotations of sharding are for any compiler.
+_FOR_THE_TPU_ALONE = re.compile(
+    r"custom_call @(?!Sharding|SPMD|xla\.sdy)|stablehlo\.(send|recv)|mhlo\.layout_mode"
+)
 
 
 @dataclass(eq=False)
-class Program:
-    name: str
-    key: str
-    status: ProgramStatus | None = None
-    message: str = ""
-    written_at: Place | None = None
-    stored: bool = False
-    compiler_failed: bool = False
-    module: Any = None  # Until it has been compiled.
-    shardy: bool = True
-    postponed: Lowering | None = None
+class Program(Subject):
+    """JAX keeps one of a program's modules. The program keeps the other, if there are two."""
+
+    survey: Survey = Survey()  # noqa: RUF009
+    tpu_module: Any = None
+    cpu_lowering: Any = None
+    settings: CompileSettings | None = None
+    accepted: Accepted | None = None
+    not_checked: str | None = None  # This says why libtpu is not asked.
+    rejection: TpuFailure | None = None  # A TPU would not have let the program get this far.
+    cannot_run: str | None = None  # This says why the CPU does not run it.
 
 
 class Programs:
-    def __init__(self, compiler: Compiler, simulation: Simulation) -> None:
-        self._compiler = compiler
-        self._simulation = simulation
-        self._tpu = simulation.tpu
-        self.title = f"TPU {simulation.tpu.name} (libtpu {compiler.installed.libtpu})"
-        self._used: dict[Program, Place | None] = {}
-        self.is_exempt = False  # Whether the test that is running is.
-        self.last_lowered: Program | None = None
-        self.off: str | None = None  # Why nothing can be checked.
+    def __init__(
+        self, plan: SimulationPlan, chips: SimulatedDevices, ledger: Ledger, judge: Judge | None
+    ) -> None:
+        """Without a judge, the compile check is off."""
+        self._plan, self._chips, self._ledger, self.judge = plan, chips, ledger, judge
+        self.is_checking, self.is_rounding = judge is not None, plan.precision
+        self.took_shortcuts = False  # Some program that JAX now knows suits only the current test.
 
-    def watch(self) -> None:
-        if self._simulation.failure:
-            self.defeated(self._simulation.failure)
-            return
+    def lower(self, program_to_be: Lowering) -> tuple[Any, Program | None]:
+        if program_to_be.client is not self._chips.client:
+            return self._lower_for_host(program_to_be)
+        program = Program(program_to_be.name, survey=program_to_be.survey)
+        if not self.is_checking or self._ledger.is_exempt:
+            program.not_checked = EXEMPT if self._ledger.is_exempt else "the check is off"
+        tpu, is_portable = self._lower_for_tpu(program, program_to_be)
+        if tpu and not program.not_checked:
+            program.cannot_run = self._why_not_to_run(program)
+        cpu = None
+        if not program.cannot_run and not is_portable:
+            cpu = self._lower_for_cpu(
+                program, program_to_be, must_work=not tpu or bool(program.not_checked)
+            )
+        if tpu and (self._chips.has_identity or cpu is None):
+            program.cpu_lowering = cpu
+            return tpu.result, program
+        assert cpu is not None
+        program.tpu_module = tpu and tpu.result.module
+        if self.judge and not program.key:
+            program.key = digest(lowering.text_of(cpu.module), str(program.not_checked))
+        return cpu, program
+
+    def _lower_for_host(self, program_to_be: Lowering) -> tuple[Any, Program | None]:
+        result = program_to_be.unchanged()
+        if (
+            self.judge is None
+            or interpreter.is_calling_back()
+            or program_to_be.client.platform != "cpu"
+        ):
+            return result, None
+        key = digest(lowering.text_of(result.module), ON_CPU)
+        return result, Program(program_to_be.name, key, not_checked=ON_CPU)
+
+    def _lower_for_tpu(
+        self, program: Program, program_to_be: Lowering
+    ) -> tuple[TpuLowering | None, bool]:
+        """Return the TPU's lowering, if there is one, and whether the CPU can run that as it is."""
+        chips = self._chips
+        if self._ledger.is_exempt or (program.not_checked and not chips.has_identity):
+            return None, False
+        assert chips.description is not None
+        # Where tests see a CPU, `interpret=True` usually comes from their test of the backend.
+        as_chip = (
+            contextlib.nullcontext()
+            if chips.has_identity
+            else devices.as_chip(*chips.description.chip)
+        )
         try:
-            jax_internals.watch(self._note_lowering, self._note_use)
-        except (ImportError, AttributeError) as error:
-            self.defeated(str(error))
-
-    def defeated(self, how: str) -> None:
-        version = sys.modules["jax"].__version__
-        self.off = self.off or f"jax {version} defeats accelci's hooks: {how}"
-
-    def take_used(self) -> dict[Program, Place | None]:
-        used, self._used = self._used, {}
-        return used
-
-    def put_back(self, used: dict[Program, Place | None]) -> None:
-        self._used = used | self._used
-
-    def _note_use(self, program: Program) -> None:
-        if program.postponed and not self.is_exempt:
-            self._lower(program, program.postponed)
-        if program not in self._used:
-            stack = traceback.walk_stack(sys._getframe())
-            place = None
-            if program.status != ProgramStatus.COMPILED:
-                place = users_place((frame.f_code.co_filename, line) for frame, line in stack)
-            self._used[program] = place
-
-    def _note_lowering(self, client: Any, cpu_module: Any, for_tpu: Lowering) -> Program:
-        name = cpu_module.operation.attributes["sym_name"].value.removeprefix("jit_")
-        program = self.last_lowered = Program(name, "")
-        if self.off or client is not self._simulation.client:
-            program.status, program.message = ProgramStatus.NOT_CHECKED, self.off or ON_CPU
-        elif self.is_exempt:  # The test may count lowerings. Another that runs it gets it checked.
-            program.postponed = for_tpu
-        else:
-            self._lower(program, for_tpu)
-        if not program.key:
-            text = f"{digest(cpu_module)} {program.message}"
-            program.key = hashlib.sha256(text.encode()).hexdigest()
-        return program
-
-    def _lower(self, program: Program, for_tpu: Lowering) -> None:
-        program.postponed = None
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                program.module = for_tpu(self._compiler.backend(self._tpu))
-            program.key, program.shardy = digest(program.module), jax_internals.uses_shardy()
-        except (CompilerUnusable, OSError) as error:
-            self.off = f"libtpu cannot be used: {error}"
-            program.status, program.message = ProgramStatus.NOT_CHECKED, self.off
-        except jax_internals.Uncheckable as error:
-            program.status, program.message = ProgramStatus.NOT_CHECKED, str(error)
+            with as_chip:
+                tpu = program_to_be.for_tpu(chips.as_tpu, every_kernel=not chips.has_identity)
         except Exception as error:
-            program.status, program.message = (
-                ProgramStatus.REJECTED,
-                f"{type(error).__name__}: {error}",
-            )
-            program.written_at = users_place(jax_internals.source_frames(error))
+            if program.not_checked:
+                return None, False
+            if not chips.has_identity and lowering.is_for_other_platforms(error):
+                program.not_checked = "calls a function that was exported for the CPU"
+                return None, False
+            self._reject(program, error)
+            return None, False
+        text = lowering.text_of(tpu.result.module)
+        program.identify(text, tpu.kernels)
+        if tpu.kernels and chips.has_identity and not program.survey.kernels:
+            # The lowering rule of one of the user's own primitives has made the kernel.
+            program.survey = program.survey._replace(kernels=1, has_open_loop=True)
+        if "@InspectSharding" in text:
+            program.not_checked = "calls Python while it compiles, to inspect a sharding"
+        if "@CustomSPMDPartitioning" in text and not chips.has_identity:
+            program.not_checked = "uses custom_partitioning"
+        is_portable = not (tpu.has_rules_of_its_own or _FOR_THE_TPU_ALONE.search(text))
+        return tpu, is_portable and chips.has_identity
 
-    def decide(self, program: Program) -> None:
-        if program.postponed:  # A fixture ran it, for an exempt test first.
-            self._lower(program, program.postponed)
-        if program.status is not None:
+    def _reject(self, program: Program, error: Exception, is_fatal: bool = False) -> None:
+        """Raise the error as a TPU would. Tests that see a CPU fail at the end of their stage."""
+        assert self.judge is not None
+        failure = self.judge.rejection(program, error)
+        if not self._chips.has_identity and not program.cannot_run:
+            program.rejection = failure
             return
+        self.judge.count_rejection(program, failure)
+        failure = failure.seen_from_here()
+        failure.attach_to(error)
+        if is_fatal:  # No `except` would have caught this on a TPU.
+            self._ledger.notes.unraised.append(failure)
+        raise error
+
+    def _why_not_to_run(self, program: Program) -> str | None:
+        survey, name = program.survey, program.name
+        has_kernels = survey.kernels > 0
+        if self._plan.compile_only and (has_kernels or survey.seconds > _LIGHT_SECONDS):
+            return f"--compile-only runs no {'kernel' if has_kernels else 'heavy program'}"
+        if survey.seconds > self._plan.cpu_time_limit:
+            return (
+                f"the CPU would need about {survey.seconds:.0f} s for {name}, over cpu-time-limit"
+            )
+        if reason := self._why_not_on_stand_ins(program):
+            self.took_shortcuts = True
+        return reason
+
+    def _why_not_on_stand_ins(self, program: Program) -> str | None:
+        """A light program still runs, since the test may need its result to reach the next one."""
+        is_light = program.survey.seconds <= _LIGHT_SECONDS and not program.survey.has_open_loop
+        return None if is_light else self._ledger.notes.stand_in_reason
+
+    def _lower_for_cpu(self, program: Program, program_to_be: Lowering, must_work: bool) -> Any:
+        chips, rounding = self._chips, None
+        if self.is_rounding:
+            rounding = Rounding(
+                bool(chips.description and chips.description.matrix_unit_takes_vectors)
+            )
         try:
-            answer, program.stored = self._compiler.compile(
-                self._tpu, program.module, program.key, program.shardy
+            result = program_to_be.for_cpu(
+                chips.as_cpu, rounding, chips.has_identity and not must_work
             )
-            program.status = (
-                ProgramStatus.COMPILED if "memory" in answer else ProgramStatus.REJECTED
+        except Exception as error:
+            if must_work:
+                raise
+            program.cannot_run = _cannot_run(program, error)
+            return None
+        self._ledger.has_rounded |= bool(rounding and rounding.was_applied)
+        return result
+
+    def compile(self, program: Program, compilation: Compilation) -> Any:
+        if not (program.not_checked or program.rejection):
+            self._ask_libtpu(program, compilation)
+        if program.accepted and not program.cannot_run:
+            parts = ("argument", "output", "temp")
+            size = sum(map(program.accepted.bytes_for, parts)) * len(compilation.devices)
+            if size > self._plan.host_memory:
+                program.cannot_run = f"{program.name} needs more memory than this machine has"
+        if not program.cannot_run:
+            try:
+                return compilation.on_cpu(program.cpu_lowering)
+            except Exception as error:
+                if not self.recover(program, error):
+                    raise
+        if program.accepted is None:
+            raise RuntimeError(
+                f"{program.name} is not checked ({program.not_checked}), and {program.cannot_run}."
             )
-            program.message = answer.get("rejection") or answer.get("crashed", "")
-        except (CompilerUnusable, OSError) as error:
-            program.status, program.message = (
-                ProgramStatus.NOT_CHECKED,
-                f"libtpu could not take it: {error}",
+        return stand_ins.StandInExecutable(program.accepted, compilation.devices)
+
+    def _ask_libtpu(self, program: Program, compilation: Compilation) -> None:
+        assert self.judge is not None
+        program.settings, program.accepted = compilation.settings, None
+        try:
+            answer = self.judge.verdict(
+                program, program.tpu_module or compilation.module, compilation.settings
             )
-            program.compiler_failed = True
-        program.module = None
+        except CompilerUnusable as error:
+            program.not_checked = f"libtpu could not take it: {error}"
+            self.judge.count(
+                program, ProgramStatus.NOT_CHECKED, program.not_checked, compiler_failed=True
+            )
+            return
+        if isinstance(answer, Refused):
+            self._reject(program, hooks.compile_error(answer.message), answer.is_crash)
+        else:
+            program.accepted = answer
+
+    def recover(self, program: Program, error: Exception) -> bool:
+        if program.accepted is None or program.cannot_run:
+            return False
+        program.cannot_run = _cannot_run(program, error)
+        return True
+
+    def compiled(self, program: Program) -> None:
+        if self.judge is None:
+            return
+        if program.rejection:
+            self.judge.count_rejection(program, program.rejection)
+            self._ledger.notes.add(Notes(unraised=[program.rejection.seen_from_here()]))
+        elif program.accepted:
+            self.judge.count(program, ProgramStatus.COMPILED)
+        else:
+            self.judge.count(program, ProgramStatus.NOT_CHECKED, program.not_checked or "")
+
+    def run(self, program: Program, execution: Execution) -> Any:
+        if program.rejection:
+            self.compiled(program)
+            execution.keep_watching()
+        if program.accepted is None:
+            return self._run_on_cpu(program, execution)
+        reason = self._check_memory(program, program.accepted, execution)
+        if not (reason := program.cannot_run or self._why_not_on_stand_ins(program) or reason):
+            try:
+                return self._run_on_cpu(program, execution)
+            except interpreter.CannotInterpret as error:
+                reason = _cannot_run(program, error)
+        execution.keep_watching()
+        if self._ledger.notes.stand_in_reason is None:
+            hooks.forget_fast_paths()  # From here on, a known loop might never end.
+        self._ledger.use_stand_ins(reason)
+        return stand_ins.results_of(execution.call)
+
+    def _run_on_cpu(self, program: Program, execution: Execution) -> Any:
+        if not program.survey.kernels or program.not_checked == ON_CPU:
+            return execution.run()
+        execution.keep_watching()
+        notes, start = self._ledger.notes, time.monotonic()
+        left = max(self._plan.cpu_time_limit - notes.kernel_seconds, 0.01)
+        try:
+            return interpreter.run(execution.run, left if program.accepted else None)
+        except interpreter.KernelFault as fault:
+            error = jax.errors.JaxRuntimeError(f"INTERNAL: {fault}")
+            message = f"JAX's TPU interpreter finds a fault in {program.name}: {fault}"
+            TpuFailure(message, ()).seen_from_here().attach_to(error)
+            raise error from None
+        finally:
+            notes.kernel_seconds += time.monotonic() - start
+
+    def _check_memory(
+        self, program: Program, accepted: Accepted, execution: Execution
+    ) -> str | None:
+        """Raise if HBM is too small. Return a reason if only this machine's memory is."""
+        hbm = self._chips.hbm
+        size = (
+            accepted.bytes_for("output") + accepted.bytes_for("temp") - accepted.bytes_for("alias")
+        )
+        if not hbm.is_large(size):
+            return None
+        execution.keep_watching()
+        if shortage := hbm.shortage(execution.devices, size, accepted.bytes_for("argument")):
+            raise self._out_of_memory(program.name, shortage)
+        if hbm.in_use().total() + size * len(execution.devices) > self._plan.host_memory:
+            return f"{program.name} needs more memory than this machine has left"
+        return None
+
+    def place_array(self, sharding: Any, size: int) -> None:
+        """Raise if a shard of this size does not fit on the devices that it is being sent to."""
+        is_checked = self.is_checking and not self._ledger.is_exempt
+        if is_checked and self._chips.client and self._chips.hbm.is_large(size):
+            ours = [d for d in sharding.device_set if d.client is self._chips.client]
+            if ours and sharding.memory_kind == "device":
+                if shortage := self._chips.hbm.shortage(ours, size):
+                    raise self._out_of_memory("an array", shortage)
+
+    def _out_of_memory(self, what: str, shortage: str) -> Exception:
+        assert self.judge is not None
+        error: Exception = jax.errors.JaxRuntimeError(shortage)
+        message = f"{self.judge.title} has no room for {what}: {shortage}"
+        TpuFailure(message, ()).seen_from_here().attach_to(error)
+        return error
+
+    def analysis(self, program: Program, module: Any, name: str) -> Any:
+        has_figures = self._chips.has_identity or program.cannot_run
+        if not (has_figures and self.judge and program.accepted and program.settings):
+            return None
+        if name == "memory_analysis":
+            return types.SimpleNamespace(**program.accepted.memory)
+        listing = self.judge.listing(program.tpu_module or module, program.settings)
+        return listing.text if name == "as_text" else listing.cost
 
 
-def users_place(frames: Iterable[Place]) -> Place | None:
-    """The innermost frame in the project, or else in any library but JAX."""
-    jax = Path(sys.modules["jax"].__path__[0])
-    not_theirs = (
-        f"{jax}{os.sep}",
-        f"{jax}lib{os.sep}",
-        f"{Path(__file__).parents[1]}{os.sep}",
-        "<",
-    )
-    library = None
-    for file, line in frames:
-        if file.startswith(not_theirs):
-            continue
-        if "site-packages" in file:
-            is_runner = any(
-                f"/{name}/" in file for name in ("_pytest", "pluggy", "xdist", "execnet")
-            )
-            library = library or (None if is_runner else (file, line))
-        elif not file.startswith(sysconfig.get_path("stdlib")):
-            return file, line
-    return library
+def _cannot_run(program: Program, error: Exception) -> str:
+    who = "JAX's TPU interpreter" if program.survey.kernels else "the CPU"
+    kind = "" if isinstance(error, interpreter.CannotInterpret) else f"{type(error).__name__}: "
+    why = f"{kind}{error}".strip().partition("\n")[0][:200]
+    return f"{who} cannot run {program.name}: {why}"

@@ -1,75 +1,81 @@
-"""Showing at start-up that the check passes a good program and catches a bad one."""
+"""This module shows at start-up that each part of the simulation works with the installed JAX."""
 
 import sys
-import warnings
 from typing import Any
 
-from accelci_pytest.protocol import ProgramStatus
-from accelci_pytest.simulation import jax_internals
-from accelci_pytest.simulation.programs import Program, Programs
+import jax
+import numpy as np
+
+from accelci_pytest.simulation.answers import Description
+from accelci_pytest.simulation.findings import Ledger, failure_behind
+from accelci_pytest.simulation.jax_internals import hooks
 
 _NO_SUCH_TARGET = "accelci_known_bad"
 
 
-def prove(programs: Programs) -> None:
-    """Switch the check off, with the reason, unless it works."""
-    import jax
+class Disproved(Exception):
+    """A part of the simulation has not done what it should."""
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+
+def _pallas() -> Any:
+    return sys.modules.get("jax.pallas") or sys.modules.get("jax.experimental.pallas")
+
+
+def prove_identity(description: Description) -> None:
+    device, (kind, _) = jax.devices("tpu")[0], description.chip
+    seen = jax.default_backend(), device.device_kind, list(device.coords)
+    if seen != ("tpu", kind, description.devices[0]["coords"]):
+        raise Disproved(f"the first device says that it is {seen}")
+    if jax.devices("cpu")[0].platform != "cpu":
+        raise Disproved("the host's CPU says that it is a TPU")
+    # A TPU's lowering of this is a call that the CPU does not have, so it shows both lowerings.
+    factorise = jax.jit(lambda x: jax.lax.linalg.qr(x)[1])
+    if "lapack" in factorise.lower(np.eye(2, dtype=np.float32)).as_text():
+        raise Disproved("a program was lowered for the CPU")
+    if abs(np.asarray(factorise(np.eye(2, dtype=np.float32)))[0, 0]) != 1:
+        raise Disproved("the CPU did not run a program")
+
+
+def prove_rounding() -> None:
+    """This value lies between two bfloat16 numbers, and the nearer even one is 1."""
+    diagonal = np.eye(2, dtype=np.float32) * np.float32(1.00390625)
+    for precision, expected in (("default", 1), ("highest", 1.0078277587890625)):
+        square = jax.jit(lambda x, p=precision: jax.numpy.matmul(x, x, precision=p))(diagonal)
+        if (found := np.asarray(square)[0, 0]) != expected:
+            raise Disproved(f"a product at {precision} precision gave {found}, not {expected}")
+
+
+def prove_check(ledger: Ledger) -> None:
+    def expect(what: str, function: Any, shape: tuple[int, ...], phrase: str | None) -> None:
+        """`phrase` is in the rejection that is due. Without one, the program must compile."""
         try:
-            with jax.disable_jit(False), jax.transfer_guard("allow"):
-                _prove_programs(programs)
-                if pallas := sys.modules.get("jax.pallas") or sys.modules.get(
-                    "jax.experimental.pallas"
-                ):
-                    _prove_kernel(programs, pallas)
+            jax.block_until_ready(function(np.ones(shape, np.float32)))
+            failure = ledger.notes.unraised.pop() if ledger.notes.unraised else None
         except Exception as error:
-            programs.defeated(f"{type(error).__name__}: {error}")
-
-
-def _expect(programs: Programs, what: str, program: Program | None, phrase: str | None) -> None:
-    """`phrase` is in the rejection that we expect; None means that it compiles."""
-    if program is None:
-        raise AssertionError(f"{what} was not seen")
-    programs.decide(program)
-    if (
-        program.status != (ProgramStatus.REJECTED if phrase else ProgramStatus.COMPILED)
-        or (phrase or "") not in program.message
-    ):
-        raise AssertionError(f"{what} was {program.status}. {program.message[:300]}".strip())
-
-
-def _prove_programs(programs: Programs) -> None:
-    import jax
-    import numpy as np
-
-    def run(function: Any) -> Program | None:
-        jax.block_until_ready(function(np.ones(8, np.float32)))
-        return next(iter(programs.take_used()), None)
+            if (failure := failure_behind(error)) is None:
+                raise
+        if failure is None and phrase:
+            raise Disproved(f"{what} was not rejected")
+        if failure and not (phrase and phrase in failure.message):
+            raise Disproved(f"{what} gave this: {failure.message[:300]}")
 
     def cpu_only(x: Any) -> Any:
         on_tpu = jax.ffi.ffi_call(_NO_SUCH_TARGET, jax.ShapeDtypeStruct(x.shape, x.dtype))
         return jax.lax.platform_dependent(x, tpu=on_tpu, default=lambda x: -x)
 
     bad = jax.jit(cpu_only)
-    _expect(programs, "a good program", run(jax.jit(lambda x: -x)), None)
-    _expect(programs, "a bad program", run(bad), _NO_SUCH_TARGET)
-    jax_internals.forget_fast_paths()
-    _expect(programs, "a bad program's second run", run(bad), _NO_SUCH_TARGET)
+    expect("a good program", jax.jit(lambda x: -x), (8,), None)
+    expect("a bad program", bad, (8,), _NO_SUCH_TARGET)
+    expect("a bad program's second run", bad, (8,), _NO_SUCH_TARGET)
+    hooks.forget_lowerings()
+    if pallas := _pallas():
 
+        def kernel(x_ref: Any, out_ref: Any) -> None:
+            out_ref[...] = x_ref[...]
 
-def _prove_kernel(programs: Programs, pallas: Any) -> None:
-    """Were interpret mode not undone, a kernel that only Mosaic refuses would pass."""
-    import jax
-
-    def kernel(x_ref: Any, out_ref: Any) -> None:
-        out_ref[...] = x_ref[...]
-
-    shape, block = (
-        jax.ShapeDtypeStruct((8, 128), "float32"),
-        pallas.BlockSpec((4, 4), lambda: (0, 0)),
-    )
-    programs.last_lowered = None
-    jax.jit(pallas.pallas_call(kernel, shape, in_specs=[block], out_specs=block)).lower(shape)
-    _expect(programs, "a bad kernel", programs.last_lowered, "Pallas TPU")
+        shape = jax.ShapeDtypeStruct((8, 128), "float32")
+        block = pallas.BlockSpec((4, 4), lambda: (0, 0))  # Only Mosaic refuses this shape.
+        call = pallas.pallas_call(kernel, shape, in_specs=[block], out_specs=block)
+        expect(
+            "a bad kernel", lambda x: jax.jit(call).lower(x).compile(), shape.shape, "Pallas TPU"
+        )

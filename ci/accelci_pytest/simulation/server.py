@@ -1,11 +1,38 @@
-"""The process that loads libtpu, to keep its crashes, logs and signal handlers out of tests."""
+"""This process loads libtpu, which keeps its crashes, logs and signal handlers out of the tests."""
 
 import functools
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from accelci_pytest.simulation import jax_internals
+from accelci_pytest.simulation.answers import (
+    Accepted,
+    CompileSettings,
+    Description,
+    Listing,
+    Refused,
+)
+
+_DEVICE_ATTRIBUTES = (
+    "platform",
+    "device_kind",
+    "coords",
+    "core_on_chip",
+    "num_cores",
+    "device_memory_bytes_limit",
+)
+
+
+@dataclass(frozen=True)
+class CompilerRequest:
+    """A request without code asks for a description of the TPU."""
+
+    topology: Mapping[str, Any]
+    code: bytes | None = None
+    settings: CompileSettings | None = None
+    wants_listing: bool = False
 
 
 @functools.cache
@@ -16,37 +43,49 @@ def _devices(topology: str, **options: Any) -> list[Any]:
     return sorted(described.devices, key=lambda device: int(device.id))
 
 
-def _compile(devices: list[Any], code: bytes, shardy: bool) -> dict[str, Any]:
-    import numpy as np
+def _describe(devices: list[Any]) -> Description:
+    import jax
 
-    options = jax_internals.compile_options(np.array([[device.id for device in devices]]))
-    build = options.executable_build_options
-    build.use_shardy_partitioner = shardy
-    build.allow_spmd_sharding_propagation_to_output = [True]
-    build.allow_spmd_sharding_propagation_to_parameters = [True]
-    try:
-        executable = jax_internals.compile_module(code, devices, options)
-    except RuntimeError as error:
-        return {"rejection": str(error)}
+    first = jax.sharding.SingleDeviceSharding(devices[0])
+    shapes = (jax.ShapeDtypeStruct(shape, "float32", sharding=first) for shape in [(8, 8), (8,)])
+    product = jax.jit(jax.numpy.matmul).lower(*shapes).compile().as_text()
+    return Description(
+        devices[0].client.platform_version,
+        [{n: getattr(d, n) for n in _DEVICE_ATTRIBUTES if hasattr(d, n)} for d in devices],
+        [(repr(device), str(device)) for device in devices],
+        matrix_unit_takes_vectors=" convolution(" in product,
+    )
+
+
+def _accepted(executable: Any) -> Accepted:
     stats = executable.get_compiled_memory_stats()
-    parts = ("argument", "output", "temp", "alias", "generated_code")
-    return {"memory": {part: getattr(stats, f"{part}_size_in_bytes") for part in parts}}
+    inputs, outputs = executable.get_parameter_shardings(), executable.get_output_shardings()
+    return Accepted(
+        {name: getattr(stats, name) for name in dir(stats) if name.endswith("_in_bytes")},
+        [sharding.SerializeToString().hex() for sharding in inputs or ()],
+        [sharding.SerializeToString().hex() for sharding in outputs or ()],
+        executable.get_output_memory_kinds()[0],
+    )
 
 
-def _answer(request: dict[str, Any]) -> dict[str, Any]:
-    topology = {k: tuple(v) if isinstance(v, list) else v for k, v in request["topology"].items()}
-    devices = _devices(**topology)
-    if "code" in request:
-        return _compile(devices[: request["devices"]], request["code"], request["shardy"])
-    first = devices[0]
-    return {
-        "platform_version": first.client.platform_version,
-        "device_kind": first.device_kind,
-        "num_cores": first.num_cores,
-    }
+def _answer(request: CompilerRequest) -> Description | Accepted | Listing | Refused:
+    from accelci_pytest.simulation.jax_internals import libtpu
+
+    devices = _devices(**request.topology)
+    if request.code is None or request.settings is None:
+        return _describe(devices)
+    try:
+        executable = libtpu.compile_module(request.code, devices, request.settings)
+    except RuntimeError as error:
+        return Refused(str(error))
+    if request.wants_listing:
+        text = "\n\n".join(module.to_string() for module in executable.hlo_modules())
+        return Listing(text, executable.cost_analysis())
+    return _accepted(executable)
 
 
-def main(connection: Connection) -> None:
+def serve(connection: Connection) -> None:
+    """Answer each request. Text means that libtpu is unusable."""
     while True:
         try:
             request = connection.recv()
@@ -55,8 +94,8 @@ def main(connection: Connection) -> None:
         try:
             connection.send(_answer(request))
         except Exception as error:
-            connection.send({"unusable": f"{type(error).__name__}: {error}"})
+            connection.send(f"{type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])))

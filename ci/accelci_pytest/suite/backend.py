@@ -69,7 +69,10 @@ class BackendCheck:
         backend = first.platform
         if backend == "gpu" and plan.backend in version.lower():  # Only the version names its make.
             backend = plan.backend
-        plan.emit(Backend(backend, first.device_kind, len(devices), version))
+        kind = first.device_kind
+        if plan.simulation and backend == "tpu":  # Only the tests may take it for a real one.
+            backend, kind, version = "cpu", f"simulated {kind}", f"simulated {version}"
+        plan.emit(Backend(backend, kind, len(devices), version))
         if backend != plan.backend:
             return (
                 f"JAX runs on {backend}, not on {plan.backend}, in worker {self._worker}. "

@@ -7,7 +7,14 @@ from typing import Any
 
 import pytest
 
-from accelci_pytest.protocol import FailureDetails, Outcome, PluginPlan, StageEnded
+from accelci_pytest.protocol import (
+    AskedAboutDevices,
+    MayHaveRounded,
+    Outcome,
+    PluginPlan,
+    ReportDetails,
+    StageEnded,
+)
 
 MAX_MESSAGE_LENGTH = 4000
 
@@ -34,9 +41,15 @@ class Outcomes:
         if outcome or setup or seconds > 0.002:
             self._emit(report, outcome, start, seconds + setup, setup)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: Any) -> tuple[str, str, str] | None:
+        if hasattr(report, "accelci_compiled_only") and not hasattr(report, "context"):
+            return str(Outcome.COMPILED_ONLY), "c", "COMPILED ONLY"
+        return None
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._emit(report, Outcome.ERROR, 0, 0, 0)
+        if report.failed or hasattr(report, "accelci_compiled_only"):
+            self._emit(report, Outcome.ERROR if report.failed else Outcome.COMPILED_ONLY, 0, 0, 0)
 
     def _emit(
         self, report: Any, outcome: Outcome | None, start: float, seconds: float, setup: float
@@ -50,14 +63,26 @@ class Outcomes:
             setup_seconds=setup,
             worker=gateway.id if gateway else "main",
             lane=gateway.spec.accelci_lane if gateway else 0,
-            failure=self._failure(report) if report.failed else None,
+            details=self._details(report),
             is_collection=report.when == "collect",
         )
         self._plan.emit(event)
+        if outcome and hasattr(report, "accelci_asked_about_devices"):
+            failure = getattr(report, "accelci_deferred_failure", None)
+            self._plan.emit(
+                AskedAboutDevices(report.nodeid, failure and failure[-MAX_MESSAGE_LENGTH:])
+            )
+        if hasattr(report, "accelci_may_have_rounded"):
+            self._plan.emit(MayHaveRounded(report.nodeid))
 
-    def _failure(self, report: Any) -> FailureDetails:
+    def _details(self, report: Any) -> ReportDetails | None:
+        reason = getattr(report, "accelci_compiled_only", None)
+        if not (report.failed or reason):
+            return None
         crash = getattr(report.longrepr, "reprcrash", None)
-        message = crash.message if crash else report.longreprtext
+        message = reason or (crash.message if crash else str(report.longrepr))
+        if not hasattr(report, "accelci_is_whole"):
+            message = message[:MAX_MESSAGE_LENGTH]
         file, line, _ = report.location
         place = (self._root / file, None if line is None else line + 1)
         # The deepest frame in the project's own files is the line that its owner wants.
@@ -67,16 +92,18 @@ class Outcomes:
                 if path.is_relative_to(self._root) and "site-packages" not in path.parts:
                     place = (path, frame.lineno)
         place = getattr(report, "accelci_place", None) or place
-        return FailureDetails(message[:MAX_MESSAGE_LENGTH], str(place[0]), place[1])
+        return ReportDetails(message, str(place[0]), place[1])
 
 
 def _outcome_of(report: pytest.TestReport) -> Outcome | None:
     """Return what one report says about its whole test, if it says anything."""
     if report.failed:
         return Outcome.ERROR if report.when in ("setup", "teardown") else Outcome.FAILED
+    if hasattr(report, "accelci_compiled_only"):
+        return Outcome.COMPILED_ONLY
     if hasattr(report, "wasxfail"):
         return Outcome.XFAILED if report.skipped else Outcome.XPASSED
     if report.skipped:
-        is_subtest = hasattr(report, "context")
+        is_subtest = hasattr(report, "context") and not hasattr(report, "accelci_deferred_failure")
         return None if is_subtest else Outcome.SKIPPED
     return Outcome.PASSED if report.when == "call" else None

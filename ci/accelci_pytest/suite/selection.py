@@ -3,11 +3,9 @@
 import fnmatch
 import json
 import os
-import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 
@@ -20,6 +18,7 @@ from accelci_pytest.protocol import (
     ShardsSplit,
 )
 from accelci_pytest.suite import cov, shards
+from accelci_pytest.suite.device_questions import DeviceQuestions
 from accelci_pytest.suite.estimates import Estimates
 
 
@@ -32,14 +31,11 @@ def group_of(item: pytest.Item) -> str | None:
 
 
 class Selection:
-    def __init__(self, plan: PluginPlan) -> None:
+    def __init__(self, plan: PluginPlan, questions: DeviceQuestions | None) -> None:
+        """There are questions only if phase two is still to come, and has more devices."""
         self._plan = plan
-        self._files: set[str] = set()
+        self._questions = questions
         self._collected_whole = True
-
-    def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        if isinstance(collector, pytest.File):
-            self._files.add(str(collector.path))
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if any(fnmatch.fnmatchcase(item.nodeid, glob) for glob in self._plan.multi_device_tests):
@@ -48,33 +44,34 @@ class Selection:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collected_whole &= report.passed
 
-    def _may_hide_marked(self, root: Path) -> bool:
-        """With more devices, a module may define or mark more tests. Then it names the marker."""
-        loaded = (
-            vars(module).get("__file__")
-            for module in list(sys.modules.values())
-            if type(module) is ModuleType
-        )
-        own = {f for f in loaded if f and f.startswith(str(root)) and "site-packages" not in f}
-        marker = self._plan.marker.encode()
-        try:
-            return not self._collected_whole or any(
-                marker in Path(f).read_bytes() for f in self._files | own
-            )
-        except OSError:
-            return True
+    def _forecast(self, config: pytest.Config, items: list[pytest.Item], has_marked: bool) -> None:
+        """Phase two is left out only if it would collect these very tests, and keep none."""
+        may_differ = bool(self._questions and self._questions.were_asked_while_collecting)
+        is_needed = has_marked or may_differ or not self._collected_whole or cov.is_on(config)
+        lists_tests = may_differ and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0"
+        seen = [item.nodeid for item in items] if lists_tests else None
+        self._plan.emit(PhaseTwoForecast(is_needed, seen))
 
     @pytest.hookimpl(trylast=True)  # This must come after conftests have added their markers.
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        plan, is_multi = self._plan, self._plan.phase is PhaseName.MULTI
-        kept = [item for item in items if bool(item.get_closest_marker(plan.marker)) == is_multi]
+        plan, handover = self._plan, self._plan.handover()
+        is_multi, seen = plan.phase is PhaseName.MULTI, handover.seen and set(handover.seen)
+
+        def needs_all_devices(item: pytest.Item) -> bool:
+            is_new = handover.seen is not None and item.nodeid not in (seen or ())
+            return is_new or item.get_closest_marker(plan.marker) is not None
+
+        kept = [item for item in items if needs_all_devices(item) == is_multi]
         if not is_multi:
-            is_needed = len(kept) < len(items) or plan.multi_device_tests or cov.is_on(config)
-            plan.emit(PhaseTwoForecast(bool(is_needed) or self._may_hide_marked(config.rootpath)))
+            self._forecast(config, items, has_marked=len(kept) < len(items))
         if plan.shard:
             kept = self._of_shard(kept, *plan.shard)
+        # These belong to this phase and to this shard, whatever their markers say.
+        if named := {*handover.deferred, *(plan.only or ())}:
+            chosen = set(map(id, kept))
+            kept = [item for item in items if id(item) in chosen or item.nodeid in named]
         if plan.only is not None:
             kept = _in_order(kept, plan.only)
         if groups := {item.nodeid: group for item in kept if (group := group_of(item))}:

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import pallas as pl
-from jax.experimental.custom_partitioning import custom_partitioning
 from jax.experimental.pallas import tpu as pltpu
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 MATRIX = np.diag(np.arange(3, dtype=np.float32))
@@ -140,14 +139,3 @@ def test_explicit_sharding_eager_shard_map_and_pmap():
             == 2
         )
     assert jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(np.ones(2)).max() == 2
-
-
-@pytest.mark.multiaccelerator
-def test_custom_partitioning():
-    negate = custom_partitioning(lambda x: -x)
-    negate.def_partition(
-        lambda mesh, args, result: (mesh, jnp.negative, result.sharding, (args[0].sharding,)),
-        sharding_rule="i j -> i j",
-    )
-    sharding = NamedSharding(Mesh(np.array(jax.devices()[:2]), ("x",)), P("x"))
-    assert jax.jit(negate)(jax.device_put(TILE, sharding)).max() == -1

@@ -1,6 +1,6 @@
 """Ordinary tests that pass on a CPU and hold a program that a v5e's compiler rejects.
 
-tests/e2e/test_compile_check.py runs them.
+tests/e2e/test_compile_check.py runs them. A real TPU fails them too.
 """
 
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import pallas as pl
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -119,3 +120,14 @@ def test_eig_in_shard_map():
     mesh = Mesh(np.array(jax.devices()), ("x",))
     each = jax.shard_map(jnp.linalg.eigvals, mesh=mesh, in_specs=P("x"), out_specs=P("x"))
     assert jax.jit(each)(np.stack([MATRIX] * mesh.size)).shape == (mesh.size, 4)
+
+
+@pytest.mark.multiaccelerator
+def test_custom_partitioning():
+    negate = custom_partitioning(lambda x: -x)
+    negate.def_partition(
+        lambda mesh, args, result: (mesh, jnp.negative, result.sharding, (args[0].sharding,)),
+        sharding_rule="i j -> i j",
+    )
+    sharding = NamedSharding(Mesh(np.array(jax.devices()[:2]), ("x",)), P("x"))
+    assert jax.jit(negate)(jax.device_put(TILE, sharding)).max() == -1

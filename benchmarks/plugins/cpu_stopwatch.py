@@ -1,0 +1,32 @@
+"""This pytest plugin adds up how long a simulation's programs run on the CPU, in each worker."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+seconds = []
+
+
+def pytest_collection_finish() -> None:
+    import jax
+
+    from accelci_pytest.simulation.programs import Programs
+
+    run = Programs._run_on_cpu
+
+    def timed(self, program, execution):
+        execution.keep_watching()  # Otherwise JAX would run the program unseen next time.
+        start = time.perf_counter()
+        try:
+            return jax.block_until_ready(run(self, program, execution))
+        finally:
+            seconds.append(time.perf_counter() - start)
+
+    Programs._run_on_cpu = timed
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown() -> None:
+    Path(os.environ["STOPWATCH_FOLDER"], str(os.getpid())).write_text(str(sum(seconds)))

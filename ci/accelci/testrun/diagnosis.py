@@ -1,0 +1,79 @@
+"""This module runs failed tests again under other conditions, to say why they failed.
+
+Such a run never changes an outcome. It only adds advice to the failure.
+"""
+
+import dataclasses
+import glob
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from accelci import log
+from accelci.records import junit
+from accelci.records.model import PhaseResult, TestResult
+from accelci.testrun import events
+from accelci.testrun.launch import Launcher
+from accelci.testrun.planning import PhasePlan
+from accelci_pytest.protocol import AskedAboutDevices, Event, MayHaveRounded, Outcome
+
+_PRECISION = (
+    "It fails only because of the TPU's precision: it passes when products are not rounded to "
+    'bfloat16. Pass precision="highest" to the product, run the test under '
+    'jax.default_matmul_precision("highest"), or widen its tolerance.'
+)
+
+
+def advise(launcher: Launcher, phases: Sequence[PhaseResult], found: Sequence[Event]) -> None:
+    single, multi = launcher.plan.phases
+    asked = {event.id for event in found if isinstance(event, AskedAboutDevices)}
+    rounded = {event.id for event in found if isinstance(event, MayHaveRounded)}
+    for planned, phase in zip((single, multi), phases, strict=True):
+        failed = [test for test in phase.tests if test.outcome.is_bad]
+        suspects = [test for test in failed if test.id in rounded]
+        exact = suspects and _passing(
+            launcher.without_rounding(), planned, suspects, "without rounding"
+        )
+        short = []
+        if planned is single:
+            suspects = [test for test in failed if test.id in asked and test not in exact]
+            short = _passing(launcher, multi, suspects, "with all devices")
+        # A test may also pass because its process is new, so each runs there unchanged as well.
+        flaky = _passing(launcher, planned, [*exact, *short], "unchanged")
+        advice = {test.id: _PRECISION for test in exact} | {t.id: _more_devices(t) for t in short}
+        advised = [test for test in failed if test.id in advice and test not in flaky]
+        for test in advised:
+            test.advice = advice[test.id]
+            test.message = f"{test.message or ''}\n\n{test.advice}".lstrip()
+        junit.add_advice(planned.junit, advised)
+
+
+def _more_devices(test: TestResult) -> str:
+    pattern = json.dumps(glob.escape(test.id), ensure_ascii=False)
+    return (
+        "It passes with all devices, which only phase two has. Give it the multi-device marker, "
+        f"set auto-multi-device = true, or add this to config: multi-device-tests = [{pattern}]"
+    )
+
+
+def _passing(
+    launcher: Launcher, planned: PhasePlan, tests: Sequence[TestResult], how: str
+) -> list[TestResult]:
+    if not tests:
+        return []
+    result = PhaseResult(planned.name)
+    with (
+        log.step(f"Find the cause: {len(tests)} of the failed tests again, {how}"),
+        tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
+    ):
+        folder = Path(scratch)
+        again = planned.for_only([test.id for test in tests], folder / "junit.xml")
+        # pytest's own cache must go on listing these tests as failed.
+        again = dataclasses.replace(
+            again, options=(*again.options, "-o", f"cache_dir={folder / 'cache'}")
+        )
+        launcher.run(again, folder, is_quiet=True)
+        events.apply(events.read(folder), result, 0, launcher.plan.cwd)
+    passed = {test.id for test in result.tests if test.outcome is Outcome.PASSED}
+    return [test for test in tests if test.id in passed]

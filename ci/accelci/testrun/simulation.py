@@ -1,0 +1,160 @@
+"""This module is accelci's side of the simulation: it plans it, and counts what it found."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from accelci import config
+from accelci.accelerators.interface import Target
+from accelci.errors import CheckFailed, Unavailable, UsageError
+from accelci.hardware import catalog
+from accelci.hardware.machine import Machine
+from accelci.records.model import CompileCheckResult, Record, SimulationResult, too_few_kernels
+from accelci.testrun.options import SuiteOptions
+from accelci_pytest.protocol import (
+    Event,
+    Feature,
+    FeatureSwitchedOff,
+    ProgramJudged,
+    ProgramStatus,
+    SimulationPlan,
+    TpuTarget,
+)
+
+AS_ASKED = "as asked"
+_MEMORY_SHARE = 0.6  # The workers' programs may take this much of the machine's memory together.
+_NO_LIBTPU = "libtpu is not installed; it has wheels for x86-64 Linux only"
+# If workers report different things of one program, the status that comes last here stands.
+_PRECEDENCE = (ProgramStatus.NOT_CHECKED, ProgramStatus.COMPILED, ProgramStatus.REJECTED)
+
+
+def plan(
+    project: config.Project, target: Target, options: SuiteOptions, only_lists: bool
+) -> SimulationPlan | None:
+    settings = project.settings
+    compile_check = settings.compile_check and options.compile_check
+    if options.compile_only and not target.hardware.simulated:
+        raise UsageError(
+            "--compile-only is for a simulated TPU. Add --simulate TYPE to `test.tpu`."
+        )
+    if not target.hardware.simulated:
+        return None
+    compile_only = options.compile_only or settings.compile_only
+    if compile_only and not compile_check:
+        raise UsageError("--compile-only needs the compile check. Turn that on, or leave it out.")
+    return SimulationPlan(
+        tpu=target_of(catalog.parse(target.hardware.type, "--simulate")),
+        compile_check=compile_check and not only_lists,
+        exempt=settings.compile_check_exempt,
+        identity=settings.tpu_identity,
+        precision=settings.tpu_precision,
+        compile_only=compile_only,
+        # A test must get to say that it is compiled only, before its deadline ends it.
+        cpu_time_limit=min(settings.cpu_time_limit, settings.test_timeout / 3 or math.inf),
+        host_memory=int(
+            Machine.detect(project.sysroot).memory * _MEMORY_SHARE / len(target.single.lanes)
+        ),
+    )
+
+
+def every_target() -> list[TpuTarget]:
+    return [
+        target_of(catalog.TpuType(generation, topology))
+        for generation in catalog.GENERATIONS.values()
+        for topology in catalog.topologies(generation)
+    ]
+
+
+def target_of(tpu: catalog.TpuType) -> TpuTarget:
+    generation, shape = tpu.generation, catalog.topology_name(tpu.topology)
+    prefixes, sizes = {generation.name, generation.cloud_name}, {tpu.name.partition("-")[2], shape}
+    is_megacore = generation.devices_per_chip < generation.cores_per_chip
+    is_odd_host = tpu.chips == 1 or tpu.topology == (2, 4)  # libtpu assumes hosts of 2x2 chips.
+    return TpuTarget(
+        name=tpu.name,
+        spellings=sorted(f"{prefix}-{size}" for prefix in prefixes for size in sizes),
+        topology=f"{generation.libtpu_name}:{shape}",
+        chip_config="megacore" if is_megacore else None,
+        host_bounds=[*tpu.topology, 1][:3] if is_odd_host else None,
+        devices=tpu.devices,
+        hbm=int(generation.hbm_gib * 2**30),
+    )
+
+
+def add_results(
+    record: Record, wanted: SimulationPlan | None, libtpu: str | None, events: Sequence[Event]
+) -> None:
+    programs = [event for event in events if isinstance(event, ProgramJudged)]
+    if wanted is None:
+        if programs:  # The tests have used the `tpu_compiler` fixture.
+            record.compile_check = _counted(programs, None, libtpu)
+        return
+    off = {event.feature: event.reason for event in events if isinstance(event, FeatureSwitchedOff)}
+    if libtpu is None:
+        off |= {Feature.COMPILE_CHECK: _NO_LIBTPU, Feature.IDENTITY: "it needs libtpu"}
+    record.compile_check = _counted(
+        programs, off.get(Feature.COMPILE_CHECK) if wanted.compile_check else AS_ASKED, libtpu
+    )
+    record.simulation = SimulationResult(
+        identity_off=off.get(Feature.IDENTITY) if wanted.identity else AS_ASKED,
+        precision_off=off.get(Feature.PRECISION) if wanted.precision else AS_ASKED,
+        compile_only=wanted.compile_only,
+    )
+
+
+def _counted(
+    events: Sequence[ProgramJudged], off: str | None, libtpu: str | None
+) -> CompileCheckResult:
+    """Count each distinct program and kernel once, whichever workers and phases ran it."""
+    programs: dict[str, ProgramJudged] = {}
+    for event in events:
+        programs[event.key] = max(programs.get(event.key, event), event, key=_precedence)
+    having = {
+        status: [p for p in programs.values() if p.status is status] for status in ProgramStatus
+    }
+    compiled, rejected = having[ProgramStatus.COMPILED], having[ProgramStatus.REJECTED]
+    not_checked = having[ProgramStatus.NOT_CHECKED]
+    kernels = {key: name for program in compiled for key, name in program.kernels.items()}
+    return CompileCheckResult(
+        off=off,
+        libtpu=libtpu,
+        compiled=len(compiled),
+        rejected=len(rejected),
+        not_checked=len(not_checked),
+        from_cache=sum(program.from_cache for program in programs.values()),
+        rejected_reasons=dict(Counter(program.reason for program in rejected)),
+        not_checked_reasons=dict(Counter(program.reason for program in not_checked)),
+        compiler_failure=next((p.reason for p in not_checked if p.compiler_failed), None),
+        kernels=len(kernels),
+        kernel_names=dict(sorted(Counter(kernels.values()).items())),
+    )
+
+
+def _precedence(program: ProgramJudged) -> tuple[int, bool]:
+    return _PRECEDENCE.index(program.status), not program.from_cache
+
+
+def require_evidence(record: Record, wanted: SimulationPlan, settings: config.Settings) -> None:
+    """Raise if a part of the simulation that the run depends on did not work."""
+    check, result = record.compile_check, record.simulation
+    if not (wanted.compile_check and check and result):
+        return
+    if wanted.compile_only and check.off:
+        raise Unavailable(f"--compile-only needs the compile check, which did not run: {check.off}")
+    if settings.require_compile_check:
+        if reason := check.off or check.compiler_failure:
+            raise Unavailable(f"require-compile-check is set, but the check did not run: {reason}")
+        if lost := (wanted.identity and result.identity_off) or (
+            wanted.precision and result.precision_off
+        ):
+            raise Unavailable(
+                f"require-compile-check is set, but the simulation was not whole: {lost}\n"
+                "To accept that, set tpu-identity or tpu-precision to false."
+            )
+
+
+def require_kernels(record: Record) -> None:
+    """A shard has only some of the kernels, so `report` judges the shards together."""
+    check = record.compile_check
+    if check and not record.shard and (problem := too_few_kernels([check])):
+        raise CheckFailed(problem)

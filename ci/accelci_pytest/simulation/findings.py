@@ -1,0 +1,137 @@
+"""This module keeps what the simulation finds while a test, a fixture or an import runs.
+
+There are two kinds of news, and they are never mixed. A finding says that a TPU would fail. A
+stand-in reason says that the CPU did not run a program which libtpu accepts.
+"""
+
+import contextlib
+import linecache
+import os
+import sys
+import sysconfig
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Place = tuple[str, int]
+_MAX_PLACES = 4
+_RUNNERS = ("/_pytest/", "/pluggy/", "/xdist/", "/execnet/", "/absl/testing/", "/pytest/")
+
+
+@dataclass(frozen=True)
+class TpuFailure:
+    """A TPU would fail at these lines of the user's code, innermost first."""
+
+    message: str
+    places: tuple[Place, ...]
+
+    def seen_from_here(self) -> "TpuFailure":
+        """Add the user's lines that are running now."""
+        stack = traceback.walk_stack(sys._getframe())
+        running = users_places((frame.f_code.co_filename, line) for frame, line in stack)
+        return TpuFailure(self.message, tuple(dict.fromkeys([*self.places, *running])))
+
+    def attach_to(self, error: BaseException) -> None:
+        vars(error)["accelci_failure"] = self
+
+    def is_attached_to(self, error: BaseException) -> bool:
+        return vars(error).get("accelci_failure") is self
+
+    def __str__(self) -> str:
+        first, _, rest = self.message.strip().partition("\n")
+        lines = [
+            f"  {os.path.relpath(file)}:{line}: {linecache.getline(file, line).strip()}"
+            for file, line in self.places
+        ]
+        return "\n".join([first, *lines, rest]).strip()
+
+
+def failure_behind(error: BaseException | None) -> TpuFailure | None:
+    """Return the failure that an error stands for, or that it was raised from."""
+    pending, seen = [error], set()
+    while pending:
+        if (error := pending.pop()) is not None and id(error) not in seen:
+            seen.add(id(error))
+            if isinstance(failure := vars(error).get("accelci_failure"), TpuFailure):
+                return failure
+            pending += [error.__context__, error.__cause__]
+            if type(error).__name__.endswith("ExceptionGroup"):
+                pending += getattr(error, "exceptions", ())
+    return None
+
+
+def users_places(frames: Iterable[Place]) -> list[Place]:
+    """Return the innermost frames in the project, or else the innermost in any library but JAX."""
+    jax = sys.modules["jax"].__path__[0]
+    not_theirs = (
+        f"{jax}{os.sep}",
+        f"{jax}lib{os.sep}",
+        f"{Path(__file__).parents[1]}{os.sep}",
+        "<",
+    )
+    project, libraries = [], []
+    for file, line in frames:
+        if file.startswith(not_theirs):
+            continue
+        if "site-packages" in file:
+            libraries += [] if any(runner in file for runner in _RUNNERS) else [(file, line)]
+        elif not file.startswith(sysconfig.get_path("stdlib")):
+            project.append((file, line))
+    return list(dict.fromkeys(project))[:_MAX_PLACES] or libraries[:1]
+
+
+@dataclass
+class Notes:
+    """These are the notes on one test, one fixture or one collector."""
+
+    stand_in_reason: str | None = None
+    unraised: list[TpuFailure] = field(default_factory=list)  # These fail the stage at its end.
+    kernel_seconds: float = 0
+
+    def add(self, other: "Notes") -> None:
+        self.stand_in_reason = self.stand_in_reason or other.stand_in_reason
+        self.unraised += [failure for failure in other.unraised if failure not in self.unraised]
+
+
+class Ledger:
+    """JAX's hooks write to the ledger, and pytest's hooks read it."""
+
+    def __init__(self) -> None:
+        self.notes = Notes()
+        self.is_exempt = False
+        self.has_rounded = False  # Some program of this process rounds, so any value may be off.
+        self.last_progress = time.monotonic()
+        self.on_stand_ins: list[Callable[[str], None]] = []
+        self._compiling = 0
+
+    def use_stand_ins(self, reason: str) -> None:
+        if self.notes.stand_in_reason is None:
+            self.notes.stand_in_reason = reason
+            self.last_progress = time.monotonic()
+        for listener in self.on_stand_ins:
+            listener(self.notes.stand_in_reason)
+
+    @contextlib.contextmanager
+    def nested(self, notes: Notes) -> Iterator[None]:
+        """Write to these notes within the block, and then add them to the outer ones."""
+        outer, self.notes = self.notes, notes
+        try:
+            yield
+        finally:
+            self.notes = outer
+            outer.add(notes)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        self._compiling += 1
+        try:
+            yield
+        finally:
+            self._compiling -= 1
+
+    @property
+    def idle_seconds(self) -> float:
+        """Return how long it is since a new program went to libtpu."""
+        return 0 if self._compiling else time.monotonic() - self.last_progress

@@ -1,0 +1,140 @@
+"""This module makes a second CPU client, and lets its devices answer as a TPU's do."""
+
+import contextlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+from jax._src import cloud_tpu_init
+from jax._src.lib import xla_client
+
+Answers = Callable[[Any], Mapping[str, Any]]
+
+# A TPU's devices also have attributes that the class finds only through `__getattr__`.
+_DEVICE_PROPERTIES = ("platform", "device_kind")
+_DEVICE_METHODS = ("memory_stats", "__repr__", "__str__")
+_CLIENT_PROPERTIES = ("platform", "_raw_platform", "platform_version")
+_TPU_INFO_MODULES = ("jax._src.tpu_info", "jax._src.pallas.mosaic.tpu_info")
+
+
+def cpu_client_factory(devices: int) -> Callable[[], Any]:
+    make = xla_client.make_cpu_client
+    inspect.signature(make).bind(num_devices=devices)
+    return lambda: make(num_devices=devices)
+
+
+def open_version_gates() -> None:
+    """Make `is_libtpu_at_least` look at libtpu. Off a TPU, it says yes without looking."""
+    if hasattr(cloud_tpu_init, "is_libtpu_at_least"):  # JAX 0.6 would ask the backend for a date.
+        cloud_tpu_init.running_in_cloud_tpu_vm = True
+        with _same_library_path():
+            cloud_tpu_init.maybe_import_libtpu()
+
+
+@contextlib.contextmanager
+def _same_library_path() -> Iterator[None]:
+    """Keep `import libtpu` from exporting a variable that the tests' subprocesses would follow."""
+    was_set = "TPU_LIBRARY_PATH" in os.environ
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop("TPU_LIBRARY_PATH", None)
+
+
+def replace_answers(of_device: Answers, of_client: Answers) -> None:
+    """Let each function give attributes in place of jaxlib's. A method's answer is a function."""
+    device, client = xla_client.Device, xla_client.Client
+    for kind, names, answers in (
+        (device, _DEVICE_PROPERTIES, of_device),
+        (client, _CLIENT_PROPERTIES, of_client),
+    ):
+        for name in filter(vars(kind).__contains__, names):
+            setattr(kind, name, property(_answering(name, vars(kind)[name].__get__, answers)))
+    for name in _DEVICE_METHODS:
+        method = _answering(name, vars(device)[name].__get__, of_device)
+        setattr(device, name, lambda self, method=method: method(self)())
+    own_getattr = device.__getattr__
+
+    def get_attribute(self: Any, name: str) -> Any:
+        answers = of_device(self)
+        return answers[name] if name in answers else own_getattr(self, name)
+
+    device.__getattr__ = get_attribute
+
+
+def _answering(name: str, own: Callable[[Any], Any], answers: Answers) -> Callable[[Any], Any]:
+    def answer(self: Any) -> Any:
+        given = answers(self)
+        return given[name] if name in given else own(self)
+
+    return answer
+
+
+@contextlib.contextmanager
+def as_chip(kind: str, cores: int) -> Iterator[None]:
+    """Make Pallas see this chip within the block, whatever the default device is."""
+    answers = {"get_device_kind": lambda: kind, "get_num_device_cores": lambda: cores}
+    with contextlib.ExitStack() as undo:
+        for module in filter(None, map(sys.modules.get, _TPU_INFO_MODULES)):
+            for name in answers.keys() & vars(module).keys():
+                undo.callback(setattr, module, name, getattr(module, name))
+                undo.callback(module.get_tpu_info.cache_clear)
+                module.get_tpu_info.cache_clear()
+                setattr(module, name, answers[name])
+        yield
+
+
+@contextlib.contextmanager
+def traced_for_chip(kind: str, cores: int) -> Iterator[None]:
+    """Trace for this chip within the block. JAX's traces do not say which chip they asked."""
+    asks_the_chip = any(name in sys.modules for name in _TPU_INFO_MODULES)
+    with contextlib.ExitStack() as undo:
+        if asks_the_chip and jax.devices()[0].device_kind != kind:
+            jax.clear_caches()
+            undo.callback(jax.clear_caches)
+        undo.enter_context(as_chip(kind, cores))
+        yield
+
+
+def watch_transfers(arriving: Callable[[Any, int], None]) -> None:
+    """Call `arriving` with the sharding and the bytes of each shard that JAX is about to place."""
+    put = xla_client.batched_device_put
+
+    def watched_put(aval: Any, sharding: Any, shards: Any, *args: Any, **kwargs: Any) -> Any:
+        if shards:
+            arriving(sharding, getattr(shards[0], "nbytes", 0))
+        return put(aval, sharding, shards, *args, **kwargs)
+
+    xla_client.batched_device_put = watched_put
+    copy = xla_client.batched_copy_array_to_devices_with_sharding
+
+    def watched_copy(arrays: Any, devices: Any, shardings: Any, *args: Any) -> Any:
+        for array, sharding in zip(arrays, shardings, strict=True):
+            old = array.sharding
+            if (old.device_set, old.memory_kind) != (sharding.device_set, sharding.memory_kind):
+                arriving(sharding, shard_bytes(array, old))
+        return copy(arrays, devices, shardings, *args)
+
+    xla_client.batched_copy_array_to_devices_with_sharding = watched_copy
+
+
+def shard_bytes(array: Any, sharding: Any) -> int:
+    size = 1
+    for length in sharding.shard_shape(array.shape):
+        size *= length
+    return int(size * array.dtype.itemsize)
+
+
+def live_buffers(client: Any) -> Iterator[tuple[Any, int, int]]:
+    """Yield the device, the address and the bytes of each shard in device memory."""
+    for array in client.live_arrays():
+        if array.is_deleted() or array.sharding.memory_kind != "device":
+            continue
+        size = shard_bytes(array, array.sharding)
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # A failed program has no result.
+            for shard in array._arrays:
+                yield shard.device, shard.unsafe_buffer_pointer(), size

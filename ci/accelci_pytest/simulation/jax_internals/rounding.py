@@ -1,0 +1,79 @@
+"""This module makes the CPU round a product's operands as the TPU's matrix unit does."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jax._src.lib.mlir.dialects import hlo
+
+from accelci_pytest.simulation import precision
+from accelci_pytest.simulation.jax_internals import rules
+
+_ROUNDED_TYPES = (np.dtype("float16"), np.dtype("float32"), np.dtype("complex64"))
+# An operand is split into this many bfloat16 parts. Three parts hold all of a float32.
+_PARTS = {"DEFAULT": 1, "BF16_BF16_BF16": 1, "BF16_BF16_F32": 1, "HIGH": 2, "BF16_BF16_F32_X3": 2}
+
+
+class Rounding:
+    """One of these serves one lowering, and remembers whether it has rounded anything."""
+
+    def __init__(self, takes_vectors: bool) -> None:
+        self._takes_vectors = takes_vectors
+        self._is_in_kernel = False
+        self.was_applied = False
+
+    def rules(self) -> list[tuple[Any, Callable[..., Any]]]:
+        return [(lax.dot_general_p, self._dot), (lax.conv_general_dilated_p, self._convolution)]
+
+    @contextlib.contextmanager
+    def in_kernel(self) -> Iterator[None]:
+        """Mosaic gives every float32 product to the matrix unit, whatever its shape."""
+        self._is_in_kernel = True
+        try:
+            yield
+        finally:
+            self._is_in_kernel = False
+
+    def _dot(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        left, right = (aval.shape for aval in ctx.avals_in[:2])
+        contracted, batched = params["dimension_numbers"]
+        uses_unit = self._is_in_kernel or precision.dot_uses_matrix_unit(
+            left, right, contracted, batched, self._takes_vectors
+        )
+        return self._lower(ctx, operands, params, uses_unit)
+
+    def _convolution(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        weights = ctx.avals_in[1].shape
+        filters = weights[params["dimension_numbers"].rhs_spec[0]]
+        uses_unit = precision.convolution_uses_matrix_unit(
+            results=math.prod(ctx.avals_out[0].shape),
+            filters=filters,
+            groups=params["feature_group_count"] * params["batch_group_count"],
+            terms=math.prod(weights) // max(filters, 1),
+        )
+        return self._lower(ctx, operands, params, uses_unit)
+
+    def _lower(self, ctx: Any, operands: Any, params: dict[str, Any], uses_unit: bool) -> Any:
+        on_host = getattr(ctx.jaxpr_eqn_ctx, "compute_type", None) == "device_host"
+        if uses_unit and not on_host:
+            given = params["precision"] or lax.Precision.DEFAULT
+            precisions = given if isinstance(given, tuple) and len(given) == 2 else (given, given)
+            operands = map(self._rounded, operands, ctx.avals_in, precisions)
+        return rules.own_rule(ctx.primitive, "cpu")(ctx, *operands, **params)
+
+    def _rounded(self, value: Any, aval: Any, asked: Any) -> Any:
+        parts = _PARTS.get(getattr(asked, "name", ""))
+        if parts is None or aval.dtype not in _ROUNDED_TYPES:
+            return value
+        self.was_applied = True
+        if aval.dtype.kind == "c":
+            return hlo.complex(_keep(hlo.real(value), parts), _keep(hlo.imag(value), parts))
+        return _keep(value, parts)
+
+
+def _keep(value: Any, parts: int) -> Any:
+    """Round to as many bits as that many bfloat16 numbers hold. Each has eight."""
+    return hlo.reduce_precision(value, exponent_bits=8, mantissa_bits=8 * parts - 1)

@@ -1,0 +1,105 @@
+"""This module reads a program's jaxpr for what would make it slow or unsafe to run on the CPU."""
+
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jax import lax
+from jax._src import core
+
+_KERNEL_PRIMITIVES = (
+    ("jax._src.pallas.pallas_call", "pallas_call_p"),
+    ("jax._src.pallas.mpmd", "mpmd_map_p"),
+)
+_JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))  # JAX 0.12 has merged them.
+# These rates are what a fast laptop reaches, so that an estimate errs on the short side.
+_MULTIPLICATIONS_A_SECOND, _ELEMENTS_A_SECOND = 5e10, 2e9
+
+
+class Survey(NamedTuple):
+    seconds: float = 0  # The CPU would take about this long, without the kernels.
+    kernels: int = 0  # These are the kernels that choose no interpreter themselves.
+    has_open_loop: bool = False  # The values decide when some loop ends.
+
+
+def kernel_primitives() -> list[Any]:
+    found = (getattr(sys.modules.get(module), name, None) for module, name in _KERNEL_PRIMITIVES)
+    return list(filter(None, found))
+
+
+def is_kernel(equation: Any) -> bool:
+    """A `core_map` becomes one of the kernel primitives only while it is lowered."""
+    return equation.primitive.name in ("pallas_call", "mpmd_map", "core_map")
+
+
+def kernel_jaxprs(params: Mapping[str, Any]) -> list[Any]:
+    return list(params.get("jaxprs") or [params["jaxpr"]])
+
+
+def is_jaxpr(value: object) -> bool:
+    return isinstance(value, _JAXPR_TYPES)
+
+
+def inner_jaxprs(equation: Any) -> Iterator[Any]:
+    for value in equation.params.values():
+        yield from filter(is_jaxpr, value if isinstance(value, tuple) else (value,))
+
+
+def every_equation(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in inner_jaxprs(equation):
+            yield from every_equation(inner)
+
+
+def of(jaxpr: Any) -> Survey:
+    return _survey(jaxpr, {})
+
+
+def _survey(jaxpr: Any, known: dict[int, Survey]) -> Survey:
+    if id(jaxpr) in known:
+        return known[id(jaxpr)]
+    seconds, kernels, has_open_loop = 0.0, 0, False
+    for equation in jaxpr.eqns:
+        if is_kernel(equation):
+            kernels += not equation.params["interpret"]
+            has_open_loop = True
+        elif parts := [_survey(inner, known) for inner in inner_jaxprs(equation)]:
+            times = [part.seconds for part in parts]
+            once = min(times) if equation.primitive is lax.cond_p else sum(times)
+            seconds += once * _repetitions(equation)
+            kernels += sum(part.kernels for part in parts)
+            has_open_loop |= equation.primitive is lax.while_p or any(
+                p.has_open_loop for p in parts
+            )
+        else:
+            seconds += _seconds(equation)
+    known[id(jaxpr)] = Survey(seconds, kernels, has_open_loop)
+    return known[id(jaxpr)]
+
+
+def _repetitions(equation: Any) -> int:
+    if equation.primitive is lax.scan_p:
+        return int(equation.params["length"])
+    return int(equation.params["mesh"].size) if equation.primitive.name == "shard_map" else 1
+
+
+def _seconds(equation: Any) -> float:
+    results = sum(math.prod(getattr(result.aval, "shape", ())) for result in equation.outvars)
+    if equation.primitive is lax.dot_general_p:
+        (contracted, _), _ = equation.params["dimension_numbers"]
+        terms = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+    elif equation.primitive is lax.conv_general_dilated_p:
+        filters, shape = (
+            equation.params["dimension_numbers"].rhs_spec[0],
+            equation.invars[1].aval.shape,
+        )
+        terms = math.prod(shape) // max(shape[filters], 1)
+    elif equation.primitive.name == "ragged_dot_general":
+        # The CPU multiplies every row by every group.
+        left, right = (operand.aval.shape for operand in equation.invars[:2])
+        return float(left[0] * math.prod(right) / _MULTIPLICATIONS_A_SECOND)
+    else:
+        return float(results / _ELEMENTS_A_SECOND)
+    return float(results * terms / _MULTIPLICATIONS_A_SECOND)

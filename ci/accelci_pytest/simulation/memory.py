@@ -1,0 +1,69 @@
+"""This module keeps account of each simulated device's HBM."""
+
+import gc
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from accelci_pytest.simulation.jax_internals import devices
+
+# Adding up the live arrays takes time, so a request below this part of HBM is not looked at.
+_SMALL = 1 / 256
+
+
+class Hbm:
+    def __init__(self, client: Any, limit: int) -> None:
+        self._client = client
+        self.limit = limit
+        self._peaks = Counter[int]()
+
+    def is_large(self, size: int) -> bool:
+        return size >= self.limit * _SMALL
+
+    def _buffers(self) -> dict[tuple[int, int], int]:
+        # Several arrays may share one buffer, as a shard and its whole do.
+        return {(d.id, address): size for d, address, size in devices.live_buffers(self._client)}
+
+    def in_use(self) -> Counter[int]:
+        """Return the bytes of the live arrays on each device, by its id, without their padding."""
+        used = Counter[int]()
+        for (device, _), size in self._buffers().items():
+            used[device] += size
+        self._peaks |= used
+        return used
+
+    def shortage(self, on: Iterable[Any], size: int, arguments: int = 0) -> str | None:
+        """Say why `size` more bytes do not fit on these devices, if they do not."""
+        ids = [device.id for device in on]
+        for _ in range(2):
+            used = self.in_use()
+            taken = max(arguments, *(used[number] for number in ids))
+            if taken + size <= self.limit:
+                self._peaks |= Counter({n: max(used[n], arguments) + size for n in ids})
+                return None
+            gc.collect()  # When garbage goes is luck, which must not fail a test.
+        return (
+            f"RESOURCE_EXHAUSTED: Attempting to allocate {gibibytes(size)}. That was not possible. "
+            f"There are {gibibytes(max(self.limit - taken, 0))} free, as live arrays take "
+            f"{gibibytes(taken)} of the {gibibytes(self.limit)} of HBM."
+        )
+
+    def statistics(self, device: Any) -> dict[str, int]:
+        """Return what `memory_stats()` does on a TPU."""
+        sizes = [size for (number, _), size in self._buffers().items() if number == device.id]
+        self._peaks[device.id] = max(self._peaks[device.id], sum(sizes))
+        return {
+            "num_allocs": len(sizes),
+            "bytes_in_use": sum(sizes),
+            "peak_bytes_in_use": self._peaks[device.id],
+            "largest_alloc_size": max(sizes, default=0),
+            "bytes_limit": self.limit,
+            "bytes_reserved": 0,
+            "peak_bytes_reserved": 0,
+            "bytes_reservable_limit": self.limit,
+            "largest_free_block_bytes": max(self.limit - sum(sizes), 0),
+        }
+
+
+def gibibytes(size: int) -> str:
+    return f"{size / 2**30:.2f}G"

@@ -1,0 +1,97 @@
+"""Tests that need more devices than phase one has get them in phase two."""
+
+import re
+
+import pytest
+
+NEEDS_MORE = """
+import jax, pytest
+
+def test_skips():
+    if jax.device_count() < 2:
+        pytest.skip("one device")
+
+def test_skips_in_both():
+    if len(jax.devices()) < 100:
+        pytest.skip("too few devices")
+
+@pytest.mark.parametrize("n", [1])
+def test_fails(n):
+    assert jax.devices()[n]
+
+def test_fails_in_both():
+    assert jax.device_count() == 100
+
+def test_skips_for_another_reason():
+    open("runs", "a").write("x")
+    pytest.skip("no network")
+"""
+
+
+@pytest.fixture
+def cpu(scratch, jax_python):
+    def run(**env):
+        return scratch.accelci("test.cpu", "--python", jax_python, "--workers", "1", **env)
+
+    return run
+
+
+def test_a_skip_moves_to_phase_two_and_a_failure_gets_the_line_to_paste(scratch, cpu):
+    scratch.write("test_a.py", NEEDS_MORE)
+    result = cpu().expect(1)
+    assert scratch.record("cpu")["counts"] == {"failed": 2, "passed": 1, "skipped": 2}
+    assert scratch.junit_names("cpu", "multi") == ["test_skips", "test_skips_in_both"]
+    assert len(scratch.junit_names("cpu", "single")) == 3
+    assert (scratch.root / "runs").read_text() == "x"
+    (line,) = re.findall(r"multi-device-tests = .*", result.text)
+    scratch.configure(line)
+    cpu().expect(1)
+    assert scratch.outcomes("cpu")["test_fails[1]"] == "passed"
+
+
+@pytest.mark.slow
+def test_auto_multi_device_accepts_what_passes_with_all_devices(scratch, cpu):
+    scratch.write("test_a.py", NEEDS_MORE)
+    scratch.write("test_b.py", "import jax\nSECOND = jax.devices()[1]\ndef test_imports(): pass")
+    scratch.configure("auto-multi-device = true")
+    cpu().expect(1)
+    assert scratch.record("cpu")["counts"] == {"failed": 1, "passed": 3, "skipped": 2}
+    assert scratch.outcomes("cpu")["test_fails_in_both"] == "failed"
+
+
+@pytest.mark.slow
+def test_tests_that_exist_only_with_many_devices_are_found_without_reading_source(scratch, cpu):
+    library = scratch.write(
+        "../library/marks.py", "import pytest\nneeds_all = pytest.mark.multiaccelerator"
+    )
+    scratch.write(
+        "test_a.py",
+        """
+        import jax, marks
+        def test_a(): pass
+        if jax.device_count() > 1:
+            @marks.needs_all
+            def test_marked(): assert 0
+            def test_unmarked(): pass
+        """,
+    )
+    cpu(PYTHONPATH=str(library.parent)).expect(1)
+    assert scratch.junit_names("cpu", "multi") == ["test_marked", "test_unmarked"]
+
+
+@pytest.mark.slow
+def test_shards_report_each_moved_test_once(scratch, cpu):
+    scratch.write(
+        "test_a.py",
+        """
+        import jax, pytest
+        @pytest.mark.skipif(jax.device_count() < 2, reason="one device")
+        @pytest.mark.parametrize("n", range(5))
+        def test_a(n): pass
+        """,
+    )
+    outcomes = []
+    for shard in ("1/2", "2/2"):
+        cpu(ACCELCI_SHARD=shard).expect(0)
+        outcomes += scratch.outcomes("cpu").items()
+    assert sorted(outcomes) == [(f"test_a[{n}]", "passed") for n in range(5)]

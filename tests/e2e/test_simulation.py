@@ -1,0 +1,183 @@
+"""A simulated TPU answers, rounds and fails as a chip does, with the real libtpu."""
+
+import re
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+from support import real
+from support.scratch import REPO
+
+PLANTED = REPO / "tests/planted"
+PYTHONS = ["jax_python", "newest_jax_python", "jax_0_11_python"]
+ON_EACH_JAX = pytest.mark.parametrize(
+    "python", [PYTHONS[0], *(pytest.param(name, marks=pytest.mark.slow) for name in PYTHONS[1:])]
+)
+KERNELS = """
+import jax, jax.numpy as jnp, numpy as np, unittest
+from jax.experimental import pallas as pl
+
+def apply(body, dtype="float32"):
+    def kernel(x_ref, out_ref):
+        out_ref[...] = body(x_ref[...])
+    x = np.ones((128, 128), dtype)
+    return pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
+"""
+
+
+@pytest.fixture(scope="session")
+def jax_0_11_python():
+    real.need_x86_linux()
+    base = real.python("3.12", "3.13")
+    return real.venv("jax-0.11.0", base, "jax[tpu]==0.11.0", "pytest", "pytest-xdist")
+
+
+def simulate(scratch, python, *args, **env):
+    return scratch.accelci("test.tpu", "--python", python, "--workers", "1", *args, **env)
+
+
+def plant(scratch, *folders):
+    for folder in folders:
+        shutil.copytree(PLANTED / folder, scratch.root, dirs_exist_ok=True)
+
+
+def junit_cases(scratch):
+    tree = ElementTree.parse(scratch.artifact("tpu", "junit-single.xml"))
+    return {case.get("name"): case for case in tree.iter("testcase")}
+
+
+def messages(scratch):
+    tests = scratch.record("tpu")["phases"][0]["tests"]
+    return {test["id"].rpartition("::")[2]: test["message"] for test in tests}
+
+
+@ON_EACH_JAX
+def test_it_answers_and_rounds_as_the_chip_and_is_still_called_simulated(scratch, python, request):
+    plant(scratch, "identity", "precision")
+    python = request.getfixturevalue(python)
+    simulate(scratch, python, SHAPES="2").expect(0, "on SIMULATED TPU", "1 x simulated TPU v5 lite")
+    record = scratch.record("tpu")
+    assert record["simulated"]
+    assert record["counts"] == {"passed": 22}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tpu", ["v4-8", "v5e-1", "v6e-1", "tpu7x-2"])
+def test_products_are_rounded_where_libtpu_uses_the_matrix_unit(scratch, newest_jax_python, tpu):
+    shutil.copy(PLANTED / "precision/test_matrix_unit.py", scratch.root)
+    simulate(scratch, newest_jax_python, "--simulate", tpu, SHAPES="20").expect(0, "40 passed")
+
+
+@ON_EACH_JAX
+def test_stand_in_values_decide_nothing_and_real_faults_fail(scratch, python, request):
+    plant(scratch, "stand_ins")
+    scratch.configure("cpu-time-limit = 2")
+    simulate(scratch, request.getfixturevalue(python)).expect(1, "compiled only: ")
+    outcomes, cases = scratch.outcomes("tpu"), junit_cases(scratch)
+    assert len(outcomes) == 25
+    for name, outcome in outcomes.items():
+        assert name.startswith(f"test_{outcome.replace(' ', '_')}_"), (name, outcome)
+        if outcome == "compiled only":
+            assert {part.get("type") for part in cases[name]} == {"accelci.compiled-only"}
+    assert "RACE DETECTED" in messages(scratch)["test_failed_since_a_read_races_with_a_copy"]
+
+
+@pytest.mark.slow
+def test_a_rejection_names_the_line_inside_the_kernel_everywhere(scratch, newest_jax_python):
+    scratch.write(
+        "test_a.py",
+        KERNELS
+        + """
+def square(x):
+    return jnp.dot(x, x, preferred_element_type=jnp.bfloat16)
+
+class Case(unittest.TestCase):
+    def test_a(self):
+        apply(square, jnp.bfloat16)
+""",
+    )
+    result = simulate(scratch, newest_jax_python).expect(1)
+    libtpu = scratch.record("tpu")["packages"]["libtpu"]
+    junit = junit_cases(scratch)["test_a"].find("failure").text
+    for report in (result.text, junit, messages(scratch)["test_a"]):
+        assert f"Simulated TPU v5e-8 (libtpu {libtpu}) rejects" in report
+        assert re.search(r"acc to be 32-bit\n  test_a.py:11: return jnp.dot", report)
+        assert "accelci_pytest" not in report
+
+
+@pytest.mark.slow
+def test_a_failure_says_so_if_precision_is_its_only_cause(scratch, jax_python):
+    scratch.write(
+        "test_a.py",
+        """
+        import jax.numpy as jnp, os
+        x = jnp.eye(2) * 1.00390625
+        def test_rounding(): assert (x @ x)[0, 0] > 1
+        def test_wrong_anyway(): assert (x @ x)[0, 0] == 2
+        def test_fails_once():
+            is_first = not os.path.exists("ran")
+            open("ran", "w").close()
+            assert not is_first
+        """,
+    )
+    simulate(scratch, jax_python).expect(1, "3 failed", "because of the TPU's precision")
+    cases = junit_cases(scratch)
+    for name, message in messages(scratch).items():
+        for report in (message, cases[name].find("failure").text):
+            assert ("precision" in report) == (name == "test_rounding")
+
+
+@pytest.mark.slow
+def test_compile_only_runs_no_kernel_and_min_kernels_counts_them(scratch, jax_python):
+    scratch.write(
+        "test_a.py",
+        KERNELS
+        + """
+def test_kernels():
+    for body in (jnp.sin, jnp.cos, jnp.sin):
+        np.testing.assert_allclose(apply(body), 5)
+def test_heavy(): assert (jnp.ones((2048, 2048)) @ jnp.ones((2048, 2048))).min() == 5
+def test_light(): assert jnp.ones(3).sum() == 3
+""",
+    )
+    scratch.configure("min-kernels = 2")
+    simulate(scratch, jax_python, "--compile-only").expect(0, "0 not checked; 2 Pallas kernels")
+    assert scratch.outcomes("tpu") == {
+        "test_kernels": "compiled only",
+        "test_heavy": "compiled only",
+        "test_light": "passed",
+    }
+    simulate(scratch, jax_python, "--", "-k", "light").expect(1, "min-kernels")
+    assert scratch.record("tpu")["exit_code"] == 1
+
+
+@pytest.mark.slow
+def test_the_interpreters_own_programs_are_not_counted(scratch, jax_python):
+    scratch.write("test_a.py", KERNELS + "def test_a(): assert np.min(apply(jnp.abs)) == 1")
+    simulate(scratch, jax_python).expect(0, "0 rejected, 0 not checked; 1 Pallas kernel ")
+
+
+@pytest.mark.slow
+def test_a_failed_lowering_never_switches_the_check_off(scratch, jax_python):
+    scratch.write(
+        "test_a.py",
+        """
+        import jax, jax.numpy as jnp
+        from jax.extend.core import Primitive
+        from jax.interpreters import mlir
+        own = Primitive("own")
+        own.def_abstract_eval(lambda x: x)
+        mlir.register_lowering(own, lambda ctx, x: [x], platform="cpu")
+        mlir.register_lowering(own, lambda ctx, x: open("missing.mlir"), platform="tpu")
+        def test_first(): jax.jit(own.bind)(1.0)
+        def test_second(): jnp.linalg.eigvals(jnp.eye(2))
+        """,
+    )
+    simulate(scratch, jax_python).expect(1, "2 failed", "2 rejected")
+
+
+def test_compile_only_is_refused_where_it_would_check_nothing(scratch):
+    simulate(scratch, scratch.python, "--compile-only", "--no-compile-check").expect(
+        2, "--compile-only needs the compile check"
+    )

@@ -1,0 +1,3 @@
+from kernels import TILE, uninterpretable
+
+BITS = uninterpretable(TILE)

@@ -1,0 +1,172 @@
+"""Each test's name begins with the outcome that a simulation must give it."""
+
+import unittest
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from kernels import TILE, rejected, uninterpretable
+
+OUT = jax.ShapeDtypeStruct(TILE.shape, TILE.dtype)
+
+
+def test_compiled_only_though_its_assertion_holds():
+    assert uninterpretable(TILE).shape == TILE.shape
+
+
+def test_compiled_only_though_its_assertion_fails():
+    assert uninterpretable(TILE).min() > 0
+
+
+def test_compiled_only_though_it_raises():
+    print(1 / int(uninterpretable(TILE).min()))
+
+
+@pytest.mark.xfail(strict=True)
+def test_compiled_only_though_it_is_expected_to_fail():
+    uninterpretable(TILE)
+
+
+def test_compiled_only_though_python_loops_for_ever():
+    while not uninterpretable(TILE).any():
+        pass
+
+
+def test_compiled_only_though_a_program_loops_for_ever():
+    wait = jax.jit(lambda n: jax.lax.while_loop(lambda n: n == 0, lambda n: n, n))
+    wait(jnp.int32(1)), wait(jnp.int32(1))
+    wait(uninterpretable(TILE).min()).block_until_ready()
+
+
+def test_compiled_only_since_the_cpu_would_take_too_long():
+    x = jnp.ones((1024, 1024))
+    assert jax.lax.scan(lambda x, _: (x @ x / 1024, None), x, length=100_000)[0].min() == 1
+
+
+def test_compiled_only_since_the_interpreter_would_take_too_long():
+    def kernel(out_ref):
+        out_ref[...] = jnp.ones_like(out_ref)
+
+    assert pl.pallas_call(kernel, OUT, grid=(10**7,))().min() == 1
+
+
+def test_compiled_only_since_the_interpreter_has_no_random_bits():
+    def kernel(out_ref):
+        pltpu.prng_seed(1)
+        out_ref[...] = pltpu.prng_random_bits(out_ref.shape).astype(jnp.float32)
+
+    assert pl.pallas_call(kernel, OUT)().std() > 0
+
+
+def test_compiled_only_since_the_interpreter_would_lose_a_captured_scalar():
+    @jax.jit
+    def row(x, index):
+        def kernel(x_ref, out_ref):
+            pltpu.sync_copy(x_ref.at[index], out_ref)
+
+        return pl.kernel(kernel, OUT, mesh=one_core())(x)
+
+    assert row(np.stack([TILE, TILE]), 1).min() == 1
+
+
+def one_core():
+    if hasattr(pltpu, "create_tensorcore_mesh"):
+        return pltpu.create_tensorcore_mesh("core", num_cores=1)
+    return pltpu.TensorCoreMesh(axis_name="core", num_cores=1)
+
+
+def test_failed_since_a_later_program_is_rejected():
+    np.testing.assert_array_less(0, uninterpretable(TILE))
+    rejected(TILE)
+
+
+def test_passed_after_tests_with_stand_ins():
+    assert jnp.sin(0.0) == 0
+    with pytest.raises(AssertionError):
+        np.testing.assert_array_less(1, 0)
+
+
+@pytest.fixture(scope="module")
+def bits():
+    return uninterpretable(TILE)
+
+
+@pytest.fixture(scope="module")
+def smallest(bits):
+    return bits.min()
+
+
+@pytest.mark.parametrize("user", ["first", "second"])
+def test_compiled_only_as_a_user_of_a_fixture(smallest, user):
+    assert smallest > 0
+
+
+class Case(unittest.TestCase):
+    def test_compiled_only_though_a_subtest_fails(self):
+        for bound in (0, -1):
+            with self.subTest(bound):
+                assert uninterpretable(TILE).min() > bound
+
+    def test_failed_since_a_subtest_is_rejected(self):
+        uninterpretable(TILE)
+        with self.subTest():
+            rejected(TILE)
+
+    def test_failed_since_a_subtest_failed_on_real_values(self):
+        with self.subTest():
+            assert jnp.sin(0.0) == 1
+        uninterpretable(TILE)
+
+
+class ClassWithValues(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.bits = uninterpretable(TILE)
+
+    def test_compiled_only_as_a_user_of_the_class(self):
+        assert self.bits.min() > 0
+
+    def test_compiled_only_as_another_user_of_the_class(self):
+        assert self.bits.max() > 0
+
+
+def with_dma(body, x, **options):
+    scratch = [pltpu.VMEM(TILE.shape, TILE.dtype), pltpu.SemaphoreType.DMA]
+    anywhere = [pl.BlockSpec(memory_space=pl.ANY)]
+    return pl.pallas_call(body, OUT, in_specs=anywhere, scratch_shapes=scratch, **options)(x)
+
+
+def test_failed_since_a_copy_is_out_of_bounds():
+    def kernel(x_ref, out_ref, scratch, semaphore):
+        row = pl.multiple_of(jax.lax.min(pl.program_id(0) + 16, 16), 8)
+        pltpu.async_copy(x_ref.at[pl.ds(row, 8)], scratch, semaphore).wait()
+        out_ref[...] = scratch[...]
+
+    with_dma(kernel, np.tile(TILE, (2, 1)), grid=(1,))
+
+
+def test_failed_since_a_read_races_with_a_copy():
+    def kernel(x_ref, out_ref, scratch, semaphore):
+        copy = pltpu.async_copy(x_ref, scratch, semaphore)
+        out_ref[...] = scratch[...]
+        copy.wait()
+
+    with_dma(kernel, TILE)
+
+
+def test_failed_since_memory_is_uninitialised():
+    def kernel(x_ref, out_ref, scratch, semaphore):
+        out_ref[...] = scratch[...] * 0
+
+    assert (with_dma(kernel, TILE) == 0).all()
+
+
+def test_passed_after_faults_in_kernels():
+    def kernel(x_ref, out_ref, scratch, semaphore):
+        pltpu.async_copy(x_ref, scratch, semaphore).wait()
+        out_ref[...] = scratch[...]
+
+    assert with_dma(kernel, TILE).min() == 1
