@@ -19,7 +19,7 @@ class CompileCheck:
         self, exempt: Sequence[str], simulator: Simulator, ledger: Ledger, users: StandInUsers
     ) -> None:
         self._exempt, self._simulator, self._ledger, self._users = exempt, simulator, ledger, users
-        self._of_fixtures: dict[str, Notes] = {}
+        self._of_fixtures: dict[Any, Notes] = {}  # The keys are the definitions of live fixtures.
         self._checked_items: list[pytest.Item] = []
         self._is_collecting_again = False
 
@@ -68,7 +68,15 @@ class CompileCheck:
         self, fixturedef: Any, request: Any
     ) -> Generator[None, object, object]:
         file = getattr(getattr(fixturedef.func, "__code__", None), "co_filename", "")
-        notes = self._of_fixtures[fixturedef.argname] = self._notes_on(fixturedef.argnames, file)
+        notes = self._of_fixtures[fixturedef] = self._notes_on(fixturedef.argnames, file)
+        get = request.getfixturevalue
+
+        def get_with_notes(name: str) -> object:
+            value = get(name)
+            notes.add(self._notes_on([name], ""))
+            return value
+
+        request.getfixturevalue = get_with_notes
         was_exempt = self._ledger.is_exempt
         if was_exempt and fixturedef.scope != "function":
             self._simulator.set_exempt(not self._has_checked_user(fixturedef.argname, request.node))
@@ -86,12 +94,13 @@ class CompileCheck:
     def _notes_on(self, fixtures: Sequence[str], file: str) -> Notes:
         """Every user of a fixture or of a module's values gets what was found in making them."""
         notes = Notes(self._users.reason_for(file))
-        for name in self._of_fixtures.keys() & fixtures:
-            notes.add(self._of_fixtures[name])
+        for fixturedef, found in self._of_fixtures.items():
+            if fixturedef.argname in fixtures:
+                notes.add(found)
         return notes
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        self._of_fixtures.pop(fixturedef.argname, None)
+        self._of_fixtures.pop(fixturedef, None)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -126,7 +135,10 @@ class CompileCheck:
         if unraised and (call.excinfo is None or call.excinfo.errisinstance(pytest.skip.Exception)):
             call.excinfo = _as_failure(unraised[0])  # pytest then applies `xfail` to it.
         report = yield
-        raised = failure_behind(call.excinfo and call.excinfo.value)
+        error = call.excinfo.value if call.excinfo else None
+        # Stand-ins would excuse an error that only passes a rejection on under another type.
+        may_pass_on = bool(notes.stand_in_reason) and not isinstance(error, AssertionError)
+        raised = failure_behind(error, or_during=may_pass_on)
         if call.when == "call":  # The test may have asked for a fixture while it ran.
             asked = getattr(getattr(item, "_request", None), "fixturenames", ())
             notes.stand_in_reason = (
@@ -134,8 +146,10 @@ class CompileCheck:
             )
         if failures := list(dict.fromkeys(filter(None, [raised, *unraised]))):
             if report.failed or not hasattr(report, "wasxfail"):
-                _fail(report, failures, call.excinfo and call.excinfo.value)
+                _fail(report, failures, error)
         elif notes.stand_in_reason and _depends_on_values(report):
+            # More devices may take it further, unless it only found its values wrong.
+            report.accelci_was_cut_short = not (report.passed or isinstance(error, AssertionError))
             _compiled_only(report, str(item.path), notes.stand_in_reason)
         elif report.failed and self._ledger.has_rounded:
             report.accelci_may_have_rounded = True

@@ -48,15 +48,18 @@ class TpuFailure:
         return "\n".join([first, *lines, rest]).strip()
 
 
-def failure_behind(error: BaseException | None) -> TpuFailure | None:
-    """Return the failure that an error stands for, or that it was raised from."""
+def failure_behind(error: BaseException | None, or_during: bool = False) -> TpuFailure | None:
+    """Return the failure that an error stands for, or that it was raised from.
+
+    With `or_during`, that may also be one which was being handled when the error was raised.
+    """
     pending, seen = [error], set()
     while pending:
         if (error := pending.pop()) is not None and id(error) not in seen:
             seen.add(id(error))
             if isinstance(failure := vars(error).get("accelci_failure"), TpuFailure):
                 return failure
-            pending += [error.__context__, error.__cause__]
+            pending += [error.__cause__, error.__context__ if or_during else None]
             if type(error).__name__.endswith("ExceptionGroup"):
                 pending += getattr(error, "exceptions", ())
     return None

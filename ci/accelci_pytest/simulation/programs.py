@@ -222,7 +222,16 @@ class Programs:
         program.cannot_run = _cannot_run(program, error)
         return True
 
-    def compiled(self, program: Program) -> None:
+    def compiled(self, program: Program) -> bool:
+        self._count(program)
+        is_large = program.accepted and self._chips.hbm.is_large(_new_bytes(program.accepted))
+        return bool(program.survey.kernels or program.cannot_run or program.rejection or is_large)
+
+    def opened(self, program: Program) -> None:
+        if program.cannot_run:
+            self._ledger.use_stand_ins(program.cannot_run)
+
+    def _count(self, program: Program) -> None:
         if self.judge is None:
             return
         if program.rejection:
@@ -235,8 +244,7 @@ class Programs:
 
     def run(self, program: Program, execution: Execution) -> Any:
         if program.rejection:
-            self.compiled(program)
-            execution.keep_watching()
+            self._count(program)
         if program.accepted is None:
             return self._run_on_cpu(program, execution)
         reason = self._check_memory(program, program.accepted, execution)
@@ -254,7 +262,6 @@ class Programs:
     def _run_on_cpu(self, program: Program, execution: Execution) -> Any:
         if not program.survey.kernels or program.not_checked == ON_CPU:
             return execution.run()
-        execution.keep_watching()
         notes, start = self._ledger.notes, time.monotonic()
         left = max(self._plan.cpu_time_limit - notes.kernel_seconds, 0.01)
         try:
@@ -271,13 +278,9 @@ class Programs:
         self, program: Program, accepted: Accepted, execution: Execution
     ) -> str | None:
         """Raise if HBM is too small. Return a reason if only this machine's memory is."""
-        hbm = self._chips.hbm
-        size = (
-            accepted.bytes_for("output") + accepted.bytes_for("temp") - accepted.bytes_for("alias")
-        )
+        hbm, size = self._chips.hbm, _new_bytes(accepted)
         if not hbm.is_large(size):
             return None
-        execution.keep_watching()
         if shortage := hbm.shortage(execution.devices, size, accepted.bytes_for("argument")):
             raise self._out_of_memory(program.name, shortage)
         if hbm.in_use().total() + size * len(execution.devices) > self._plan.host_memory:
@@ -308,6 +311,10 @@ class Programs:
             return types.SimpleNamespace(**program.accepted.memory)
         listing = self.judge.listing(program.tpu_module or module, program.settings)
         return listing.text if name == "as_text" else listing.cost
+
+
+def _new_bytes(accepted: Accepted) -> int:
+    return accepted.bytes_for("output") + accepted.bytes_for("temp") - accepted.bytes_for("alias")
 
 
 def _cannot_run(program: Program, error: Exception) -> str:

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -65,20 +65,20 @@ class StandInUsers:
     @functools.cache  # noqa: B019
     def _follow_imports(self) -> None:
         """Whoever imports a module with stand-in values has them too."""
-        own = builtins.__import__
+        for owner, name in ((builtins, "__import__"), (importlib, "import_module")):
+            setattr(owner, name, functools.partial(self._import, getattr(owner, name)))
 
-        def following(name: str, *args: Any, **kwargs: Any) -> ModuleType:
-            module = own(name, *args, **kwargs)
-            names = args[2] if len(args) > 2 and args[2] else ()
-            dotted = [name, *(f"{module.__name__}.{part}" for part in names)]
-            for each in (module, *map(sys.modules.get, dotted)):
-                if isinstance(each, ModuleType) and (
-                    reason := self.reason_for(vars(each).get("__file__", ""))
-                ):
-                    self._ledger.use_stand_ins(reason)
-            return module
-
-        builtins.__import__ = following
+    def _import(
+        self, own: Callable[..., ModuleType], /, name: str, *args: Any, **kwargs: Any
+    ) -> ModuleType:
+        module = own(name, *args, **kwargs)
+        names = args[2] if len(args) > 2 and args[2] else ()
+        dotted = [name, *(f"{module.__name__}.{part}" for part in names)]
+        for each in (module, *map(sys.modules.get, dotted)):
+            file = vars(each).get("__file__", "") if isinstance(each, ModuleType) else ""
+            if reason := self.reason_for(file):
+                self._ledger.use_stand_ins(reason)
+        return module
 
     @functools.cache  # noqa: B019
     def _start_watching(self) -> None:

@@ -69,11 +69,11 @@ class DeviceQuestions:
     def note(self, caller: FrameType) -> None:
         if _package_of(caller) in _OUR_OWN:
             return
-        frames = (frame for frame, _ in traceback.walk_stack(caller))
+        frames = [frame for frame, _ in traceback.walk_stack(caller)]
         imported = next((f for f in frames if is_importing(f)), None)
         if imported and imported.f_code.co_filename != self._collected_file:
             self.shared_code_has_asked = True
-        elif self._is_asking:
+        elif self._is_asking and not any(map(_keeps_its_result, frames)):
             self._is_asking[:] = [True] * len(self._is_asking)
         else:
             self.shared_code_has_asked = True
@@ -118,10 +118,8 @@ class DeviceQuestions:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
-        is_plain_skip = report.skipped and not vars(report).keys() & {
-            "wasxfail",
-            "accelci_compiled_only",
-        }
+        is_plain_skip = report.skipped and not hasattr(report, "wasxfail")
+        is_plain_skip &= getattr(report, "accelci_was_cut_short", True)
         if not (is_plain_skip or report.failed) or report.when == "teardown":
             return report
         fixtures = self._fixtures.intersection(getattr(item, "fixturenames", ()))
@@ -131,6 +129,12 @@ class DeviceQuestions:
                 report.accelci_deferred_failure = str(report.longrepr)
                 report.outcome, report.longrepr = "skipped", (str(item.path), 1, _LEFT)
         return report
+
+
+def _keeps_its_result(frame: FrameType) -> bool:
+    """Later tests get a cached function's answer without asking."""
+    function = frame.f_globals.get(frame.f_code.co_name)
+    return hasattr(function, "cache_info") and _package_of(frame) not in _INFRASTRUCTURE
 
 
 def _package_of(frame: FrameType) -> str:

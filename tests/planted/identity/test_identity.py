@@ -1,9 +1,12 @@
 """A v5e-8 passes each of these tests, and a CPU fails it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import export
 from jax.experimental import mesh_utils
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -96,3 +99,29 @@ def test_live_arrays_count_against_hbm():
         jnp.ones(GIB // 4)
     kept.pop()
     assert jax.device_put(pages(1)).nbytes == GIB
+
+
+def test_exports_of_any_shape_run_and_meet_libtpu():
+    shape = jax.ShapeDtypeStruct(export.symbolic_shape("rows, 128"), np.float32)
+    sine = export.export(jax.jit(jnp.sin), platforms=("cpu", "tpu"))(shape)
+    assert jax.jit(lambda x: apply(jnp.abs, sine.call(x)))(TILE)[0, 0] == pytest.approx(np.sin(1))
+    with jax.enable_x64():
+        x = np.ones(8, np.complex128)
+        transform = export.export(jax.jit(jnp.fft.fft), platforms=("cpu", "tpu"))(x)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="FFT"):
+            transform.call(x)
+
+
+def test_threads_may_call_kernels_at_once():
+    double = jax.jit(lambda x: apply(lambda x: x * 2, x))
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda n: double(TILE * n).max(), range(12))
+    assert list(results) == list(range(0, 24, 2))
+
+
+def test_the_device_has_a_copy_of_a_host_array():
+    memory = np.zeros(4096 + 64, np.uint8)
+    aligned = memory[-memory.ctypes.data % 64 :][:4096]
+    on_device = jax.device_put(aligned).block_until_ready()
+    aligned[:] = 1
+    assert not np.asarray(on_device).any()

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import export
 from jax.experimental import pallas as pl
 
 BETWEEN = np.float32(1.00390625)  # It lies halfway between two bfloat16 numbers.
@@ -51,3 +52,13 @@ def test_gradients_kernels_and_convolutions_are_rounded_but_the_host_is_not():
     assert jnp.convolve(x[0], x[0, :2])[0] == 1
     with jax.default_device(jax.devices("cpu")[0]):
         assert jnp.matmul(x, x)[0, 0] == EXACT
+
+
+def test_exported_products_are_rounded_too():
+    x = np.eye(4, dtype=np.float32) * BETWEEN
+
+    def products(x):
+        exact = jnp.matmul(x, x, precision="highest")
+        return (x @ x)[0, 0], jnp.convolve(x[0], x[0, :2])[0], exact[0, 0]
+
+    assert export.export(jax.jit(products))(x).call(x) == (1, 1, EXACT)

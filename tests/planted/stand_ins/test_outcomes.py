@@ -104,6 +104,46 @@ def test_compiled_only_as_a_user_of_a_fixture(smallest, user):
     assert smallest > 0
 
 
+class TestOverride:
+    @pytest.fixture
+    def bits(self, bits):
+        return bits + 0
+
+    def test_compiled_only_as_a_user_of_an_override(self, bits):
+        assert bits.min() > 0
+
+
+@pytest.fixture(scope="module")
+def by_name(request):
+    return request.getfixturevalue("bits")
+
+
+@pytest.mark.parametrize("user", ["first", "second"])
+def test_compiled_only_after_an_override_and_by_name(by_name, user):
+    assert by_name.max() == 0
+
+
+def test_compiled_only_in_a_fallback():
+    try:
+        result = rejected(TILE)
+    except NotImplementedError:
+        result = uninterpretable(TILE)
+        np.testing.assert_array_less(0, result)
+    assert result.min() > 0
+
+
+def test_compiled_only_since_a_stand_in_has_no_layouts():
+    assert uninterpretable.lower(TILE).compile().output_formats.layout
+
+
+def test_compiled_only_at_the_second_call_of_an_executable():
+    def kernel(out_ref):
+        out_ref[...] = jnp.ones_like(out_ref)
+
+    steps = jax.jit(lambda n: pl.pallas_call(kernel, OUT, grid=(n,))()).lower(1).compile()
+    assert steps(1).min() == steps(10**7).min() == 1
+
+
 class Case(unittest.TestCase):
     def test_compiled_only_though_a_subtest_fails(self):
         for bound in (0, -1):

@@ -1,4 +1,6 @@
-from constants import BITS
+import importlib
+
+BITS = importlib.import_module("constants").BITS
 
 
 def test_compiled_only_as_the_second_importer_of_a_value():

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src import cloud_tpu_init
 from jax._src.lib import xla_client
 
@@ -17,6 +18,7 @@ Answers = Callable[[Any], Mapping[str, Any]]
 _DEVICE_PROPERTIES = ("platform", "device_kind")
 _DEVICE_METHODS = ("memory_stats", "__repr__", "__str__")
 _CLIENT_PROPERTIES = ("platform", "_raw_platform", "platform_version")
+_MAX_COPIED_BYTES = 2**28  # A copy of more would strain this machine's memory.
 _TPU_INFO_MODULES = ("jax._src.tpu_info", "jax._src.pallas.mosaic.tpu_info")
 
 
@@ -100,6 +102,12 @@ def traced_for_chip(kind: str, cores: int) -> Iterator[None]:
         yield
 
 
+def _copied(shard: Any) -> Any:
+    """The CPU would share a NumPy array's memory, where a TPU has a copy."""
+    is_shared = isinstance(shard, np.ndarray) and shard.flags.writeable
+    return shard.copy() if is_shared and shard.nbytes <= _MAX_COPIED_BYTES else shard
+
+
 def watch_transfers(arriving: Callable[[Any, int], None]) -> None:
     """Call `arriving` with the sharding and the bytes of each shard that JAX is about to place."""
     put = xla_client.batched_device_put
@@ -107,6 +115,8 @@ def watch_transfers(arriving: Callable[[Any, int], None]) -> None:
     def watched_put(aval: Any, sharding: Any, shards: Any, *args: Any, **kwargs: Any) -> Any:
         if shards:
             arriving(sharding, getattr(shards[0], "nbytes", 0))
+        if next(iter(sharding.device_set)).platform == "tpu":
+            shards = list(map(_copied, shards))
         return put(aval, sharding, shards, *args, **kwargs)
 
     xla_client.batched_device_put = watched_put

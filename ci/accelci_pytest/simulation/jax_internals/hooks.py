@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 import jax
-from jax._src import compiler, pjit, source_info_util, traceback_util
+from jax._src import compiler, pjit, source_info_util, stages, traceback_util
 from jax._src.interpreters import mlir, pxla
 from jax._src.lib import _jax
 
@@ -39,8 +39,12 @@ class Execution:
         return self.call._local_devices
 
     def keep_watching(self) -> None:
-        """JAX runs a known program from C++, unseen, unless it believes that it has effects."""
-        self.call.has_unordered_effects = True
+        _keep_watching(self.call)
+
+
+def _keep_watching(call: Any) -> None:
+    """JAX runs a known program from C++, unseen, unless it believes that it has effects."""
+    call.has_unordered_effects = True
 
 
 class Observer(Protocol[ProgramT]):
@@ -49,8 +53,11 @@ class Observer(Protocol[ProgramT]):
 
     def compile(self, program: ProgramT, compilation: Compilation) -> Any: ...
 
-    def compiled(self, program: ProgramT) -> None:
-        """Note that code has asked for the executable, which JAX may have had already."""
+    def compiled(self, program: ProgramT) -> bool:
+        """Code has the executable, new or not. Return whether each of its runs must be seen."""
+
+    def opened(self, program: ProgramT) -> None:
+        """Code asks for the executable's layouts or its insides, which a stand-in lacks."""
 
     def recover(self, program: ProgramT, error: Exception) -> bool:
         """JAX cannot use the CPU's executable. Return whether to compile once more."""
@@ -79,15 +86,19 @@ class Hooks(Generic[ProgramT]):
         self._wrap(pxla.ExecuteReplicated, "__call__", self._run)
         for name in ("as_text", "cost_analysis", "memory_analysis"):
             self._wrap(pxla.MeshExecutable, name, self._analyse)
+        for name in ("runtime_executable", "input_formats", "output_formats"):
+            self._wrap(stages.Compiled, name, self._open)
 
     def _wrap(self, owner: Any, name: str, replacement: Callable[..., Any]) -> None:
         own = getattr(owner, name)
 
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return replacement(own, *args, **kwargs)
+        function = own.fget if isinstance(own, property) else own
 
-        vars(wrapped)["__wrapped__"] = own
-        setattr(owner, name, wrapped)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return replacement(function, *args, **kwargs)
+
+        vars(wrapped)["__wrapped__"] = function
+        setattr(owner, name, wrapped if function is own else property(wrapped))
         self._originals.append((owner, name, own))
 
     @property
@@ -101,7 +112,8 @@ class Hooks(Generic[ProgramT]):
     def _lower(self, own: Any, *args: Any, **kwargs: Any) -> Any:
         backend = kwargs.get("backend")
         is_to_run = backend is not None and tuple(kwargs["platforms"]) == (backend.platform,)
-        if not is_to_run or is_outside_the_simulation():  # An export, for one, is not.
+        is_export = kwargs["lowering_parameters"].for_export
+        if not is_to_run or is_export or is_outside_the_simulation():
             return own(*args, **kwargs)
         result, program = self._observer.lower(Lowering(own, args, kwargs))
         if program is not None:
@@ -147,13 +159,19 @@ class Hooks(Generic[ProgramT]):
             pxla._cached_compilation.cache_clear()
             executable = own(computation, *args, **kwargs)
         self._of_calls[executable.unsafe_call] = program, module
-        self._observer.compiled(program)
+        if self._observer.compiled(program):
+            _keep_watching(executable.unsafe_call)
         return executable
 
     def _run(self, own: Any, call: Any, *args: Any) -> Any:
         if (known := self._of_calls.get(call)) is None:
             return own(call, *args)
         return self._observer.run(known[0], Execution(call, lambda: own(call, *args)))
+
+    def _open(self, own: Any, compiled: Any) -> Any:
+        if known := self._of_calls.get(compiled._executable.unsafe_call):
+            self._observer.opened(known[0])
+        return own(compiled)
 
     def _analyse(self, own: Any, executable: Any) -> Any:
         known = self._of_calls.get(executable.unsafe_call)

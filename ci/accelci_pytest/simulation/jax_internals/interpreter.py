@@ -31,6 +31,7 @@ _MIN_DEADLOCK_SECONDS = 5
 _ORDERED = callback._OrderedIOEffect
 _our_modes: list[Any] = []
 _inside = threading.local()
+_one_at_a_time = threading.Lock()  # The interpreter's state is global.
 _running: "KernelRun | None" = None
 
 
@@ -60,7 +61,7 @@ def _mode(checks_bounds: bool, may_race: bool) -> Any:
 
 
 def _print_or_raise(message: str) -> None:
-    if is_calling_back():
+    if _running and is_calling_back():
         raise RuntimeError(message)
     print(message)
 
@@ -99,17 +100,21 @@ def rule(rounding: Rounding | None) -> Callable[..., Any]:
 
     def lower_kernel(ctx: Any, *args: Any, **params: Any) -> Any:
         own = rules.own_rule(ctx.primitive, "cpu")
+        callbacks = ctx.module_context.host_callbacks
+        before = len(callbacks)
         if params["interpret"] and not _is_ours(params["interpret"]):
-            return own(ctx, *args, **params)
+            results = own(ctx, *args, **params)
+        else:
+            results = with_our_mode(own, ctx, args, params)
+        callbacks[before:] = map(_guarded, callbacks[before:])
+        return results
+
+    def with_our_mode(own: Any, ctx: Any, args: Any, params: dict[str, Any]) -> Any:
         _refuse_what_it_gets_wrong(params)
         is_in_sequence = _ORDERED in ctx.tokens_in.effects()
         inner = ctx if is_in_sequence else ctx.replace(tokens_in=mlir.TokenSet.create([_ORDERED]))
-        callbacks = ctx.module_context.host_callbacks
-        before = len(callbacks)
         with rounding.in_kernel() if rounding else contextlib.nullcontext():
-            results = own(inner, *args, **{**params, "interpret": _mode_for(params)})
-        callbacks[before:] = map(_guarded, callbacks[before:])
-        return results
+            return own(inner, *args, **{**params, "interpret": _mode_for(params)})
 
     return lower_kernel
 
@@ -218,7 +223,7 @@ class KernelRun:
 
 def run(execute: Callable[[], Any], seconds: float | None) -> Any:
     """Run a program with kernels to its end, or raise KernelFault or CannotInterpret."""
-    with _following(seconds) as followed:
+    with _one_at_a_time, _following(seconds) as followed:
         try:
             results = jax.block_until_ready(execute())
             dispatch.runtime_tokens.block_until_ready()

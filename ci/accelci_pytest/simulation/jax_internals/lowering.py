@@ -13,6 +13,7 @@ from typing import Any
 import jax
 from jax import lax
 from jax._src import config, util
+from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lax.control_flow import conditionals
 
@@ -73,7 +74,7 @@ class Lowering:
             result = self._lowered(self._jaxpr, backend, kernel_rules(kernels, every_kernel))
         own_rules = [mlir._platform_specific_lowerings[name] for name in ("cpu", "tpu")]
         differs = not primitives or any(p in table for p in primitives for table in own_rules)
-        return TpuLowering(result, kernels, differs)
+        return TpuLowering(result, kernels, differs or self.survey.calls_export)
 
     def for_cpu(self, backend: PosingBackend, rounding: Rounding | None, as_tpu: bool) -> Any:
         """With `as_tpu`, `platform_dependent` takes the branch that a TPU would."""
@@ -81,8 +82,12 @@ class Lowering:
         overrides += rounding.rules() if rounding else ()
         if as_tpu:
             overrides += [(lax.cond_p, _tpu_branch), (conditionals.platform_index_p, _tpu_branch)]
+            overrides.append((_export.call_exported_p, _tpu_export))
         jaxpr = interpreter.in_sequence(self._jaxpr) if self.survey.kernels > 1 else self._jaxpr
-        return self._lowered(jaxpr, backend, overrides)
+        result = self._lowered(jaxpr, backend, overrides)
+        if rounding and self.survey.calls_export:
+            rounding.apply_to(result.module)
+        return result
 
     def _lowered(self, jaxpr: Any, backend: PosingBackend, overrides: Sequence[Any]) -> Any:
         parameters = self._kwargs["lowering_parameters"]
@@ -96,7 +101,12 @@ class Lowering:
         }
         self._times += 1
         with _unnoticed() if self._times > 1 else contextlib.nullcontext():
-            return self._lower(self._module_name, jaxpr, **{**self._kwargs, **changes})
+            result = self._lower(self._module_name, jaxpr, **{**self._kwargs, **changes})
+        if not result.shape_poly_state.uses_dim_vars:
+            return result
+        # JAX would settle an exported function's shapes later, in a copy that we would not know.
+        result.shape_poly_state.uses_dim_vars = False
+        return result._replace(module=mlir.refine_polymorphic_shapes(result.module))
 
 
 def kernel_rules(
@@ -150,6 +160,13 @@ def _tpu_branch(ctx: Any, *args: Any, **params: Any) -> Any:
                 for names in params[name]
             )
     return rules.own_rule(ctx.primitive, "cpu")(ctx, *args, **params)
+
+
+def _tpu_export(ctx: Any, *args: Any, exported: Any, **params: Any) -> Any:
+    """Give the CPU the code that was exported for the TPU."""
+    names = tuple({"tpu": "cpu", "cpu": "host"}.get(name, name) for name in exported.platforms)
+    exported = dataclasses.replace(exported, platforms=names)
+    return rules.own_rule(ctx.primitive, "cpu")(ctx, *args, exported=exported, **params)
 
 
 @contextlib.contextmanager

@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from jax import lax
+from jax._src.lib.mlir import ir
 from jax._src.lib.mlir.dialects import hlo
 
 from accelci_pytest.simulation import precision
@@ -64,6 +66,45 @@ class Rounding:
             operands = map(self._rounded, operands, ctx.avals_in, precisions)
         return rules.own_rule(ctx.primitive, "cpu")(ctx, *operands, **params)
 
+    def apply_to(self, module: Any) -> None:
+        """Round the products that no rule has seen. Rounding one twice changes nothing."""
+
+        def visit(operation: Any) -> Any:
+            if self._uses_unit(operation):
+                asked = re.findall(
+                    r"precision (\w+)", str(_attribute(operation, "precision_config"))
+                )
+                for index, name in enumerate(asked or ["DEFAULT"] * 2):
+                    value = operation.operands[index]
+                    if name in _PARTS and str(value.type.element_type) in ("f16", "f32"):
+                        with ir.InsertionPoint(operation), operation.location:
+                            operation.operands[index] = _keep(value, _PARTS[name])
+                        self.was_applied = True
+            return ir.WalkResult.ADVANCE
+
+        with module.context:
+            module.operation.walk(visit)
+
+    def _uses_unit(self, operation: Any) -> bool:
+        if operation.name == "stablehlo.convolution":
+            axes = hlo.ConvDimensionNumbers(_attribute(operation, "dimension_numbers"))
+            weights = operation.operands[1].type.shape
+            filters = weights[axes.kernel_output_feature_dimension]
+            counts = (_attribute(operation, f"{kind}_group_count") for kind in ("feature", "batch"))
+            return precision.convolution_uses_matrix_unit(
+                results=math.prod(operation.result.type.shape),
+                filters=filters,
+                groups=math.prod(count.value for count in counts),
+                terms=math.prod(weights) // max(filters, 1),
+            )
+        if operation.name != "stablehlo.dot_general" or "algorithm" in operation.attributes:
+            return False
+        axes = hlo.DotDimensionNumbers(_attribute(operation, "dot_dimension_numbers"))
+        left, right = (operand.type.shape for operand in operation.operands)
+        contracted = axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions
+        batched = axes.lhs_batching_dimensions, axes.rhs_batching_dimensions
+        return precision.dot_uses_matrix_unit(left, right, contracted, batched, self._takes_vectors)
+
     def _rounded(self, value: Any, aval: Any, asked: Any) -> Any:
         parts = _PARTS.get(getattr(asked, "name", ""))
         if parts is None or aval.dtype not in _ROUNDED_TYPES:
@@ -72,6 +113,10 @@ class Rounding:
         if aval.dtype.kind == "c":
             return hlo.complex(_keep(hlo.real(value), parts), _keep(hlo.imag(value), parts))
         return _keep(value, parts)
+
+
+def _attribute(operation: Any, name: str) -> Any:
+    return operation.attributes[name] if name in operation.attributes else None  # noqa: SIM401
 
 
 def _keep(value: Any, parts: int) -> Any:

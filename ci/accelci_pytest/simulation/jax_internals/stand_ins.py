@@ -67,4 +67,6 @@ def _untouched(shape: Sequence[int], dtype: Any) -> Any:
     """Map pages that take no memory until they are written, which JAX then uses without a copy."""
     count = math.prod(shape)
     pages = mmap.mmap(-1, max(count * dtype.itemsize, 1), flags=mmap.MAP_PRIVATE)
-    return np.frombuffer(pages, dtype, count).reshape(shape)
+    zeros = np.frombuffer(pages, dtype, count).reshape(shape)
+    zeros.flags.writeable = False
+    return zeros

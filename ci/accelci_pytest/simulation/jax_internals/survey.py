@@ -21,6 +21,7 @@ class Survey(NamedTuple):
     seconds: float = 0  # The CPU would take about this long, without the kernels.
     kernels: int = 0  # These are the kernels that choose no interpreter themselves.
     has_open_loop: bool = False  # The values decide when some loop ends.
+    calls_export: bool = False  # Some of its code comes lowered already, from `jax.export`.
 
 
 def kernel_primitives() -> list[Any]:
@@ -60,7 +61,7 @@ def of(jaxpr: Any) -> Survey:
 def _survey(jaxpr: Any, known: dict[int, Survey]) -> Survey:
     if id(jaxpr) in known:
         return known[id(jaxpr)]
-    seconds, kernels, has_open_loop = 0.0, 0, False
+    seconds, kernels, has_open_loop, calls_export = 0.0, 0, False, False
     for equation in jaxpr.eqns:
         if is_kernel(equation):
             kernels += not equation.params["interpret"]
@@ -73,9 +74,11 @@ def _survey(jaxpr: Any, known: dict[int, Survey]) -> Survey:
             has_open_loop |= equation.primitive is lax.while_p or any(
                 p.has_open_loop for p in parts
             )
+            calls_export |= any(part.calls_export for part in parts)
         else:
+            calls_export |= equation.primitive.name == "call_exported"
             seconds += _seconds(equation)
-    known[id(jaxpr)] = Survey(seconds, kernels, has_open_loop)
+    known[id(jaxpr)] = Survey(seconds, kernels, has_open_loop, calls_export)
     return known[id(jaxpr)]
 
 
