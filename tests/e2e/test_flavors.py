@@ -9,6 +9,7 @@ import pytest
 
 from accelci.flavors import lockfile
 from support import real, toy_jax, wheels
+from support.scratch import need
 from support.toy_jax import stamp
 
 OLDEST = "+oldest_supported_libtpu"
@@ -282,3 +283,16 @@ def test_a_new_venv_downloads_nothing_twice(scratch, stable):
     install(scratch, "cpu_tests-pypi_latest").expect(0)
     assert "jaxlib" in installed(scratch, "cpu_tests-pypi_latest")
     assert not [path for path in stable.requests if path.endswith(".whl")]
+
+
+def test_nightly_downloads_trust_what_uv_trusts(scratch, nightly, lock, tmp_path):
+    need("openssl")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=test"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(request, check=True, capture_output=True)
+    nightly.use_tls(certificate, key)
+    toy_jax.add_nightly(nightly, 0)
+    scratch.env["ACCELCI_NIGHTLY_INDEX"] = f"https://{nightly.host}/simple/"
+    lock("nightly", "--accelerator", "cpu").expect(3, "CERTIFICATE_VERIFY_FAILED")
+    lock("nightly", "--accelerator", "cpu", SSL_CERT_FILE=str(certificate)).expect(0)

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import shutil
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
@@ -30,6 +31,11 @@ class Index:
         self.host = f"127.0.0.1:{self._server.server_port}"
         self.url, self.links = f"http://{self.host}/simple/", f"http://{self.host}/links.html"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def use_tls(self, certificate, key):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
 
     def close(self):
         self._closed.set()

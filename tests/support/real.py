@@ -1,5 +1,6 @@
 """Real packages from the registry, kept between test runs."""
 
+import functools
 import os
 import platform
 import shutil
@@ -60,6 +61,7 @@ def venv(name, base, *requirements):
     return folder / "bin/python"
 
 
+@functools.cache
 def wheel(requirement, python_version, sdist=False):
     with _locked("wheels"):
         options = ("--no-deps", "--format=pylock.toml", f"--python-version={python_version}")

@@ -14,9 +14,10 @@ from packaging.utils import canonicalize_name
 from accelci import config, files, redact
 from accelci.accelerators import Accelerator
 from accelci.errors import UsageError, suggestion
-from accelci.flavors import lockfile, package
+from accelci.flavors import lockfile, package, uv_project
 from accelci.flavors.interpreter import Interpreter
 from accelci.flavors.uv import Uv
+from accelci.flavors.uv_project import UvProject
 
 _INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[=\s]*(\S.*)")
 _SOURCE = re.compile(r"(-i|-f|--index-url|--extra-index-url|--find-links)[=\s]*(\S.*)")
@@ -32,7 +33,9 @@ class Inputs:
     requirement_files: tuple[Path, ...]
     # These are the lines of those files, and of the files that they include.
     file_lines: tuple[str, ...]
+    required_lines: tuple[str, ...]  # These are the same, without the files of constraints.
     groups: dict[str, object]
+    uv_project: UvProject
 
     @property
     def project(self) -> config.Project:
@@ -65,6 +68,20 @@ class Inputs:
             return []
         return self.package.metadata.requirements(self.interpreter, self.project.settings.extras)
 
+    def group_lines(self) -> list[str]:
+        """List the requirements of the chosen dependency groups, and of those that they include."""
+        lines, seen = [], set()
+        pending = list(self.project.settings.dependency_groups)
+        while pending:
+            group = self.groups.get(name := canonicalize_name(pending.pop()))
+            for item in group if isinstance(group, list) and name not in seen else ():
+                if isinstance(item, dict):
+                    pending.append(str(item.get("include-group")))
+                else:
+                    lines.append(str(item))
+            seen.add(name)
+        return lines
+
     def declared(self, name: str) -> list[Requirement]:
         """List what the project itself asks of one package."""
         found = self.package_requirements()
@@ -87,6 +104,9 @@ class Inputs:
             str(self.project.settings.oldest_libtpu_weeks) * (flavor.libtpu == "oldest"),
             f"{flavor.jax} {flavor.jaxlib} {flavor.libtpu} {flavor.nightly_date} {flavor.wheels}",
         ]
+        own = self.uv_project
+        parts += [f"override {requirement}" for requirement in own.overrides]
+        parts += [f"constraint {requirement}" for requirement in own.constraints]
         return hashlib.sha256(redact.urls("\n".join(parts)).encode()).hexdigest()[:16]
 
 
@@ -94,21 +114,35 @@ def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
     project = uv.project
     flavor = project.flavor(flavor_name, accelerator)
     paths = tuple(project.root / p for p in project.settings.requirements + flavor.requirements)
-    seen: set[Path] = set()
-    lines = tuple(line for path in paths for line in _lines(path, seen))
+
+    def lines(with_constraints: bool) -> tuple[str, ...]:
+        seen: set[Path] = set()
+        return tuple(line for path in paths for line in _lines(path, seen, with_constraints))
+
     return Inputs(
-        uv, flavor_name, flavor, accelerator, package.find(uv), paths, lines, _groups(project)
+        uv=uv,
+        flavor_name=flavor_name,
+        flavor=flavor,
+        accelerator=accelerator,
+        requirement_files=paths,
+        file_lines=lines(with_constraints=True),
+        required_lines=lines(with_constraints=False),
+        package=package.find(uv),
+        groups=_groups(project),
+        uv_project=uv_project.read(package.folder_of(project)),
     )
 
 
-def _lines(path: Path, seen: set[Path]) -> Iterator[str]:
+def _lines(path: Path, seen: set[Path], with_constraints: bool) -> Iterator[str]:
     if path.resolve() in seen:
         return
     seen.add(path.resolve())
     for _, line in lockfile.logical_lines(files.read_text(path)):
         include, source = _INCLUDE.fullmatch(line), _SOURCE.fullmatch(line)
         if include and "://" not in include[1]:
-            yield from _lines(path.parent / os.path.expandvars(include[1]), seen)
+            if with_constraints or not line.startswith(("-c", "--constraint")):
+                included = path.parent / os.path.expandvars(include[1])
+                yield from _lines(included, seen, with_constraints)
         elif source and (path.parent / source[2]).exists():
             yield f"{source[1]} {(path.parent / source[2]).resolve().as_uri()}"
         elif not line.startswith("#"):

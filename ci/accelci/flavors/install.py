@@ -1,8 +1,11 @@
 """This module makes a venv hold exactly a lock and the project."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from accelci import files, log
@@ -18,15 +21,21 @@ def lock_stamp(python: Path) -> Path:
 
 
 def installed_lock(python: Path) -> Lock | None:
-    """Return the lock of the last install that ran to its end."""
-    return lockfile.read(lock_stamp(python)) if lock_stamp(python).exists() else None
+    """Return the lock of the last install that ran to its end, unless that copy is damaged."""
+    with contextlib.suppress(UsageError):
+        lock = lockfile.parse(text := files.read_text(lock_stamp(python)), "The venv's lock")
+        if str(lock) == text:
+            return lock
+    return None
 
 
 def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     python = inputs.interpreter.path
     offered = sources.for_flavor(inputs.project, inputs.flavor, inputs.interpreter)
     house = Wheelhouse(inputs.project.cache_dir)
-    lines = [*inputs.source_options, *(_line(entry, offered, house) for entry in lock.entries)]
+    entries = [entry for entry in lock.entries if entry.applies(inputs.interpreter.markers)]
+    local = {e: folder for e in entries if (folder := _local_folder(e, inputs.project.root))}
+    lines = [*inputs.source_options, *(_line(e, offered, house) for e in entries if e not in local)]
     if unhashed := [e.requirement for e in lock.entries if e.version and not e.hashes]:
         log.warning(f"The lock has no hash for {', '.join(unhashed)}; only versions are pinned.")
 
@@ -37,27 +46,61 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     folders = python.parents[1].glob("lib/*/site-packages/*.dist-info")
     present = {str(canonicalize_name(folder.name.partition("-")[0])) for folder in folders}
     stale = present.intersection(entry.name for entry in changed)
+    builds = [
+        (folder, bool(entry.path and entry.path.is_editable)) for entry, folder in local.items()
+    ]
     if inputs.package and inputs.package.is_installed:
-        lines.append(inputs.package.requirement())
-        stale.add(inputs.package.metadata.name)
+        builds.append((inputs.package.folder, inputs.package.install == "editable"))
 
     lock_stamp(python).unlink(missing_ok=True)
     options = [f"--reinstall-package={name}" for name in sorted(stale)]
     if wheels_only:  # Building an sdist runs its code.
         options += [f"--only-binary={e.name}" for e in lock.entries if not e.is_direct]
+    if indexes := inputs.uv_project.indexes:  # The hashes still decide which file is installed.
+        lines += [f"--extra-index-url {url}" for url in indexes]
+        options.append("--index-strategy=unsafe-first-match")
     inputs.uv.pip("sync", "-", *options, goal="install the lock", text_in="\n".join(lines))
+    _build(inputs, builds)
     files.write_text(lock_stamp(python), str(lock))
+
+
+def _local_folder(entry: Entry, root: Path) -> Path | None:
+    url = "" if entry.path else Requirement(entry.requirement).url or ""
+    if entry.path:
+        path = root / entry.path.location
+    elif url.startswith("file://"):
+        path = Path(unquote(urlsplit(url).path))
+    else:
+        return None
+    return path if path.is_dir() else None
+
+
+def _build(inputs: Inputs, folders: list[tuple[Path, bool]]) -> None:
+    """Build each folder anew, editable or not. uv's cache does not see changes to a module."""
+    editable = [f"--editable={folder.as_uri()}" for folder, is_editable in folders if is_editable]
+    wheels = [[folder.as_uri()] for folder, is_editable in folders if not is_editable]
+    for args in filter(None, [editable, *wheels]):
+        inputs.uv.pip(
+            "install",
+            "--no-deps",
+            "--reinstall",
+            "--requirements=-",
+            *args,
+            goal="build the project and its local requirements",
+            text_in="\n".join(inputs.source_options),
+            builds_elsewhere=args is not editable,
+        )
 
 
 def _line(entry: Entry, offered: Mapping[str, sources.Source], house: Wheelhouse) -> str:
     if entry.name is None or entry.version is None:
-        return str(entry)
+        return entry.for_uv()
     kind = entry.source
     is_jax = entry.name.startswith(("jax", "libtpu"))
     if kind is None and is_jax and sources.nightly_date(entry.version):
         kind = sources.nightly_source_kind(entry.name)  # The lock has lost its comments.
     if kind is None:
-        return str(entry)
+        return entry.for_uv()
     if kind not in offered:
         raise UsageError(f"The lock takes {entry.name} from a wheels folder; the flavor has none.")
     digests = [digest.removeprefix("sha256:") for digest in entry.hashes]

@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote, urlsplit
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -18,7 +21,24 @@ HEADER_KEYS = ("accelci-lock", "flavor", "accelerator", "python", "platform", "i
 SOURCES = ("nightly-index", "libtpu-links", "wheels")
 
 _NOTE = re.compile(r"#\s*([\w-]+):\s*(\S+)")
-_HASH = re.compile(r"\s+--hash[=\s]\s*(\w+:[0-9a-fA-F]+)(?!\S)")
+_LINE_END = re.compile(r"\r\n?|\n")
+_HASH = re.compile(r"\s--hash[=\s]\s*(\w+:[0-9a-fA-F]+)(?!\S)")
+
+
+class PathRequirement(NamedTuple):
+    location: str
+    is_editable: bool
+    marker: Marker | None
+
+
+def _path_requirement(text: str) -> PathRequirement | None:
+    if not text.startswith(("-e ", ".", "/")):
+        return None
+    location, _, marker = text.removeprefix("-e ").partition(" ;")
+    location = location.strip()
+    if location.startswith("file://"):
+        location = unquote(urlsplit(location).path)
+    return PathRequirement(location, text.startswith("-e "), Marker(marker) if marker else None)
 
 
 @dataclass(frozen=True)
@@ -28,6 +48,24 @@ class Entry:
     version: Version | None = None  # A URL or a path has none.
     hashes: tuple[str, ...] = ()
     source: str | None = None  # A package from the ordinary index has none.
+
+    @property
+    def path(self) -> "PathRequirement | None":
+        return _path_requirement(self.requirement)
+
+    def applies(self, markers: Mapping[str, str]) -> bool:
+        marker = self.path.marker if self.path else Requirement(self.requirement).marker
+        return marker is None or marker.evaluate(dict(markers))
+
+    def for_uv(self) -> str:
+        """Write the entry from its parsed parts, so that uv reads no more into it than we did."""
+        if self.path:
+            text = quote(self.path.location)
+        else:
+            requirement = Requirement(self.requirement)
+            requirement.marker = None
+            text = str(requirement)
+        return " --hash=".join([text, *self.hashes])
 
     @property
     def is_direct(self) -> bool:
@@ -47,6 +85,9 @@ class Lock:
     def versions(self) -> dict[str, Version]:
         return {e.name: e.version for e in self.entries if e.name and e.version}
 
+    def for_uv(self, markers: Mapping[str, str]) -> str:
+        return "\n".join(entry.for_uv() for entry in self.entries if entry.applies(markers))
+
     def __str__(self) -> str:
         header = {"accelci-lock": FORMAT_VERSION, **self.header}
         lines = [f"# {key}: {value}" for key, value in header.items()]
@@ -60,7 +101,7 @@ class Lock:
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield the lines of a requirements file with continuations joined, and where each starts."""
     parts: list[str] = []
-    for number, line in enumerate([*text.split("\n"), ""], 1):
+    for number, line in enumerate([*_LINE_END.split(text), ""], 1):
         line = line.strip()
         if not line.startswith("#"):
             line = re.split(r"\s#", line, maxsplit=1)[0].rstrip()
@@ -104,9 +145,11 @@ def read(path: Path) -> Lock:
 def _entry(line: str, place: str) -> Entry:
     hashes = tuple(digest.lower() for digest in _HASH.findall(line))
     text = _HASH.sub("", line).strip()
-    if text.startswith(("-e ", ".", "/")):
-        return Entry(text, hashes=hashes)
     try:
+        if not text.replace("\t", " ").isprintable():
+            raise ValueError
+        if _path_requirement(text):
+            return Entry(text, hashes=hashes)
         requirement = Requirement(text)
         name = canonicalize_name(requirement.name)
         if requirement.url:

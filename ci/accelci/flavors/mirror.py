@@ -1,10 +1,12 @@
 """This module takes only the user's mirror and credentials from uv's and pip's settings."""
 
 import configparser
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from accelci import config, files
 from accelci.errors import UsageError
@@ -48,6 +50,23 @@ def uv_environment(project: config.Project, env: Mapping[str, str]) -> dict[str,
     return result
 
 
+def tls_options(project: config.Project, host: str) -> dict[str, Any]:
+    """Return the arguments that make `requests` trust what uv trusts."""
+    import ssl
+
+    env = uv_environment(project, os.environ)
+    system = ssl.get_default_verify_paths()
+    verify = env.get("SSL_CERT_FILE") or env.get("SSL_CERT_DIR", "").partition(os.pathsep)[0]
+    if not verify and {env.get("UV_SYSTEM_CERTS"), env.get("UV_NATIVE_TLS")} & {"1", "true"}:
+        verify = system.cafile or system.capath
+    insecure = {
+        urlsplit(f"//{h.rpartition('//')[2]}").netloc
+        for h in env.get("UV_INSECURE_HOST", "").split()
+    }
+    is_insecure = insecure & {"*", host, host.rpartition(":")[0]}
+    return {"verify": False if is_insecure else verify or None, "cert": env.get("SSL_CLIENT_CERT")}
+
+
 def _config_folders(env: Mapping[str, str]) -> list[Path]:
     system = (env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     home = Path(env.get("HOME", "/"))
@@ -85,7 +104,10 @@ def _uv_files(root: Path, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for path in filter(_is_readable, paths):
         table = config.read_toml(path)
         if path.name == "pyproject.toml":
-            table = table.get("tool", {}).get("uv", {})
+            table = config.read_pyproject(path.parent).get("tool", {}).get("uv", {})
+        for key, kind, noun in (("pip", dict, "a table"), ("index", list, "a list of tables")):
+            if not isinstance(table.get(key, kind()), kind):
+                raise UsageError(f"{files.shown(path)}: `{key}` must be {noun}.")
         for key, value in (table | table.get("pip", {})).items():
             if key in _FROM_UV_FILES:
                 yield _FROM_UV_FILES[key], _as_text(value)
@@ -93,7 +115,7 @@ def _uv_files(root: Path, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
             if isinstance(index, dict) and index.get("default") and "url" in index:
                 # The name is what ties UV_INDEX_<NAME>_PASSWORD to it.
                 name = f"{index['name']}=" if "name" in index else ""
-                yield "UV_DEFAULT_INDEX", name + index["url"]
+                yield "UV_DEFAULT_INDEX", f"{name}{index['url']}"
 
 
 def _is_readable(path: Path) -> bool:
@@ -107,4 +129,4 @@ def _is_readable(path: Path) -> bool:
 def _as_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return " ".join(value) if isinstance(value, list) else str(value)
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)

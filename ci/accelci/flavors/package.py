@@ -85,7 +85,9 @@ def find(uv: Uv) -> Package | None:
         install = "wheel"
     metadata = Metadata("", (), ())
     if install != "none":
-        metadata = _static_metadata(pyproject.get("project", {})) or _built_metadata(folder, uv)
+        metadata = _static_metadata(pyproject.get("project", {})) or _built_metadata(
+            folder, uv, install == "editable"
+        )
     for extra in project.settings.extras:
         if canonicalize_name(extra) not in metadata.extras:
             hint = suggestion(extra, metadata.extras)
@@ -124,8 +126,9 @@ def _static_metadata(table: dict[str, Any]) -> Metadata | None:
     return Metadata(canonicalize_name(table["name"]), tuple(requires), extras)
 
 
-def _built_metadata(folder: Path, uv: Uv) -> Metadata:
+def _built_metadata(folder: Path, uv: Uv, in_place: bool) -> Metadata:
     with tempfile.TemporaryDirectory(prefix="accelci-") as target:
         goal = f"build the project in {folder}"
-        uv.pip("install", "--no-deps", "--target", target, "--editable", folder, goal=goal)
+        args = ("--no-deps", "--target", target, "--editable", folder)
+        uv.pip("install", *args, goal=goal, builds_elsewhere=not in_place)
         return parse_metadata(files.read_text(next(Path(target).glob("*.dist-info/METADATA"))))

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from accelci import log
@@ -18,8 +20,9 @@ from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Entry, Lock
 from accelci.flavors.planning import StackPlan
 from accelci.flavors.wheelhouse import StoredWheel, Wheelhouse
+from accelci_pytest.protocol import XDIST_VERSIONS
 
-TEST_RUNNER = ("pytest>=8", "pytest-xdist>=3.6")
+TEST_RUNNER = ("pytest>=8", f"pytest-xdist{XDIST_VERSIONS}")
 
 
 Fetched = Mapping[str, StoredWheel]
@@ -82,15 +85,27 @@ def _compile(
         accelerator = filter(None, [extras["jax"]] if inputs.is_jax_itself else [])
         lines.append(own.requirement([*settings.extras, *accelerator]))
         args.append(f"--no-emit-package={own.metadata.name}")
-    for requirement in inputs.package_requirements() if own and not own.is_installed else ():
-        requirement.marker = None
-        lines.append(str(requirement))
+    elif own and inputs.uv_project.sources:  # uv applies them only to a file that it reads itself.
+        args += [own.folder / "pyproject.toml", *(f"--extra={extra}" for extra in settings.extras)]
+    else:
+        for requirement in inputs.package_requirements():
+            requirement.marker = None
+            lines.append(str(requirement))
     for group in settings.dependency_groups:
         args += ["--group", f"{package.folder_of(inputs.project) / 'pyproject.toml'}:{group}"]
-    args += [f"--no-sources-package={name}" for name in stack.members(inputs)]
+    own_overrides, constraints = _from_tool_uv(inputs, {*stack.members(inputs), *pins})
+    overrides += own_overrides
+    if not inputs.uv_project.members:
+        args += [f"--no-sources-package={name}" for name in stack.members(inputs)]
+    else:  # That option hides the workspace from uv, and an override drops a source just as well.
+        overridden = {Requirement(line).name for line in overrides}
+        for name in (inputs.uv_project.sources.keys() & stack.members(inputs)) - overridden:
+            bounds = SpecifierSet(",".join(str(r.specifier) for r in inputs.declared(name)))
+            overrides.append(pins.get(name) or f"{named(name)}{bounds}")
 
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
-        for option, content in (("overrides", overrides), ("excludes", excluded)):
+        lists = {"overrides": overrides, "constraints": constraints, "excludes": excluded}
+        for option, content in lists.items():
             if content:
                 path = Path(scratch, option)
                 path.write_text("\n".join(content), encoding="utf-8")
@@ -108,6 +123,19 @@ def _compile(
         "inputs": inputs.digest,
     }
     return Lock(header, tuple(entries))
+
+
+def _from_tool_uv(inputs: Inputs, of_flavor: set[str]) -> tuple[list[str], list[str]]:
+    """Return the project's overrides and constraints, but none for the flavor's own packages."""
+    own = inputs.uv_project
+    left_alone = of_flavor | ({"jax"} if inputs.is_jax_itself else set())
+    # A source also holds where another package or a requirements file asks for the name.
+    located = [Requirement(f"{name} @ {url}") for name, url in own.locations.items()]
+    overrides, constraints = (
+        [str(each) for each in given if canonicalize_name(each.name) not in left_alone]
+        for given in (own.overrides, [*own.constraints, *located])
+    )
+    return overrides, constraints
 
 
 def _with_relative_paths(text: str, root: Path, wheels: Fetched) -> str:

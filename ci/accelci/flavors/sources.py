@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from accelci import config
 from accelci.errors import Unavailable, UsageError
+from accelci.flavors import mirror
 from accelci.flavors.interpreter import Interpreter
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Source:
         self.kind = kind
         self.interpreter = interpreter
         self._location = location
-        self._timeout = project.settings.index_timeout
+        self._project = project
         self._folder = None
         try:
             urlsplit(location).port  # noqa: B018
@@ -141,10 +142,12 @@ class Source:
             raise_on_status=False,
             respect_retry_after_header=False,
         )
+        options = mirror.tls_options(self._project, target.netloc.rpartition("@")[2])
+        options["timeout"] = self._project.settings.index_timeout
         try:
             with requests.Session() as session:
                 session.mount(target.scheme, requests.adapters.HTTPAdapter(max_retries=retry))
-                with session.get(url, auth=auth, timeout=self._timeout, stream=True) as response:
+                with session.get(url, auth=auth, stream=True, **options) as response:
                     response.raise_for_status()
                     yield response
         except requests.RequestException as error:

@@ -1,17 +1,19 @@
 """This module keeps a lock from elsewhere to the sources and packages that the project asks for."""
 
 import contextlib
+import os
 import re
 import shutil
 from collections.abc import Iterator
-from importlib import metadata
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from accelci import redact
 from accelci.errors import UsageError
-from accelci.flavors import resolve, stack
+from accelci.flavors import completeness, resolve, stack, uv_project
 from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Lock
 
@@ -20,24 +22,38 @@ _REMEDY = "If you trust where the record came from, pass --trust."
 
 def _declared(inputs: Inputs) -> Iterator[str]:
     yield from (*inputs.dependencies, *inputs.file_lines, *map(str, inputs.package_requirements()))
+    yield from map(str, (*inputs.uv_project.overrides, *inputs.uv_project.constraints))
     for group in inputs.groups.values():
         yield from (
             (item for item in group if isinstance(item, str)) if isinstance(group, list) else ()
         )
 
 
-def _address(requirement: str) -> str:
+def _address(requirement: str, root: Path) -> str:
     """Return where a requirement comes from, without the revision that the lock pins."""
-    text = re.sub(r"^(-e\s+)?([\w.\[\],-]+\s*@\s*)?", "", redact.urls(requirement)).partition(" ;")[
-        0
-    ]
-    return re.sub(r"@[^/@]*$|#.*", "", text).removeprefix("./").rstrip("/")
+    text = re.sub(r"^(-e\s+)?([\w.\[\],-]+\s*@\s*)?", "", redact.urls(requirement))
+    text = re.sub(r"\[[\w, -]*\]$", "", text.partition(" ;")[0].strip())
+    if text.startswith("file://"):
+        return os.path.normpath(unquote(urlsplit(text).path))
+    if "://" not in text:
+        return os.path.normpath(root / text)
+    return re.sub(r"@[^/@]*$", "", text.partition("#")[0]).rstrip("/")
 
 
 def check_sources(lock: Lock, inputs: Inputs) -> None:
-    configured = set(map(_address, _declared(inputs)))
+    root, own = inputs.project.root, inputs.uv_project
+    urls = [uv_project.url_of(source) for each in own.sources.values() for source in each]
+    # A plain name is no source, even if a folder has that name.
+    named = [line for line in _declared(inputs) if re.search(r"/|^(-e\s+)?\.|^-e\s", line)]
+    configured = {
+        _address(line, root) for line in (*named, *filter(None, urls), *own.locations.values())
+    }
     for entry in lock.entries:
-        if entry.is_direct and _address(entry.requirement) not in configured:
+        if entry.path:
+            address = os.path.normpath(root / entry.path.location)
+        else:
+            address = _address(entry.for_uv().partition(" --hash=")[0], root)
+        if entry.is_direct and address not in configured:
             raise UsageError(
                 f"The record installs {entry.requirement}, a source that this project does not "
                 f"name. {_REMEDY}"
@@ -46,9 +62,7 @@ def check_sources(lock: Lock, inputs: Inputs) -> None:
 
 def check_packages(lock: Lock, inputs: Inputs) -> None:
     """Refuse strange packages before the venv's Python runs, since a wheel can hook it."""
-    venv = inputs.interpreter.path.parents[1]
-    folders = list(map(str, venv.glob("lib/*/site-packages")))
-    installed = {canonicalize_name(d.name): d for d in metadata.distributions(path=folders)}
+    venv, installed = inputs.interpreter.path.parents[1], completeness.distributions(inputs)
     wanted = [*_declared(inputs), *stack.members(inputs), *resolve.TEST_RUNNER, "libtpu-nightly"]
     wanted += [entry.name for entry in lock.entries if entry.name and entry.source == "wheels"]
     # The project and its siblings come from folders of this checkout.

@@ -1,9 +1,11 @@
 """This module runs uv with nothing but the settings that we hand it."""
 
+import contextlib
 import datetime
 import os
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.version import Version
@@ -27,11 +29,20 @@ class Uv:
         self.interpreter = interpreter
         self._env = mirror.uv_environment(project, os.environ)
 
-    def pip(self, command: str, *args: str | Path, goal: str, text_in: str = "") -> process.Output:
+    def pip(
+        self,
+        command: str,
+        *args: str | Path,
+        goal: str,
+        text_in: str = "",
+        builds_elsewhere: bool = False,
+    ) -> process.Output:
         argv: list[str | Path] = [find_uv_bin(), "--no-config", "--color=never", "pip", command]
         argv += ["--python", self.interpreter.path, *args]
-        with log.progress(lambda: f"uv is working to {goal}"):
-            output = process.capture(argv, env=self._env, cwd=self.project.root, text_in=text_in)
+        with log.progress(lambda: f"uv is working to {goal}"), contextlib.ExitStack() as stack:
+            moved = stack.enter_context(_setuptools_elsewhere()) if builds_elsewhere else {}
+            env = self._env | moved
+            output = process.capture(argv, env=env, cwd=self.project.root, text_in=text_in)
         if output.code:
             raise _error(goal, output.stderr.strip())
         return output
@@ -41,7 +52,8 @@ class Uv:
     ) -> process.Output:
         cutoff = [f"--exclude-newer={as_of}T23:59:59Z"] if as_of else []
         options = ["-", "--no-header", "--no-annotate", *cutoff]
-        return self.pip("compile", *options, *args, goal=goal, text_in="\n".join(lines))
+        text = "\n".join(lines)
+        return self.pip("compile", *options, *args, goal=goal, text_in=text, builds_elsewhere=True)
 
     def pick(self, requirement: str, *args: str, as_of: datetime.date | None, goal: str) -> Version:
         """Return the one version that the index offers for a requirement, dependencies aside."""
@@ -54,6 +66,16 @@ class Uv:
         output = self.compile([f"{name}=={version}"], *options, as_of=None, goal=goal)
         days = re.findall(r"upload-time = (\d{4}-\d\d-\d\d)", output.stdout)
         return datetime.date.fromisoformat(min(days)) if days else None
+
+
+@contextlib.contextmanager
+def _setuptools_elsewhere() -> Iterator[dict[str, str]]:
+    """Keep setuptools out of the checkout. It would ship whatever an earlier build left there."""
+    with tempfile.TemporaryDirectory(prefix="accelci-") as folder:
+        place, settings = folder.replace("%", "%%"), Path(folder, "setup.cfg")
+        text = f"[egg_info]\negg_base = {place}\n[build]\nbuild_base = {place}/build\n"
+        settings.write_text(text, encoding="utf-8")
+        yield {"DIST_EXTRA_CONFIG": str(settings)}
 
 
 def _error(goal: str, stderr: str) -> AccelciError:

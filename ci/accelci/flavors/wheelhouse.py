@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import time
 import zipfile
@@ -16,6 +17,8 @@ from accelci.flavors.package import Metadata, parse_metadata
 from accelci.flavors.sources import Source, Wheel
 
 KEEP_UNUSED_DAYS = 14
+# The cache folder is the user's to choose, so only what has one of these names is ours to delete.
+_OURS = re.compile(r"[0-9a-f]{64}|[0-9a-f]{32}|\.[0-9a-f]{32}\.[0-9a-f]{8}\.part")
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Wheelhouse:
         return path
 
     def _prune(self) -> None:
-        for path in self._folder.glob("*"):
+        for path in (path for path in self._folder.glob("*") if _OURS.fullmatch(path.name)):
             with contextlib.suppress(OSError):
                 if time.time() - path.stat().st_mtime > KEEP_UNUSED_DAYS * 86400:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -13,7 +13,7 @@ from accelci.config.cuda import CudaBuild
 from accelci.cudart import cells, check, collect, policy, toolkit
 from accelci.errors import AccelciError, CheckFailed
 from accelci.flavors import interpreter, lockfile
-from accelci.flavors.install import lock_stamp
+from accelci.flavors.install import installed_lock, lock_stamp
 from accelci.flavors.lockfile import Lock
 from accelci.flavors.uv import Uv
 from accelci.hardware.machine import Machine
@@ -71,8 +71,7 @@ def show(job: BuildJob) -> None:
 
 def install(job: BuildJob) -> Lock:
     stamp = lock_stamp(job.python)
-    if job.keep_installed and not job.lock and stamp.exists():
-        lock = lockfile.parse(files.read_text(stamp), str(stamp))
+    if job.keep_installed and not job.lock and (lock := installed_lock(job.python)):
         if ("cuda-toolkit" in lock.versions) == job.uses_wheels:
             return lock
     uv = Uv(job.project, interpreter.inspect(job.python))
@@ -85,7 +84,11 @@ def install(job: BuildJob) -> Lock:
             lock = lockfile.parse(output.stdout, "uv's output")
         stamp.unlink(missing_ok=True)
         uv.pip(
-            "sync", "-", "--allow-empty-requirements", goal="install the toolkit", text_in=str(lock)
+            "sync",
+            "-",
+            "--allow-empty-requirements",
+            goal="install the toolkit",
+            text_in=lock.for_uv(uv.interpreter.markers),
         )
         if job.uses_wheels:
             toolkit.from_wheels(job.venv, job.venv / "cuda")

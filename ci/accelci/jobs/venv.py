@@ -10,7 +10,16 @@ from pathlib import Path
 from accelci import config, files, log
 from accelci.accelerators import Accelerator
 from accelci.errors import UsageError
-from accelci.flavors import inputs, install, interpreter, lockfile, resolve, trust, verify
+from accelci.flavors import (
+    completeness,
+    inputs,
+    install,
+    interpreter,
+    lockfile,
+    resolve,
+    trust,
+    verify,
+)
 from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Lock
 from accelci.flavors.uv import Uv, create_venv
@@ -94,16 +103,24 @@ def prepare(
             install.sync(given, lock, wheels_only=request.untrusted)
     if request.untrusted:
         trust.check_packages(lock, given)
+    if request.locked and not request.lock and (unmet := completeness.unmet(given)):
+        install.lock_stamp(python).unlink()  # `nox -R` must not take this venv for a good one.
+        name = files.shown(_kept_lock_path(given))
+        raise UsageError(f"{name} lacks {', '.join(unmet)}. {_remedy(given)}")
     return lock
+
+
+def _remedy(given: Inputs) -> str:
+    return (
+        f"Run `invoke lock --flavor {given.flavor_name} --accelerator {given.accelerator} "
+        f"--python {given.interpreter.version}` and commit the result."
+    )
 
 
 def _kept_lock(given: Inputs) -> Lock:
     path = _kept_lock_path(given)
     name = files.shown(path)
-    remedy = (
-        f"Run `invoke lock --flavor {given.flavor_name} --accelerator {given.accelerator} "
-        f"--python {given.interpreter.version}` and commit the result."
-    )
+    remedy = _remedy(given)
     if not path.exists():
         raise UsageError(f"--locked needs {name}. {remedy}")
     lock = lockfile.read(path)

@@ -1,0 +1,74 @@
+"""This module checks a venv against every requirement of the project, and of what it holds."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from accelci.flavors import package, resolve, stack
+from accelci.flavors.inputs import Inputs
+
+
+def distributions(inputs: Inputs) -> dict[str, metadata.Distribution]:
+    """Read what the venv holds, without running its Python."""
+    folders = list(map(str, inputs.interpreter.path.parents[1].glob("lib/*/site-packages")))
+    return {canonicalize_name(found.name): found for found in metadata.distributions(path=folders)}
+
+
+def unmet(inputs: Inputs) -> list[str]:
+    """List the requirements that the venv does not meet. The flavor judges its own packages."""
+    installed, interpreter = distributions(inputs), inputs.interpreter
+    lines = [*inputs.dependencies, *inputs.required_lines, *inputs.group_lines()]
+    pending = [*inputs.package_requirements(), *_parsed([*lines, *resolve.TEST_RUNNER], inputs)]
+    pending += map(Requirement, installed)
+    if extra := stack.for_accelerator(inputs).extra:
+        pending.append(Requirement(f"jax[{extra}]"))
+    members = {*stack.members(inputs), "jax"}
+    # The version of each of these was chosen in spite of what others require.
+    chosen = {*members, *(canonicalize_name(each.name) for each in inputs.uv_project.overrides)}
+    chosen |= {name for name, found in installed.items() if found.read_text("direct_url.json")}
+    problems, seen = list(_absent_folders(lines, installed.values(), inputs)), set()
+    while pending:
+        requirement = pending.pop()
+        requirement.marker = None
+        name = canonicalize_name(requirement.name)
+        if (found := installed.get(name)) is None:
+            problems += [] if name in members or _is_dropped(name, inputs) else [str(requirement)]
+        elif name not in chosen and not requirement.specifier.contains(found.version, True):
+            problems.append(f"{requirement} (it has {found.version})")
+        elif (key := (name, frozenset(requirement.extras))) not in seen:
+            seen.add(key)
+            needs = package.Metadata(name, tuple(found.requires or ()), ())
+            pending += needs.requirements(interpreter, requirement.extras)
+    return sorted(set(problems))
+
+
+def _is_dropped(name: str, inputs: Inputs) -> bool:
+    """An override whose marker is false takes a package out."""
+    overrides = [o for o in inputs.uv_project.overrides if canonicalize_name(o.name) == name]
+    return bool(overrides) and not any(_parsed(map(str, overrides), inputs))
+
+
+def _parsed(lines: Iterable[str], inputs: Inputs) -> Iterator[Requirement]:
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line)
+            if not requirement.marker or requirement.marker.evaluate(inputs.interpreter.markers):
+                yield requirement
+
+
+def _absent_folders(
+    lines: Iterable[str], installed: Iterable[metadata.Distribution], inputs: Inputs
+) -> Iterator[str]:
+    origins = (json.loads(found.read_text("direct_url.json") or "{}") for found in installed)
+    paths = {os.path.realpath(unquote(urlsplit(o["url"]).path)) for o in origins if "url" in o}
+    for line in lines:
+        match = re.fullmatch(r"(?:-e\s+)?([./][^;\[]*)(\[.*\])?", line)
+        if match and os.path.realpath(inputs.project.root / match[1]) not in paths:
+            yield line
