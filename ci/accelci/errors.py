@@ -62,11 +62,16 @@ def exit_code_of(error: BaseException) -> int:
         return error.exit_code
     if isinstance(error, KeyboardInterrupt):
         return 128 + signal.SIGINT
-    return Unavailable.exit_code if isinstance(error, OSError) else 1
+    return Unavailable.exit_code
 
 
 def describe(error: BaseException) -> str:
     """Return an error's message. One from the system gets its place and a remedy, as ours have."""
+    if not isinstance(error, AccelciError | OSError | KeyboardInterrupt):
+        return (
+            f"Internal error: {type(error).__name__}: {error}\n"
+            "This is a bug in accelci. Please report it with the traceback from ACCELCI_DEBUG=1."
+        )
     if not isinstance(error, OSError) or error.errno not in _REMEDIES:
         return str(error)
     place = error.filename or "the artifacts, the cache or TMPDIR"

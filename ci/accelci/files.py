@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import secrets
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import webencodings
 from accelci.errors import UsageError
 
 MAX_TEXT_BYTES = 16 * 2**20
+_BLOCK = 2**20
 
 
 def decode(data: bytes, name: object) -> str:
@@ -27,7 +29,9 @@ def decode(data: bytes, name: object) -> str:
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            # One read of the limit's size would claim that much memory for a small file too.
+            blocks = iter(lambda: file.read(_BLOCK), b"")
+            data = b"".join(itertools.islice(blocks, limit // _BLOCK + 1))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > limit:
@@ -62,7 +66,7 @@ def write_text(path: Path, text: str) -> None:
 def sha256(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(2**20):
+        while block := file.read(_BLOCK):
             digest.update(block)
     return digest.hexdigest()
 

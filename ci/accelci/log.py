@@ -2,14 +2,17 @@
 
 import contextlib
 import io
+import os
 import shutil
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
 from accelci import ci_providers, terminal_text
+from accelci.errors import describe
 
 
 def plain(text: str) -> str:
@@ -45,6 +48,13 @@ def warning(message: str) -> None:
 
 def error(message: str) -> None:
     _write(f"accelci: error: {plain(message)}", sys.stderr)
+
+
+def failure(cause: BaseException) -> None:
+    """Print the error that ends a command, and with ACCELCI_DEBUG=1 its traceback."""
+    if os.environ.get("ACCELCI_DEBUG", "0") not in ("", "0"):
+        _write(plain("".join(traceback.format_exception(cause))), sys.stderr)
+    error(describe(cause))
 
 
 def commands(*lines: str) -> None:

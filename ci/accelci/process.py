@@ -61,6 +61,13 @@ def cancellable() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def open_standard_streams() -> None:
+    """A closed stream's number would go to the next file that we or a child opened."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
     # macOS answers EPERM for a group that holds only zombies.
     with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -133,13 +140,12 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     interactive: bool = False,
+    guarded: bool = True,
 ) -> int:
     """Run a command on our output. An interactive one also gets our input and Ctrl-C."""
-    if not interactive:
-        with started(argv, env=env, cwd=cwd) as child:
-            return child.wait()
-    with started(argv, env=env, cwd=cwd, stdin=None) as child:
-        if not os.isatty(0):
+    stdin = None if interactive else subprocess.DEVNULL
+    with started(argv, env=env, cwd=cwd, stdin=stdin, guarded=guarded) as child:
+        if not (interactive and os.isatty(0)):
             return child.wait()
         previous = signal.signal(signal.SIGINT, lambda number, _: _signal_group(child, number))
         try:
@@ -175,13 +181,16 @@ def capture(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     text_in: str = "",
+    guarded: bool = True,
 ) -> Output:
     # We use files, since a grandchild that kept a pipe open would hold us up.
     with contextlib.ExitStack() as stack:
         source, out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
         source.write(text_in.encode())
         source.seek(0)
-        with started(argv, env=env, cwd=cwd, stdin=source, stdout=out, stderr=err) as child:
+        with started(
+            argv, env=env, cwd=cwd, stdin=source, stdout=out, stderr=err, guarded=guarded
+        ) as child:
             code = child.wait()
         out.seek(0)
         err.seek(0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,11 +22,9 @@ from accelci.config.cuda import CudaBuild, Toolkit
 from accelci.config.values import convert
 from accelci.cudart import cells
 from accelci.errors import (
-    AccelciError,
     AllowedFailure,
     Interrupted,
     UsageError,
-    describe,
     exit_code_of,
     suggestion,
 )
@@ -37,9 +36,11 @@ def register() -> None:
     """Add the sessions that the project's config calls for. None of them runs by default."""
     try:
         project = config.load()
-    except AccelciError as error:
-        log.error(str(error))
-        raise SystemExit(error.exit_code) from None
+    except Exception as error:
+        log.failure(error)
+        raise SystemExit(exit_code_of(error)) from None
+    # Otherwise nox reuses a venv that was made from another Python than the one now asked for.
+    os.environ.setdefault("NOX_ENABLE_STALENESS_CHECK", "1")
     # Otherwise nox skips a session whose Python is missing, and exits 0.
     nox.options.error_on_missing_interpreters = True
     for accelerator in map(project.accelerator, dict.fromkeys(project.settings.accelerators)):
@@ -73,13 +74,14 @@ def _add(
     has_venv: bool = True,
 ) -> None:
     def run(session: nox.Session) -> None:
+        process.open_standard_streams()
         try:
             with process.cancellable():
                 body(session)
         except AllowedFailure as error:
             session.skip(log.plain(str(error)))
-        except (AccelciError, OSError) as error:
-            log.error(describe(error))
+        except Exception as error:
+            log.failure(error)
             session.error(f"accelci exit code {exit_code_of(error)}")
         except Interrupted as error:
             log.error(f"{name} was {error}.")

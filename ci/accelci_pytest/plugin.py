@@ -22,6 +22,9 @@ from accelci_pytest.suite.deadline import Deadline
 from accelci_pytest.suite.device_questions import DeviceQuestions
 from accelci_pytest.suite.outcomes import Outcomes
 from accelci_pytest.suite.selection import Selection
+from accelci_pytest.suite.sendable import SendableText
+from accelci_pytest.suite.session_failures import ExitStatus, SharedTeardowns
+from accelci_pytest.suite.watchdog import Watchdog
 from accelci_pytest.suite.workers import Workers
 
 __all__ = ["tpu_compiler"]  # pytest finds the fixture here.
@@ -62,7 +65,12 @@ def _test_process_parts(plan: PluginPlan) -> list[object]:
     if plan.may_defer:
         parts.append(questions := DeviceQuestions(plan))
         after_import("jax", functools.partial(_watch_device_questions, questions))
-    return [*parts, BackendCheck(plan, objection), Selection(plan, questions)]
+    return [
+        *parts,
+        BackendCheck(plan, objection),
+        Selection(plan, questions),
+        SharedTeardowns(plan),
+    ]
 
 
 def _watch_device_questions(listener: DeviceQuestions) -> None:
@@ -79,10 +87,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{plan.marker}: needs all devices of the host")
     config.addinivalue_line("markers", f"{check.MARKER}: exempt from the TPU compile check")
     if hasattr(config, "workerinput"):
-        parts.append(Deadline(plan, config.workerinput["workerid"]))
+        parts += [Deadline(plan, config.workerinput["workerid"]), SendableText()]
     else:
-        parts.append(Outcomes(plan, config))
+        parts += [Outcomes(plan, config), ExitStatus(plan)]
         if not plan.in_process:
-            parts.append(Workers(plan, config))
+            parts += [watchdog := Watchdog(plan), Workers(plan, config, watchdog)]
     for part in parts:
         config.pluginmanager.register(part, f"accelci-{type(part).__name__.lower()}")

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+XDIST_VERSIONS = ">=3.6,<4"  # The scheduler and the watchdog use internals of these.
 PLAN_FILE = "plan.json"
 EVENTS_FILE = "events.jsonl"
 # The large inputs have files of their own, so that only a process that needs one reads it.
@@ -168,6 +169,9 @@ class PluginPlan:
     def stack_file(self, worker: str) -> Path:
         return Path(self.folder, f"stack-{worker}.txt")
 
+    def deadline_file(self, worker: str) -> Path:
+        return Path(self.folder, f"deadline-{worker}")
+
     def emit(self, event: "Event") -> None:
         """Append one line, so that what has happened survives any process being killed."""
         line = json.dumps({"event": type(event).__name__, **vars(event)}, default=vars)
@@ -210,6 +214,7 @@ class StageEnded:
     lane: int
     details: ReportDetails | None
     is_collection: bool
+    skip_reason: str | None
 
 
 @dataclass(frozen=True)
@@ -246,6 +251,13 @@ class AskedAboutDevices:
 @dataclass(frozen=True)
 class MayHaveRounded:
     """A test has failed in a process that has rounded some product as a TPU does."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class SharedTeardownFailed:
+    """This test's teardown has failed while it ended a fixture that other tests shared."""
 
     id: str
 
@@ -304,6 +316,7 @@ Event = (
     | EnvironmentProblem
     | AskedAboutDevices
     | MayHaveRounded
+    | SharedTeardownFailed
     | FeatureSwitchedOff
     | ProgramJudged
 )

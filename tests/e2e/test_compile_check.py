@@ -172,7 +172,7 @@ def test_a_jax_that_defeats_the_hooks_is_said_and_counts_nothing(scratch, jax_py
     said = (f"TPU {part}: OFF, jax 0.10.2 defeats accelci's hooks" for part in parts)
     simulate(scratch, jax_python, *args).expect(0, *said)
     assert scratch.record("tpu")["compile_check"]["compiled"] == 0
-    simulate(scratch, jax_python, *args, ACCELCI_REQUIRE_COMPILE_CHECK="1").expect(3)
+    simulate(scratch, jax_python, *args, CI="true", ACCELCI_SIMULATE="v5e-8").expect(3, "broke")
 
 
 @pytest.mark.slow

@@ -55,13 +55,13 @@ def test_timeouts_shuffling_parameters_and_subtests(scratch, tpu):
         "test_named_a b": "passed",
         "d": "failed",
         "test_sub": "failed",
-        "test_fixture": "passed",
+        "test_fixture": "skipped",
         "test_hangs": "failed",
     }
 
 
 def test_unmarked_tests_that_need_several_devices(scratch, tpu):
     scratch.write("test_a.py", "import jax\ndef test_mesh(): jax.make_mesh((8,), ('x',))")
-    tpu().expect(1, hint := 'multi-device-tests = ["test_a.py::*"]')
+    tpu().expect(1, hint := 'multi-device-tests = ["test_a.py::test_mesh"]')
     scratch.configure(hint)
-    tpu("--strict-markers").expect(0, "8 x cpu")
+    tpu("--strict-markers").expect(0, "8 x simulated TPU")

@@ -95,3 +95,43 @@ def test_shards_report_each_moved_test_once(scratch, cpu):
         cpu(ACCELCI_SHARD=shard).expect(0)
         outcomes += scratch.outcomes("cpu").items()
     assert sorted(outcomes) == [(f"test_a[{n}]", "passed") for n in range(5)]
+
+
+@pytest.mark.slow
+def test_questions_in_caches_subtests_parameters_and_modules(scratch, cpu):
+    scratch.write(
+        "test_a.py",
+        """
+        import functools, jax, pytest, unittest
+        @functools.cache
+        def chips(): return jax.device_count()
+        @pytest.mark.parametrize("n", range(2))
+        def test_cached(n):
+            if chips() < 2: pytest.skip()
+        class Case(unittest.TestCase):
+            def test_subtests(self):
+                for size in (1, 4):
+                    with self.subTest(size):
+                        if jax.device_count() < size: self.skipTest("too few")
+                        assert size == 1
+        """,
+    )
+    scratch.write(
+        "test_b.py",
+        """
+        import jax, pytest
+        @pytest.mark.parametrize("device", jax.devices()[1:2], ids=["second"])
+        def test_cases(device): pass
+        """,
+    )
+    scratch.write(
+        "test_c.py",
+        """
+        import jax, pytest
+        if jax.device_count() < 2: pytest.skip(allow_module_level=True)
+        def test_module(): pass
+        """,
+    )
+    cpu().expect(1)
+    assert scratch.record("cpu")["counts"] == {"failed": 1, "passed": 4}
+    assert scratch.junit_names("cpu", "single") == []

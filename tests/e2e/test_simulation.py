@@ -59,7 +59,7 @@ def test_it_answers_and_rounds_as_the_chip_and_is_still_called_simulated(scratch
     simulate(scratch, python, SHAPES="2").expect(0, "on SIMULATED TPU", "1 x simulated TPU v5 lite")
     record = scratch.record("tpu")
     assert record["simulated"]
-    assert record["counts"] == {"passed": 22}
+    assert record["counts"] == {"passed": 26}
 
 
 @pytest.mark.slow
@@ -75,7 +75,7 @@ def test_stand_in_values_decide_nothing_and_real_faults_fail(scratch, python, re
     scratch.configure("cpu-time-limit = 2")
     simulate(scratch, request.getfixturevalue(python)).expect(1, "compiled only: ")
     outcomes, cases = scratch.outcomes("tpu"), junit_cases(scratch)
-    assert len(outcomes) == 25
+    assert len(outcomes) == 32
     for name, outcome in outcomes.items():
         assert name.startswith(f"test_{outcome.replace(' ', '_')}_"), (name, outcome)
         if outcome == "compiled only":
@@ -139,6 +139,10 @@ def test_kernels():
         np.testing.assert_allclose(apply(body), 5)
 def test_heavy(): assert (jnp.ones((2048, 2048)) @ jnp.ones((2048, 2048))).min() == 5
 def test_light(): assert jnp.ones(3).sum() == 3
+def test_wants_more_chips_later():
+    apply(jnp.sin)
+    jax.make_mesh((4,), ("x",))
+    jnp.tan(1.0)
 """,
     )
     scratch.configure("min-kernels = 2")
@@ -147,7 +151,9 @@ def test_light(): assert jnp.ones(3).sum() == 3
         "test_kernels": "compiled only",
         "test_heavy": "compiled only",
         "test_light": "passed",
+        "test_wants_more_chips_later": "compiled only",
     }
+    assert scratch.junit_names("tpu", "multi") == ["test_wants_more_chips_later"]
     simulate(scratch, jax_python, "--", "-k", "light").expect(1, "min-kernels")
     assert scratch.record("tpu")["exit_code"] == 1
 
@@ -155,6 +161,16 @@ def test_light(): assert jnp.ones(3).sum() == 3
 @pytest.mark.slow
 def test_the_interpreters_own_programs_are_not_counted(scratch, jax_python):
     scratch.write("test_a.py", KERNELS + "def test_a(): assert np.min(apply(jnp.abs)) == 1")
+    scratch.write(
+        "test_b.py",
+        KERNELS
+        + """
+def test_the_users_own_interpreter():
+    from jax.experimental.pallas import tpu
+    with tpu.force_tpu_interpret_mode():
+        assert np.min(apply(jnp.abs)) == 1
+""",
+    )
     simulate(scratch, jax_python).expect(0, "0 rejected, 0 not checked; 1 Pallas kernel ")
 
 

@@ -63,11 +63,9 @@ def test_phase_two_is_skipped_only_when_nothing_could_be_in_it(scratch, cpu):
     assert len(scratch.junit_names("cpu", "multi")) == 1
 
 
-def test_a_rerun_has_no_more_workers_than_tests_until_they_change(scratch, cpu):
-    scratch.write("test_a.py", "def test_a(): pass")
-    cpu(workers=2).expect(0, "tests, 2 workers")
-    cpu(workers=2).expect(0, "tests, 1 worker")
-    scratch.write("test_b.py", "def test_b(): pass")
+def test_a_narrowed_run_does_not_lower_the_next_ones_workers(scratch, cpu):
+    scratch.write("test_a.py", "def test_a(): pass\ndef test_b(): pass")
+    cpu(workers=2, PYTEST_ADDOPTS="-k test_b").expect(0, "1 passed")
     cpu(workers=2).expect(0, "tests, 2 workers")
 
 

@@ -82,6 +82,7 @@ def test_the_two_sides_share_only_the_protocol():
         "accelci_pytest",
         "pytest",
         "xdist",
+        "execnet",
         "jax",
         "jaxlib",
         "numpy",

@@ -245,3 +245,16 @@ def test_the_command(shop, scratch):
     scratch.accelci("cudart.check", "--help").expect(0, "--allow-symbol")
     scratch.accelci("cudart.check", paths[0], "--mode", "dinamic").expect(2, "'dynamic'")
     scratch.accelci("cudart.check").expect(2, "path")
+
+
+def test_a_symbol_that_the_given_runtime_lacks_fails_by_name(shop):
+    old = shop.runtime("libcudart.so.12")
+    source = (
+        "int cudaMalloc(void), cudaFree(void); int f(void) { return cudaMalloc() + cudaFree(); }"
+    )
+    needs = shop.compile("needs.so", source, old)
+    weak = shop.compile("weak.so", "__attribute__((weak)) " + source, old)
+    (file,) = report(needs, mode="shared", library_path=[str(old.parent)]).files
+    assert [(f.kind, f.symbols) for f in file.findings] == [("missing-symbol", ("cudaFree",))]
+    assert code(needs, library_path=[str(old.parent)]) == 1
+    assert code(weak, mode="shared", library_path=[str(old.parent)]) == 0

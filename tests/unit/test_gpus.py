@@ -2,6 +2,7 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
+import pynvml
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,3 +69,23 @@ def test_a_mask_that_leaves_no_gpu(mask):
 def test_too_many_workers():
     with pytest.raises(UsageError, match="GPU memory allows 2"):
         plan(gpus(1, gib=8), workers=3)
+
+
+def test_a_gpu_that_may_not_be_opened_hides_no_other():
+    def handle(index):
+        if index == 0:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+        return index
+
+    with mock.patch.multiple(
+        pynvml,
+        nvmlInit=mock.DEFAULT,
+        nvmlShutdown=mock.DEFAULT,
+        nvmlDeviceGetCount=lambda: 2,
+        nvmlDeviceGetHandleByIndex=handle,
+        nvmlDeviceGetMigMode=lambda _: [0],
+        nvmlDeviceGetUUID="GPU-{}".format,
+        nvmlDeviceGetName=str,
+        nvmlDeviceGetMemoryInfo=mock.DEFAULT,
+    ):
+        assert [(each.uuid, each.index) for each in gpu.detect()] == [("GPU-1", 0)]

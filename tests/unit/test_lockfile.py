@@ -1,10 +1,12 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from accelci import log, redact
+from accelci import log
 from accelci.errors import UsageError
 from accelci.flavors import lockfile, oldest
 
@@ -45,36 +47,27 @@ def test_the_oldest_libtpu_is_never_newer_than_the_pin(pin, limit):
     assert oldest.not_newer_than(SpecifierSet(pin)) == SpecifierSet(limit)
 
 
-@pytest.mark.parametrize(
-    ("text", "clean"),
-    [
-        ("at https://me:p@ss@host/x.", "at https://host/x."),
-        ("x @ git+https://token@host/x@v1", "x @ git+https://host/x@v1"),
-        (
-            "https://host/x.whl?a=1&X-Goog-Signature=abc",
-            "https://host/x.whl?a=1&X-Goog-Signature=****",
-        ),
-        ("https://me:ab/cd+ef@host/x", "https://host/x"),
-        ("git+https://host:8443/x@v1", "git+https://host:8443/x@v1"),
-        ("git+ssh://git@host/x", "git+ssh://git@host/x"),
-        ("https://${TOKEN}@host/x", "https://${TOKEN}@host/x"),
-    ],
-)
-def test_credentials_are_removed(text, clean):
-    assert redact.urls(text) == clean
-
-
 def test_text_is_never_a_log_command(monkeypatch):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     shown = log.plain("a::b\n ::error::x ##vso[task.complete] ##[group]\r\x1b")
     assert shown == "a::b\n : :error::x # #vso[task.complete] # #[group]\\r\\x1b"
 
 
-def test_which_names_are_secret():
-    names = ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "JAX_DEBUG_KEY_REUSE", "JAX_TOKEN", "XLA_FLAGS"]
-    assert list(map(redact.is_secret, names)) == [True, True, False, True, False]
-
-
 def test_a_marker_cannot_pose_as_a_url():
     lock = lockfile.parse('a==1 ; os_name != " @ "\nb @ https://host/b.whl\n./c', "lock")
     assert [entry.is_direct for entry in lock.entries] == [False, True, True]
+
+
+PIECES = ["./a", "b==1", "c @ https://h/c", "-e ", " ; os_name=='x'", " --hash=sha256:ab", "-i x"]
+SEPARATORS = [" ", "\n", "\r", "\\\n", "\\\r", "\x0b", "\x0c", "\x85", "\u2028", "\0", " #"]
+
+
+@given(st.lists(st.sampled_from(PIECES + SEPARATORS), max_size=8).map("".join))
+def test_uv_gets_one_line_for_each_entry_and_no_option(text):
+    try:
+        lock = lockfile.parse(text, "lock")
+    except UsageError:
+        return
+    for entry in lock.entries:
+        (line,) = entry.for_uv().splitlines()
+        assert re.fullmatch(r"([\w.]\S*|c ?@ \S+)( --hash=\S+)*", line)

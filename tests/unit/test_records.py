@@ -142,3 +142,15 @@ def test_min_kernels_is_judged_over_all_shards(kernels, is_enough):
         record.shard = f"{number}/2"
         record.compile_check = model.CompileCheckResult(kernels=count, min_kernels=3)
     assert ("min-kernels is 3" not in "".join(report.shard_problems(records))) == is_enough
+
+
+def test_the_report_lists_the_tests_that_ran_in_no_job():
+    jobs = [run("a", "v4-8", never="skipped", once=once) for once in ("skipped", "passed")]
+    section = report.page(jobs).partition("## Tests that ran in no job")[2]
+    assert "| never |" in section
+    assert "once" not in section
+
+
+def test_options_that_only_show_tests_are_replayed():
+    args = ["--color", "yes", "--no-header", "--capture=no"]
+    assert replay.arguments(args, trusted=False) == (args, [])

@@ -121,11 +121,12 @@ def test_timings_merge_and_a_bad_file_counts_as_none(tmp_path):
 
 
 def test_the_compilation_cache_drops_what_is_damaged_or_too_much(tmp_path):
-    store = xla_cache.ExecutableStore(str(tmp_path))
-    for key in "abc":
-        store.put(key, key.encode() * 100_000)
-    assert store.get("a") == b"a" * 100_000
-    (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes()[:-1])
-    assert store.get("a") is None
+    folder = tmp_path / "xla" / ("0" * 16)
+    store, keys = xla_cache.ExecutableStore(str(folder)), [f"jit_f-{c * 64}" for c in "abc"]
+    for key in keys:
+        store.put(key, b"a" * 100_000)
+    assert store.get(keys[0]) == b"a" * 100_000
+    (folder / keys[0]).write_bytes((folder / keys[0]).read_bytes()[:-1])
+    assert store.get(keys[0]) is None
     caches.prune(tmp_path, 250_000)
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(folder.iterdir())) == 2

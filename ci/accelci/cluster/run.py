@@ -1,6 +1,7 @@
 """This module deploys to the connected hosts, runs the steps and collects what they left."""
 
 import contextlib
+import os
 import random
 import secrets
 import socket
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelci import log
+from accelci import log, redact
 from accelci.cluster import steps, transfer
 from accelci.cluster.hosts import Hosts
 from accelci.cluster.planning import ClusterPlan
@@ -113,7 +114,7 @@ class Deployment:
             # A rank that hangs in a collective cannot write its own report.
             stopped = TestResult(f"accelci::{rank}", Outcome.ERROR, message=_NO_REPORT)
             junit.ensure(path, [stopped], 0)
-            junit.remove_secrets(path, self._plan.env)
+            junit.hide_secrets(path, redact.Secrets([os.environ, self._plan.env]))
         return problems
 
 

@@ -39,8 +39,7 @@ class _Watch:
         self._scripts, self._logs, self._result = scripts, logs, result
         self._ranks = scripts.ranks
         inherited = os.environ if scripts.is_local else {}
-        given = {**inherited, **scripts.env, **scripts.step.env}
-        self._secrets = {name: value for name, value in given.items() if redact.is_secret(name)}
+        self._secrets = redact.Secrets([inherited, scripts.env, scripts.step.env], scripts.step.run)
         self._status = re.compile(rf"{scripts.signature}:(\d+|{LAUNCHER}):(\d+)")
         self._mpi_output = mpi.TaggedOutput(scripts.signature)
         self._ended: set[int | None] = set()
@@ -76,10 +75,10 @@ class _Watch:
                 return
         if self.is_stopping and line == "Terminated":  # The shell says this about our own signal.
             return
-        host, line = self._ranks[rank or 0], redact.known_secrets(line, self._secrets)
+        host, line = self._ranks[rank or 0], self._secrets.hide(line)
         is_shared = self._scripts.step.processes_per_node > 1 and rank is not None
         label = f"{host.name} {rank}" if is_shared else host.name
-        print(f"[{rank}] " * is_shared + redact.urls(line), file=self._logs[host.index], flush=True)
+        print(f"[{rank}] " * is_shared + line, file=self._logs[host.index], flush=True)
         log.info(f"[{label}] {terminal_text.without_colour(line)}")
 
     def _end(self, rank: int | None, code: int | None) -> None:

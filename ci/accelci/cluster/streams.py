@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 MAX_LINE_BYTES = 2**16
 _KEPT_TAIL = 256  # A line that is cut for its length keeps its end, where a status may begin.
-_BREAK = re.compile(rb"\r*\n|\r(?=[^\r\n])")
+_BREAK = re.compile(rb"(?<!\r)\r*\n|\r(?=[^\r\n])")
 
 
 class Stream:

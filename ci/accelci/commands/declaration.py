@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from accelci.errors import AccelciError, Interrupted, UsageError, describe, exit_code_of
+from accelci.errors import Interrupted, UsageError, exit_code_of
 
 T = TypeVar("T")
 
@@ -105,6 +105,7 @@ class Command(Generic[OptionsT]):
         """Run the command and return its exit code. `dry` is Invoke's own `--dry`."""
         from accelci import log, process
 
+        process.open_standard_streams()
         try:
             if dry and not issubclass(self.options, DryRunOption):
                 raise UsageError(f"{self.name} has no dry run. Leave out --dry.")
@@ -112,8 +113,8 @@ class Command(Generic[OptionsT]):
                 raise UsageError(f"{self.name} takes nothing after `--`.")
             with process.cancellable():
                 self._body(self.options({**given, "dry_run": True} if dry else given, rest))
-        except (AccelciError, Interrupted, OSError) as error:
-            log.error(describe(error))
+        except (Exception, Interrupted) as error:
+            log.failure(error)
             return exit_code_of(error)
         return 0
 

@@ -33,7 +33,13 @@ LEGACY_VARIABLES = {
     "JAXCI_ENABLE_X64": "enable_x64",
     "LIBTPU_OLDEST_VERSION_DATE": "oldest_libtpu_date",
 }
-_PYPROJECT_TABLES = ("tool.uv.pip", "project.optional-dependencies", "dependency-groups")
+_PYPROJECT_TABLES = (
+    "tool.uv.pip",
+    "tool.uv.sources",
+    "tool.uv.workspace",
+    "project.optional-dependencies",
+    "dependency-groups",
+)
 _BOOLEANS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -70,7 +76,13 @@ class Project:
         flavors = self.settings.flavors.items()
         strict = {name: dataclasses.replace(f, allow_failure=False) for name, f in flavors}
         settings = dataclasses.replace(
-            self.settings, flavors=strict, halt="never", shard=None, retries=0, min_kernels=0
+            self.settings,
+            flavors=strict,
+            halt="never",
+            shard=None,
+            retries=0,
+            min_kernels=0,
+            max_skipped=100.0,
         )
         return dataclasses.replace(self, settings=settings)
 
@@ -191,7 +203,7 @@ def _variables(env: Mapping[str, str]) -> dict[str, str]:
         if _has_text_form(values.bare(kind))
     }
     for variable in env:
-        if variable.startswith("ACCELCI_") and variable not in own:
+        if variable.startswith("ACCELCI_") and variable not in (*own, "ACCELCI_DEBUG"):
             log.warning(f"{variable} is not a setting and is ignored. {suggestion(variable, own)}")
     known = LEGACY_VARIABLES | own
     return {variable: name for variable, name in known.items() if env.get(variable, "").strip()}

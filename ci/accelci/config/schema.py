@@ -17,6 +17,7 @@ from accelci.config.types import (
     Env,
     Limit,
     Name,
+    Percentage,
     Seconds,
 )
 from accelci.config.values import Check, at_least, matching
@@ -125,6 +126,7 @@ class Settings:
     multi_device_marker: Marker = "multiaccelerator"
     multi_device_tests: tuple[str, ...] = ()
     auto_multi_device: bool = False
+    max_skipped: Percentage = 100.0
     test_timeout: Seconds = 900.0
     shard: str | None = None
     shard_timings: str | None = None

@@ -25,6 +25,7 @@ Dependency = Annotated[str, Check(_is_requirement, 'a requirement such as "flax>
 Count = Annotated[int, at_least(1)]
 Seconds = Annotated[float, at_least(0)]
 Limit = Annotated[float, at_least(0.1)]  # These are the seconds of a wait that must end.
+Percentage = Annotated[float, Check(lambda value: 0 <= value <= 100, "a number from 0 to 100")]
 Endpoint = Annotated[
     str,
     matching(

@@ -22,6 +22,8 @@ class Closure:
     missing: list[Chain] = field(default_factory=list)
     # Libraries other than the runtime define these symbols.
     provided: set[str] = field(default_factory=set)
+    # The library path has these runtimes. Each one's file leads to the symbols that it defines.
+    given_runtimes: dict[str, set[str]] = field(default_factory=dict)
 
 
 class Resolver:
@@ -49,6 +51,9 @@ class Resolver:
                 found = self._find(name, folders, location, own)
                 if names.is_runtime(name) or (found and names.is_runtime(found[1].soname or "")):
                     result.runtimes.append((*chain, name))
+                    given = (f"{folder}/{name}" for folder in self._library_path)
+                    if runtime := self._first_usable(given, own):
+                        result.given_runtimes[runtime[0]] = runtime[1].defines
                 elif found:
                     result.provided |= found[1].defines
                     queue.append(((*chain, name), *found, rpath))
@@ -69,6 +74,9 @@ class Resolver:
                 *_expand(["$ORIGIN"], needer),
             ]
             candidates = (f"{folder or '.'}/{name}" for folder in folders)
+        return self._first_usable(candidates, own)
+
+    def _first_usable(self, candidates: Iterable[str], own: Facts) -> tuple[str, Facts] | None:
         for candidate in candidates:
             if candidate not in self._read:
                 exists = os.path.isfile(candidate)

@@ -15,6 +15,7 @@ DEVICE_MACHINES = (190, 224)  # These machine numbers mean NVIDIA and AMD GPU co
 
 _LIKE_THE_RUNTIME = re.compile(rb"cuda[A-Z]")
 _LIBRARY_NAME = re.compile(rb"libcudart\.so(\.\d+)*(?=\0)")
+_WEAK = 2
 _LTO_MARK = "__gnu_lto_slim"
 _NO_STRINGS = (".nv_fatbin", "__nv_relfatbin", ".eh_frame", ".eh_frame_hdr", ".gcc_except_table")
 
@@ -31,6 +32,7 @@ class Facts:
     calls: set[str] = field(default_factory=set)  # These symbols of the runtime are undefined.
     # These are undefined too, but are only named like the runtime's.
     lookalikes: set[str] = field(default_factory=set)
+    optional: set[str] = field(default_factory=set)  # The loader lets these weak ones be missing.
     defines: set[str] = field(default_factory=set)
     embeds_runtime: bool = False
     imports_dlopen: bool = False
@@ -140,6 +142,8 @@ def _read_symbols(file: elf.Elf, table: Window, strings: Window, facts: Facts) -
             facts.imports_dlopen |= name == "dlopen"
         elif not section:
             (facts.calls if name in names.runtime_symbols() else facts.lookalikes).add(name)
+            if info >> 4 == _WEAK:
+                facts.optional.add(name)
         elif info >> 4:  # The symbol is not local.
             facts.defines.add(name)
 

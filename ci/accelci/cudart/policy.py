@@ -63,6 +63,7 @@ def judge(path: str, facts: Facts, closure: Closure, rules: Rules) -> Judgement:
     findings = [*_version_findings(facts, closure, kind, rules)]
     if kind != "runtime":
         findings += _mode_findings(facts, closure, rules)
+        findings += _missing_symbols(facts, closure, rules)
         findings += _doubts(facts, closure, kind, rules)
     if facts.damage:
         fix = "Rebuild or fetch it again, or leave it out with --exclude."
@@ -115,6 +116,18 @@ def _mode_findings(facts: Facts, closure: Closure, rules: Rules) -> Iterator[Fin
         message = f"Its version records name {', '.join(sorted(stale))}, but DT_NEEDED does not."
         fix = "The loader refuses that. Relink it, or repair the wheel with a newer patchelf."
         yield Finding("version-record", "fail" if mode else "warning", message, fix)
+
+
+def _missing_symbols(facts: Facts, closure: Closure, rules: Rules) -> Iterator[Finding]:
+    if not closure.given_runtimes:
+        return
+    offered = closure.provided.union(*closure.given_runtimes.values())
+    if lacking := rules.objected(facts.calls - facts.optional - offered):
+        message = (
+            f"Cannot load with {', '.join(closure.given_runtimes)}, which lacks {_listed(lacking)}."
+        )
+        fix = "Look those up with dlsym, build with the older toolkit, or require a newer runtime."
+        yield Finding("missing-symbol", "fail", message, fix, tuple(lacking))
 
 
 def _version_findings(facts: Facts, closure: Closure, kind: str, rules: Rules) -> Iterator[Finding]:

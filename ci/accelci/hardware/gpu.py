@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from accelci import log
 from accelci.errors import Unavailable
 
 
@@ -25,8 +26,7 @@ def detect() -> list[Gpu]:
     try:
         pynvml.nvmlInit()
         try:
-            count = pynvml.nvmlDeviceGetCount()
-            return [gpu for index in range(count) for gpu in _devices(pynvml, index)]
+            return _usable(pynvml)
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
@@ -36,7 +36,23 @@ def detect() -> list[Gpu]:
         ) from None
 
 
-def _devices(nvml: Any, index: int) -> Iterator[Gpu]:
+def _usable(nvml: Any) -> list[Gpu]:
+    """CUDA leaves a GPU that this process may not open out of its numbering, and so do we."""
+    found: list[list[Gpu]] = []
+    errors = []
+    for index in range(nvml.nvmlDeviceGetCount()):
+        try:
+            found.append(list(_devices(nvml, nvml.nvmlDeviceGetHandleByIndex(index), len(found))))
+        except nvml.NVMLError as error:
+            errors.append((index, error))
+    if errors and not found:
+        raise errors[0][1]
+    for index, cause in errors:
+        log.warning(f"GPU {index} is left out, since NVML cannot open it: {cause}.")
+    return [gpu for instances in found for gpu in instances]
+
+
+def _devices(nvml: Any, handle: Any, index: int) -> Iterator[Gpu]:
     def describe(handle: Any, mig_name: str | None = None) -> Gpu:
         uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
         memory = 0  # A GPU that shares the host's memory reports none.
@@ -44,7 +60,7 @@ def _devices(nvml: Any, index: int) -> Iterator[Gpu]:
             memory = nvml.nvmlDeviceGetMemoryInfo(handle).total
         return Gpu(uuid, uuid, name, memory, index, mig_name)
 
-    handle, is_mig = nvml.nvmlDeviceGetHandleByIndex(index), False
+    is_mig = False
     with contextlib.suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
         is_mig = nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE
     if not is_mig:

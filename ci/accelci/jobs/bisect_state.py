@@ -21,6 +21,7 @@ _INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
 _LATER_SETTINGS = {
     "auto_multi_device",
     "min_kernels",
+    "max_skipped",
     "compile_only",
     "cpu_time_limit",
     "tpu_identity",

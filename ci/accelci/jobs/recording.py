@@ -2,10 +2,12 @@
 
 import contextlib
 import datetime
+import itertools
+import os
 import platform
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,21 +66,25 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[None]:
+def recorded(
+    project: config.Project, record: Record, folder: Path, args: Sequence[str] = ()
+) -> Iterator[storage.Recorder]:
+    """`args` are the run's own arguments, which may hold secrets."""
     start = time.monotonic()
     for name in _OUR_FILES:  # Neither a kill nor a full disk may leave the last run's verdict.
         (folder / name).unlink(missing_ok=True)
     record.started = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     record.platform = f"{sys.platform}-{platform.machine()}"
     record.commit, record.dirty = git.state(project.root)
-    storage.write(record, folder)
+    recorder = storage.Recorder(folder, _secrets(project.settings, args))
+    recorder.save(record)
     try:
-        yield
+        yield recorder
         record.exit_code = 0
         if record.status is RunStatus.RUNNING:
             record.status = RunStatus.PASSED
     except BaseException as error:
-        record.exit_code, record.error = exit_code_of(error), redact.everything(describe(error))
+        record.exit_code, record.error = exit_code_of(error), describe(error)
         if isinstance(error, KeyboardInterrupt):
             record.status = RunStatus.INTERRUPTED
         else:
@@ -87,12 +93,24 @@ def recorded(project: config.Project, record: Record, folder: Path) -> Iterator[
         raise
     finally:
         record.seconds = round(time.monotonic() - start, 3)
-        storage.write(record, folder)
-        if record.phases:
-            summary.closing(record, folder)
-        if record.cluster:
-            publish.show_steps(record, folder)
-        try:
-            publish.publish(project, record, folder)
-        except OSError as error:  # It must not change the verdict.
-            log.warning(f"Cannot write the summary: {describe(error)}")
+        _show(project, recorder.save(record), folder)
+
+
+def _secrets(settings: config.Settings, args: Sequence[str]) -> redact.Secrets:
+    flavors = settings.flavors.values()
+    configured = [settings.pytest_args, *settings.before_test, *(f.pytest_args for f in flavors)]
+    return redact.Secrets(
+        [os.environ, settings.env, *(flavor.env for flavor in flavors)],
+        [*args, *itertools.chain(*configured)],
+    )
+
+
+def _show(project: config.Project, record: Record, folder: Path) -> None:
+    if record.phases:
+        summary.closing(record, folder)
+    if record.cluster:
+        publish.show_steps(record, folder)
+    try:
+        publish.publish(project, record, folder)
+    except OSError as error:  # It must not change the verdict.
+        log.warning(f"Cannot write the summary: {describe(error)}")

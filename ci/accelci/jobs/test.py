@@ -8,10 +8,10 @@ from pathlib import Path
 
 from accelci import config, log, process, redact
 from accelci.accelerators import Accelerator
-from accelci.errors import AllowedFailure
 from accelci.flavors import interpreter, verify
 from accelci.jobs import recording, venv
-from accelci.records.model import Record
+from accelci.records.model import Record, RunStatus
+from accelci.records.storage import Recorder
 from accelci.testrun import (
     claim,
     hardware,
@@ -20,7 +20,6 @@ from accelci.testrun import (
     replay,
     run,
     simulation,
-    sizes,
     summary,
     verdict,
 )
@@ -77,22 +76,21 @@ def test(job: SuiteJob) -> None:
     with (
         recording.exclusive(job.artifacts),
         halt.on_failure(job.project.settings, job.name, shell),
-        recording.recorded(job.project, record, job.artifacts),
+        recording.recorded(job.project, record, job.artifacts, job.options.pytest_args) as recorder,
     ):
-        _test(job, record)
+        _test(job, record, recorder)
 
 
 def _plan(job: SuiteJob) -> planning.SuitePlan:
     options = job.options.over(job.project.settings, job.accelerator)
     found = hardware.find(job.project, job.accelerator, options, job.env)
     log.info(f"{job.name} on {job.accelerator.describe(found.hardware)}")
-    plan = planning.make(
+    return planning.make(
         job.project, job.flavor, found, options, job.python, job.artifacts, job.env
     )
-    return sizes.fitted(plan)
 
 
-def _test(job: SuiteJob, record: Record) -> None:
+def _test(job: SuiteJob, record: Record, recorder: Recorder) -> None:
     # This comes before any download, so that a runner without its TPU says so at once.
     plan = _plan(job)
     record.hardware, record.simulated = plan.target.hardware, plan.target.hardware.simulated
@@ -101,10 +99,13 @@ def _test(job: SuiteJob, record: Record) -> None:
     record.pytest_args = redact.arguments(job.options.pytest_args)
     record.env = replay.variables(job.env, settings)
     record.settings = replay.settings_of(settings, job.flavor)
+    record.max_skipped = settings.max_skipped
+    recorder.save(record)
     lock = None
     if job.request:
         lock = venv.prepare(job.project, job.request, job.accelerator, job.python)
         recording.add_lock(record, lock, job.artifacts)
+        recorder.save(record)
     process.run_each(plan.before_test, plan.cwd, plan.env)
 
     found = installed.inspect(plan)
@@ -114,21 +115,24 @@ def _test(job: SuiteJob, record: Record) -> None:
         verify.installed(lock, found.packages)
     else:  # Where the user's own Python finds its modules is the user's business.
         found = dataclasses.replace(found, origins={})
+    recorder.save(record)
     summary.versions(record)
     if job.before_tests:
         job.before_tests(record)
     halt.before_tests(settings, job.name, lambda: (plan.cwd, plan.shell_env))
 
     with claim.chips(plan.target.chips, settings.chip_wait):
-        run.phases(job.project, plan, found, record)
-    if plan.simulation:
-        simulation.require_evidence(record, plan.simulation, settings)
-        if plan.simulation.compile_check and record.compile_check:
-            record.compile_check.min_kernels = settings.min_kernels
-    try:
-        verdict.judge(plan, record)
-    except verdict.TestsFailed as error:
-        if job.flavor and job.flavor.allow_failure:
-            raise AllowedFailure(f"{error} The flavor {record.flavor} allows that.") from None
-        raise
-    simulation.require_kernels(record)
+        run.phases(job.project, plan, found, record, recorder)
+    if plan.simulation and plan.simulation.compile_check and record.compile_check:
+        record.compile_check.min_kernels = settings.min_kernels
+    account = verdict.Account(
+        record,
+        only_lists=plan.only_lists,
+        named_tests=[name for phase in plan.phases for name in phase.only or ()],
+        allows_failure=bool(job.flavor and job.flavor.allow_failure),
+        simulation_gap=simulation.gap(job.project, plan.simulation, record),
+    )
+    if objection := verdict.judge(account):
+        raise objection
+    if plan.only_lists:
+        record.status = RunStatus.LISTED

@@ -2,8 +2,9 @@
 
 import html
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from xml.etree import ElementTree
 
 import junitparser
 from junitparser import xunit2
@@ -124,7 +125,7 @@ def _case(test: TestResult) -> junitparser.TestCase:
 def _results(test: TestResult) -> list[junitparser.junitparser.FinalResult]:
     if test.outcome not in _RESULTS:
         return []
-    message = _xml_text(test.message or str(test.outcome))
+    message = _xml_text(test.message or test.skip_reason or str(test.outcome))
     if test.outcome is Outcome.COMPILED_ONLY:
         return [junitparser.Skipped(f"{test.outcome}: {message}", COMPILED_ONLY_TYPE)]
     return [_RESULTS[test.outcome](message)]
@@ -139,8 +140,20 @@ def _write(path: Path, document: junitparser.JUnitXml) -> None:
         document.write(str(scratch))
 
 
-def remove_secrets(path: Path, env: Mapping[str, str]) -> None:
-    text = path.read_text(encoding="utf-8", errors="replace")
-    escaped = {name: html.escape(value, quote=False) for name, value in env.items()}
-    if (clean := redact.known_secrets(redact.known_secrets(text, escaped), env)) != text:
-        files.write_text(path, clean)
+def hide_secrets(path: Path, secrets: redact.Secrets) -> None:
+    """pytest writes the file itself, so its values are decoded, redacted and encoded again."""
+    if not _is_whole(path):
+        path.unlink(missing_ok=True)
+        return
+    decoded = html.unescape(path.read_text(encoding="utf-8", errors="replace"))
+    if secrets.hide(decoded) == decoded:
+        return
+    tree = ElementTree.parse(path)
+    for element in tree.iter():
+        element.text = element.text and secrets.hide(element.text)
+        for key, value in element.items():
+            element.set(
+                key, secrets.hide(value) if key == "message" else secrets.hide_in_name(value)
+            )
+    with files.replacing(path) as scratch:
+        tree.write(scratch, encoding="utf-8", xml_declaration=True)

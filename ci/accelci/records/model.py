@@ -50,6 +50,11 @@ class TestResult:
     file: str | None = None
     line: int | None = None
     advice: str | None = None  # A second run found this out. The message ends with it too.
+    skip_reason: str | None = None  # An `xfail` that keeps the test from running has one too.
+
+    @property
+    def was_skipped(self) -> bool:
+        return self.outcome is Outcome.SKIPPED or self.skip_reason is not None
 
     @property
     def headline(self) -> str:
@@ -68,11 +73,18 @@ class PhaseResult:
     backend: Backend | None = None
     tests: list[TestResult] = field(default_factory=list)  # Each worker's are in its order.
     collection_errors: list[TestResult] = field(default_factory=list)
+    # Each of these was skipped as a whole, or is compiled only.
+    skipped_modules: list[TestResult] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     @property
+    def modules(self) -> list[TestResult]:
+        """List the modules that gave no tests. Each counts as one."""
+        return self.collection_errors + self.skipped_modules
+
+    @property
     def counts(self) -> Counter[Outcome]:
-        counts = Counter(test.outcome for test in self.tests + self.collection_errors)
+        counts = Counter(test.outcome for test in self.tests + self.modules)
         return counts + Counter({Outcome.NOT_RUN: self.collected - len(self.tests)})
 
 
@@ -176,6 +188,7 @@ class Record:
     lock: ProcessText | None = None
     phases: list[PhaseResult] = field(default_factory=list)
     utilisation: float | None = None
+    max_skipped: float = 100  # This per cent of the tests may be skipped.
     compile_check: CompileCheckResult | None = None
     simulation: SimulationResult | None = None
     build: BuildResult | None = None
@@ -186,11 +199,21 @@ class Record:
         return [test for phase in self.phases for test in phase.tests]
 
     @property
+    def results(self) -> list[TestResult]:
+        """List the tests, and once each the modules that gave none."""
+        modules = {module.id: module for phase in self.phases for module in phase.modules}
+        return [*modules.values(), *self.tests]
+
+    @property
     def counts(self) -> Counter[Outcome]:
         # Both phases collect, so a module that does not import is found twice.
-        modules = Counter((t.id, t.outcome) for p in self.phases for t in p.collection_errors)
+        modules = Counter((t.id, t.outcome) for p in self.phases for t in p.modules)
         repeated = Counter(outcome for (_, outcome), count in modules.items() if count > 1)
         return sum((phase.counts for phase in self.phases), Counter[Outcome]()) - repeated
+
+    @property
+    def skip_reasons(self) -> Counter[str]:
+        return Counter(test.skip_reason or "" for test in self.results if test.was_skipped)
 
     @property
     def hardware_text(self) -> str:
@@ -229,6 +252,17 @@ def too_few_kernels(checks: Sequence[CompileCheckResult]) -> str | None:
         f"min-kernels is {wanted}, but Mosaic compiled {found}. "
         "Check that the tests of the kernels were selected, and did not skip."
     )
+
+
+def too_many_skips(records: Sequence[Record]) -> str | None:
+    """Apply `max-skipped` to one run, or to all its shards."""
+    results = {test.id: test for record in records for test in record.results}.values()
+    skipped, limit = sum(t.was_skipped for t in results), min(r.max_skipped for r in records)
+    if results and skipped == len(results):
+        return "Every test was skipped, so nothing was tested."
+    if 100 * skipped > limit * len(results):
+        return f"{skipped} of {len(results)} tests were skipped, and max-skipped is {limit:g}%."
+    return None
 
 
 def libtpu_version(packages: Mapping[str, str]) -> str | None:

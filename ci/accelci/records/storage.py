@@ -4,13 +4,16 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from accelci import files
 from accelci.errors import UsageError
+from accelci.records import redaction
 from accelci.records.model import Record
+from accelci.redact import Secrets
 
 FORMAT_VERSION = 1
 MAX_RECORD_BYTES = 256 * 2**20
@@ -22,6 +25,20 @@ def write(record: Record, folder: Path) -> None:
     data = {"version": FORMAT_VERSION, "counts": counts, **vars(record)}
     indent = 1 if counts.total() < 1000 else None  # Indenting is ten times slower.
     files.write_text(folder / NAME, json.dumps(data, default=vars, indent=indent) + "\n")
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """A run saves its record as it goes, so that a kill loses little."""
+
+    folder: Path
+    secrets: Secrets
+
+    def save(self, record: Record) -> Record:
+        """Write the record without the secrets, and return it as it was written."""
+        redacted = redaction.of_record(record, self.secrets)
+        write(redacted, self.folder)
+        return redacted
 
 
 def read_all(path: Path) -> list[Record]:

@@ -9,6 +9,12 @@ from pathlib import Path
 
 from accelci.accelerators.interface import Hardware
 
+# The folder is the user's to choose, so a file is ours only if it has one of these names.
+_OURS = re.compile(
+    r"xla/[0-9a-f]{16}/([^/]*-[0-9a-f]{64}|[0-9a-f]{16}\.part)|compile-check/[0-9a-f]{64}"
+    r"|timings/[0-9a-f]{16}\.json|sizes/[0-9a-f]{16}"
+)
+
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
@@ -34,7 +40,8 @@ def prune(cache: Path, max_bytes: int) -> None:
     """Drop the least recently used files. Any of them may vanish at any time without harm."""
     found = []
     for folder, _, names in os.walk(cache):
-        for name in names:
+        within = os.path.relpath(folder, cache)
+        for name in (name for name in names if _OURS.fullmatch(f"{within}/{name}")):
             with contextlib.suppress(OSError):
                 status = os.lstat(path := f"{folder}/{name}")
                 found.append((status.st_mtime, max(status.st_size, status.st_blocks * 512), path))

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from accelci import log
-from accelci.records import junit
 from accelci.records.model import PhaseResult, TestResult
 from accelci.testrun import events
 from accelci.testrun.launch import Launcher
@@ -46,7 +45,6 @@ def advise(launcher: Launcher, phases: Sequence[PhaseResult], found: Sequence[Ev
         for test in advised:
             test.advice = advice[test.id]
             test.message = f"{test.message or ''}\n\n{test.advice}".lstrip()
-        junit.add_advice(planned.junit, advised)
 
 
 def _more_devices(test: TestResult) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from accelci import redact, terminal_text
+from accelci import terminal_text
 from accelci.records.model import PhaseResult, TestResult
 from accelci_pytest import protocol
 from accelci_pytest.protocol import Event, Outcome
@@ -51,7 +51,7 @@ def apply(events: Iterable[Event], phase: PhaseResult, started: float, root: Pat
                     start = round(event.start - started, 3)
                     test = TestResult(event.id, start=start, worker=event.worker, lane=event.lane)
                     tests[event.id] = test
-                    (phase.collection_errors if event.is_collection else phase.tests).append(test)
+                    _list_for(event, phase).append(test)
                 _add_stage(tests[event.id], event, root)
             case protocol.Collected():
                 phase.collected = max(phase.collected, event.count)
@@ -60,19 +60,23 @@ def apply(events: Iterable[Event], phase: PhaseResult, started: float, root: Pat
             case protocol.Backend():
                 phase.backend = event
             case protocol.SuiteProblem():
-                phase.problems.append(redact.everything(event.message))
+                phase.problems.append(event.message)
             case _:
                 others.append(event)
     return others
+
+
+def _list_for(stage: protocol.StageEnded, phase: PhaseResult) -> list[TestResult]:
+    if not stage.is_collection:
+        return phase.tests
+    return phase.collection_errors if stage.outcome is Outcome.ERROR else phase.skipped_modules
 
 
 def _add_stage(test: TestResult, stage: protocol.StageEnded, root: Path) -> None:
     test.seconds = round(test.seconds + stage.seconds, 4)
     test.setup_seconds += round(stage.setup_seconds, 4)
     if stage.outcome and _SEVERITY.index(stage.outcome) > _SEVERITY.index(test.outcome):
-        test.outcome = stage.outcome
+        test.outcome, test.skip_reason = stage.outcome, stage.skip_reason
         if details := stage.details:
-            test.message = redact.urls(
-                terminal_text.without_colour(details.message).replace("\0", "\\0")
-            )
+            test.message = terminal_text.without_colour(details.message).replace("\0", "\\0")
             test.file, test.line = os.path.relpath(details.file, root), details.line

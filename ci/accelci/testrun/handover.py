@@ -1,45 +1,60 @@
 """This module moves the tests that need more devices from phase one to phase two."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import NamedTuple
 
-from accelci.records import junit
 from accelci.records.model import PhaseResult, TestResult
 from accelci_pytest.protocol import AskedAboutDevices, Event, Handover, Outcome, PhaseTwoForecast
+
+# A test that passed has asked about devices if one of its subtests skipped.
+_MOVABLE = (Outcome.SKIPPED, Outcome.COMPILED_ONLY, Outcome.PASSED)
+_NO_PARAMETERS = "[NOTSET]"  # pytest skips a test of this name when its list of cases is empty.
+
+
+class Settlement(NamedTuple):
+    moved: list[TestResult]  # These are no longer in phase one.
+    unskipped: list[TestResult]  # These modules gave tests after all.
+    still_failed: list[TestResult]  # Their failure stands, since phase two did not run them.
 
 
 def from_phase_one(events: Sequence[Event], single: PhaseResult) -> Handover | None:
     """Return what phase two takes over, or None if there is evidence that it has nothing to do."""
     forecasts = [event for event in events if isinstance(event, PhaseTwoForecast)]
     asked = {event.id for event in events if isinstance(event, AskedAboutDevices)}
-    deferred = [t.id for t in single.tests if t.id in asked and t.outcome is Outcome.SKIPPED]
+    deferred = [t.id for t in single.tests if t.id in asked and t.outcome in _MOVABLE]
     if forecasts and not deferred and not any(forecast.is_needed for forecast in forecasts):
         return None
     return Handover(deferred, next((f.seen for f in forecasts if f.seen is not None), None))
 
 
-def settle(
-    events: Sequence[Event], single: PhaseResult, multi: PhaseResult, single_junit: Path
-) -> list[TestResult]:
-    """Report each deferred test once, in phase two if it got there.
-
-    Return the tests whose failure in phase one stands, since phase two did not run them.
-    """
+def settle(events: Sequence[Event], single: PhaseResult, multi: PhaseResult) -> Settlement:
+    """Report each deferred test once, in phase two if it got there."""
     failures = {e.id: e.deferred_failure for e in events if isinstance(e, AskedAboutDevices)}
     later = {test.id: test for test in multi.tests}
+    functions = {name.partition("[")[0] for name in later}
     moved, still_failed = [], []
     for test in single.tests:
-        if test.id not in failures or test.outcome is not Outcome.SKIPPED:
+        if test.id not in failures or test.outcome not in _MOVABLE:
             continue
         again = later.get(test.id)
         if failures[test.id] and (again is None or again.outcome is Outcome.SKIPPED):
             target = again or test
             target.outcome, target.message = Outcome.FAILED, failures[test.id]
+            target.skip_reason = None
             still_failed.append(target)
-        if again:
+        has_cases_now = test.id.endswith(_NO_PARAMETERS) and test.id.partition("[")[0] in functions
+        if again or has_cases_now:
             moved.append(test)
     moved_ids = {test.id for test in moved}
     single.tests = [test for test in single.tests if test.id not in moved_ids]
     single.collected -= len(moved)
-    junit.remove(single_junit, moved)
-    return still_failed
+    return Settlement(moved, _drop_modules_that_gave_tests(single, multi), still_failed)
+
+
+def _drop_modules_that_gave_tests(*phases: PhaseResult) -> list[TestResult]:
+    """A module that skips with one count of devices may have run with the other."""
+    collected = {t.id.partition("::")[0] for p in phases for t in p.tests + p.collection_errors}
+    dropped = [m for phase in phases for m in phase.skipped_modules if m.id in collected]
+    for phase in phases:
+        phase.skipped_modules = [m for m in phase.skipped_modules if m.id not in collected]
+    return dropped

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
 import accelci_pytest
-from accelci import process
+from accelci import log, process
 from accelci.accelerators import ACCELERATORS
 from accelci.errors import Unavailable
 from accelci.records.model import libtpu_version
 from accelci.testrun.planning import SuitePlan
+from accelci_pytest.protocol import XDIST_VERSIONS
 
 PLUGIN = Path(accelci_pytest.__file__).parent
 
@@ -36,5 +39,10 @@ def inspect(plan: SuitePlan) -> Contents:
         raise Unavailable(
             f"{plan.python} lacks {' and '.join(missing)}. Install what is missing, name another "
             "Python with --python, or let a nox session build the venv."
+        )
+    if (xdist := contents.packages["pytest-xdist"]) not in SpecifierSet(XDIST_VERSIONS, True):
+        log.warning(
+            f"accelci uses internals of pytest-xdist{XDIST_VERSIONS}, and this Python has {xdist}. "
+            "If the workers misbehave, install a version in that range."
         )
     return contents

@@ -2,13 +2,18 @@
 
 import dataclasses
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from accelci import process
+from accelci.errors import Unavailable
 from accelci.testrun import caches, installed, simulation
 from accelci.testrun.planning import PhasePlan, SuitePlan
 from accelci_pytest import protocol
+
+_REAPER = str(Path(__file__).with_name("reaper.py"))
+_REAPING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,10 @@ class Launcher:
 
     def run(self, phase: PhasePlan, folder: Path, is_quiet: bool = False) -> int:
         plan = self.plan
+        if os.pathsep in str(folder):
+            raise Unavailable(
+                f"PYTHONPATH cannot hold {folder.parent}, for its {os.pathsep!r}. Change TMPDIR."
+            )
         protocol.write_json(folder / protocol.HANDOVER_FILE, phase.handover)
         protocol.write_json(folder / protocol.PLAN_FILE, self._for_plugin(phase, folder))
         protocol.write_json(folder / protocol.TIMINGS_FILE, self.own_timings)
@@ -36,9 +45,15 @@ class Launcher:
         path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), str(folder)]))
         argv = phase.argv(f"--accelci-plan={folder / protocol.PLAN_FILE}")
         env = {**plan.env, **phase.env, "PYTHONPATH": path}
+        if has_reaper := sys.platform == "linux":
+            # In a debugger, Ctrl-C does not mean the end.
+            grace = 0 if plan.in_process else process.GRACE_SECONDS - _REAPING_SECONDS
+            argv = [sys.executable, "-IS", _REAPER, str(os.getpid()), str(grace), *argv]
         if is_quiet:
-            return process.capture(argv, env=env, cwd=plan.cwd).code
-        return process.run(argv, env=env, cwd=plan.cwd, interactive=plan.in_process)
+            return process.capture(argv, env=env, cwd=plan.cwd, guarded=not has_reaper).code
+        return process.run(
+            argv, env=env, cwd=plan.cwd, interactive=plan.in_process, guarded=not has_reaper
+        )
 
     def _for_plugin(self, phase: PhasePlan, folder: Path) -> protocol.PluginPlan:
         plan, contents = self.plan, self.contents

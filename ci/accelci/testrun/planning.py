@@ -24,7 +24,10 @@ _WITHOUT_CWD = (
     "runpy.run_module('pytest', run_name='__main__', alter_sys=True)",
 )
 _DEBUGGERS = {"--pdb", "--trace"}
-_LISTINGS = {"--co", "--collect-only", "--fixtures", "--markers", "--setup-plan", "--help", "-h"}
+_LISTING = re.compile(
+    r"--(co|collect-?only|fixtures(-per-test)?|funcargs|markers|setup-?(plan|only)|cache-show(=.*)?"
+    r"|help|version)|-[hV]"
+)
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,9 @@ def make(
     split = args.index("--") if "--" in args else len(args)
     args, paths = args[:split], args[split:]
     _refuse_what_accelci_owns(args)
-    only_lists = bool(_LISTINGS.intersection(args))
-    debugging = bool(_DEBUGGERS.intersection([*args, *env.get("PYTEST_ADDOPTS", "").split()]))
+    every_arg = [*args, *env.get("PYTEST_ADDOPTS", "").split()]
+    only_lists = any(map(_LISTING.fullmatch, every_arg))
+    debugging = bool(_DEBUGGERS.intersection(every_arg))
     in_process = only_lists or debugging or "0" in _worker_counts(args)
 
     # `python -m` would put the sources ahead of the wheel under test.

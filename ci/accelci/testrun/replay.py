@@ -21,9 +21,15 @@ _OF_THE_MACHINE = re.compile(
 )
 _REACHES_OUT = re.compile(r"dir|path|dump|file|plugin|address|librar|endpoint|/|\\|\.so\b", re.I)
 
-_SWITCHES = re.compile(r"-[xqvls]+|-r\w+|--(strict-markers|runxfail|doctest-modules)")
+_SWITCHES = re.compile(
+    r"-[xqvls]+|-r\w+|--(strict-(markers|config)|runxfail|doctest-modules|exitfirst|quiet|verbose"
+    r"|(no-)?showlocals|no-header|no-summary|full-trace|disable-(pytest-)?warnings|setup-show"
+    r"|continue-on-collection-errors)"
+)
 _WITH_VALUE = ("-k", "-m", "--deselect", "--ignore", "--ignore-glob", "--maxfail", "--tb", "--dist",
-               "--import-mode", "--durations", "--randomly-seed", "--hypothesis-seed")  # fmt: skip
+               "--import-mode", "--durations", "--randomly-seed", "--hypothesis-seed", "--color",
+               "--capture", "--show-capture", "--code-highlight", "--verbosity", "--durations-min",
+               "--log-level", "--log-cli-level", "--timeout", "--assert")  # fmt: skip
 
 # These settings change a test's result. The value says whether a record may choose it.
 _SETTINGS = {
@@ -127,10 +133,17 @@ def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]
     return kept, left_out
 
 
+def _selector(test: str) -> str:
+    """A test whose id held a secret can be found only by its module."""
+    return test.partition("::")[0] if redact.HIDDEN in test else test
+
+
 def failed_tests(record: Record) -> dict[str, list[str]]:
     """List each phase's failed tests. A module that could not be collected stands for its tests."""
     return {
-        phase.name: [t.id for t in phase.collection_errors + phase.tests if t.outcome.is_bad]
+        phase.name: [
+            _selector(t.id) for t in phase.collection_errors + phase.tests if t.outcome.is_bad
+        ]
         for phase in record.phases
     }
 
@@ -142,5 +155,5 @@ def failed_workers_order(record: Record) -> dict[str, list[str]]:
         if failures := [test for test in phase.tests if test.outcome.is_bad]:
             own = [test.id for test in phase.tests if test.worker == failures[0].worker]
             last = [test.id for test in failures if test.worker == failures[0].worker][-1]
-            order[phase.name] = own[: own.index(last) + 1]
+            order[phase.name] = list(map(_selector, own[: own.index(last) + 1]))
     return order

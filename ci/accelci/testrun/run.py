@@ -1,39 +1,38 @@
-"""This module carries out a plan: it runs the phases and their retries."""
+"""This module carries out a plan: it runs the phases, and writes what they leave."""
 
 import dataclasses
-import tempfile
-import time
-from pathlib import Path
 
 from accelci import config, files, log, redact
-from accelci.errors import Unavailable, UsageError
-from accelci.records import junit, timings
+from accelci.records import junit, redaction, timings
 from accelci.records.model import PhaseResult, Record
+from accelci.records.storage import Recorder
 from accelci.testrun import (
     caches,
     diagnosis,
-    events,
     handover,
     installed,
     simulation,
-    sizes,
     timeline,
 )
 from accelci.testrun.launch import Launcher
-from accelci.testrun.planning import PhasePlan, SuitePlan
+from accelci.testrun.phase_runner import PhaseRunner
+from accelci.testrun.planning import SuitePlan
 from accelci_pytest import protocol
 from accelci_pytest.protocol import Outcome
 
-_PYTEST_USAGE_ERROR = 4
-
 
 def phases(
-    project: config.Project, plan: SuitePlan, contents: installed.Contents, record: Record
+    project: config.Project,
+    plan: SuitePlan,
+    contents: installed.Contents,
+    record: Record,
+    recorder: Recorder,
 ) -> None:
     timings_file = caches.timings_file(plan.cache_dir, project.root, plan.target.hardware)
     shared = _shared_timings(project)
     own = timings.read(timings_file)
-    run = _PhaseRunner(project.root, Launcher(plan, contents, own if own.tests else shared, shared))
+    launcher = Launcher(plan, contents, own if own.tests else shared, shared)
+    run = PhaseRunner(project.root, launcher, record, recorder)
     record.phases = [PhaseResult(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
     (single, multi), (first, second) = plan.phases, record.phases
     try:
@@ -43,21 +42,16 @@ def phases(
         else:
             second.pytest_exit_code = 0
     finally:
-        still_failed = handover.settle(run.events, first, second, single.junit)
+        _amend_junit(plan, record, handover.settle(run.events, first, second), recorder.secrets)
         simulation.add_results(record, plan.simulation, contents.libtpu, run.events)
-        for planned, phase in zip(plan.phases, record.phases, strict=True):
-            tests = phase.collection_errors + phase.tests
-            junit.ensure(planned.junit, tests, phase.seconds)
-            junit.restate(
-                planned.junit,
-                [t for t in tests if t in still_failed or t.outcome is Outcome.COMPILED_ONLY],
-            )
-            junit.remove_secrets(planned.junit, plan.env)
         record.utilisation = round(timeline.utilisation(record), 3)
     if not plan.is_debugging:
-        diagnosis.advise(run.launcher, record.phases, run.events)
-    files.write_text(plan.phases[0].junit.with_name("timeline.svg"), timeline.svg(record))
-    timings.merge(timings_file, record)
+        diagnosis.advise(launcher, record.phases, run.events)
+    redacted = redaction.of_record(record, recorder.secrets)
+    for planned, phase in zip(plan.phases, redacted.phases, strict=True):
+        junit.add_advice(planned.junit, [test for test in phase.tests if test.advice])
+    files.write_text(single.junit.with_name("timeline.svg"), timeline.svg(redacted))
+    timings.merge(timings_file, redacted)
     caches.prune(plan.cache_dir, project.settings.cache_max_mib * 2**20)
 
 
@@ -70,60 +64,17 @@ def _shared_timings(project: config.Project) -> protocol.Timings:
     return found
 
 
-class _PhaseRunner:
-    def __init__(self, root: Path, launcher: Launcher) -> None:
-        self._root = root
-        self.launcher = launcher
-        self.events: list[protocol.Event] = []
-
-    def with_retries(self, planned: PhasePlan, phase: PhaseResult) -> None:
-        if planned.only is not None and not planned.only:
-            phase.pytest_exit_code = 0
-            return
-        self.phase(planned, phase, f"{phase.name}-device tests")
-        sizes.remember(self.launcher.plan, planned, phase)
-        self.retry(planned, phase)
-
-    def phase(self, planned: PhasePlan, phase: PhaseResult, title: str) -> None:
-        workers = len(planned.lanes)
-        with (
-            log.step(f"{title}, {workers} worker{'s' * (workers > 1)}"),
-            tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
-        ):
-            folder, started = Path(scratch), time.time()
-            try:
-                phase.pytest_exit_code = self.launcher.run(planned, folder)
-            finally:
-                phase.seconds = round(time.time() - started, 3)
-                self.events += events.apply(events.read(folder), phase, started, self._root)
-                for test in phase.collection_errors + phase.tests:
-                    if test.message:
-                        test.message = redact.known_secrets(test.message, self.launcher.plan.env)
-        for event in self.events:
-            if isinstance(event, protocol.EnvironmentProblem):
-                raise Unavailable(event.message)
-        is_ours = phase.problems or phase.collection_errors
-        if phase.pytest_exit_code == _PYTEST_USAGE_ERROR and not is_ours:
-            raise UsageError(
-                "pytest refused its arguments or configuration; see its message above."
-            )
-
-    def retry(self, planned: PhasePlan, phase: PhaseResult) -> None:
-        """Rerun failed tests in new processes.
-
-        One that then passes is flaky, and keeps its first failure.
-        """
-        for attempt in range(1, self.launcher.plan.retries + 1):
-            failed = {test.id: test for test in phase.tests if test.outcome.is_bad}
-            if not failed:
-                return
-            again = PhaseResult(phase.name)
-            with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
-                retried = planned.for_only(list(failed), Path(scratch, "junit.xml"))
-                self.phase(retried, again, f"Retry {attempt} of {len(failed)} failed")
-            for test in again.tests:
-                if test.outcome is Outcome.PASSED and test.id in failed:
-                    failed.pop(test.id).outcome = Outcome.FLAKY
-            junit.mark_flaky(planned.junit, [t for t in phase.tests if t.outcome is Outcome.FLAKY])
-            if not failed and phase.pytest_exit_code in (1, 2):  # 2 is xdist's --maxfail.
-                phase.pytest_exit_code = again.pytest_exit_code
+def _amend_junit(
+    plan: SuitePlan, record: Record, settled: handover.Settlement, secrets: redact.Secrets
+) -> None:
+    """Make the JUnit files say what the record does."""
+    junit.remove(plan.phases[0].junit, redaction.of_tests(settled.moved, secrets))
+    for planned, phase in zip(plan.phases, record.phases, strict=True):
+        results = phase.modules + phase.tests
+        failed = {module.id for module in phase.collection_errors}
+        junit.remove(planned.junit, [m for m in settled.unskipped if m.id not in failed])
+        junit.ensure(planned.junit, redaction.of_tests(results, secrets), phase.seconds)
+        changed = [
+            t for t in results if t.outcome is Outcome.COMPILED_ONLY or t in settled.still_failed
+        ]
+        junit.restate(planned.junit, redaction.of_tests(changed, secrets))

@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from accelci import config
+from accelci import ci_providers, config
 from accelci.accelerators.interface import Target
-from accelci.errors import CheckFailed, Unavailable, UsageError
+from accelci.errors import UsageError
 from accelci.hardware import catalog
 from accelci.hardware.machine import Machine
-from accelci.records.model import CompileCheckResult, Record, SimulationResult, too_few_kernels
+from accelci.records.model import CompileCheckResult, Record, SimulationResult
 from accelci.testrun.options import SuiteOptions
 from accelci_pytest.protocol import (
     Event,
@@ -134,27 +134,21 @@ def _precedence(program: ProgramJudged) -> tuple[int, bool]:
     return _PRECEDENCE.index(program.status), not program.from_cache
 
 
-def require_evidence(record: Record, wanted: SimulationPlan, settings: config.Settings) -> None:
-    """Raise if a part of the simulation that the run depends on did not work."""
+def gap(project: config.Project, wanted: SimulationPlan | None, record: Record) -> str | None:
+    """Say so if a part of the simulation that the run depends on did not work."""
     check, result = record.compile_check, record.simulation
-    if not (wanted.compile_check and check and result):
-        return
+    if not (wanted and wanted.compile_check and check and result):
+        return None
     if wanted.compile_only and check.off:
-        raise Unavailable(f"--compile-only needs the compile check, which did not run: {check.off}")
-    if settings.require_compile_check:
-        if reason := check.off or check.compiler_failure:
-            raise Unavailable(f"require-compile-check is set, but the check did not run: {reason}")
-        if lost := (wanted.identity and result.identity_off) or (
-            wanted.precision and result.precision_off
-        ):
-            raise Unavailable(
-                f"require-compile-check is set, but the simulation was not whole: {lost}\n"
-                "To accept that, set tpu-identity or tpu-precision to false."
-            )
-
-
-def require_kernels(record: Record) -> None:
-    """A shard has only some of the kernels, so `report` judges the shards together."""
-    check = record.compile_check
-    if check and not record.shard and (problem := too_few_kernels([check])):
-        raise CheckFailed(problem)
+        return f"--compile-only needs the compile check, which did not run: {check.off}"
+    lost = [reason for reason in result.parts_off.values() if reason != AS_ASKED]
+    if not (reason := check.off or check.compiler_failure or next(iter(lost), None)):
+        return None
+    if project.settings.require_compile_check:
+        return f"require-compile-check is set, but the simulation was not whole: {reason}"
+    if check.libtpu and ci_providers.is_ci() and "require_compile_check" not in project.origins:
+        return (
+            f"The simulation broke, which CI does not accept: {reason}\n"
+            "To accept it, set require-compile-check = false."
+        )
+    return None

@@ -35,6 +35,9 @@ def closing(record: Record, artifacts: Path) -> None:
         for test in heapq.nlargest(SLOWEST, tests, key=lambda test: test.seconds):
             log.info(f"    {test.seconds:6.2f} s  {test.id}")
     _simulation(record)
+    if skips := record.skip_reasons:
+        log.info(f"  {skips.total()} of {len(record.results)} tests were skipped:")
+        _reasons("skipped", skips, MAX_LISTED_REASONS)
     flaky = [test for test in tests if test.outcome is Outcome.FLAKY]
     for test in (record.failures + flaky)[:MAX_LISTED_FAILURES]:
         log.info(f"  {test.outcome.upper()} {test.id}: {test.headline}")
@@ -50,9 +53,8 @@ def _simulation(record: Record) -> None:
         log.info(f"  TPU compile check: {check}")
         _reasons("rejected", Counter(check.rejected_reasons), MAX_LISTED_FAILURES)
         _reasons("not checked", Counter(check.not_checked_reasons), MAX_LISTED_FAILURES)
-    results = (test for phase in record.phases for test in phase.collection_errors + phase.tests)
-    unrun = {test.id: test.headline for test in results if test.outcome is Outcome.COMPILED_ONLY}
-    _reasons("compiled only", Counter(unrun.values()), MAX_LISTED_REASONS)
+    unrun = (test.headline for test in record.results if test.outcome is Outcome.COMPILED_ONLY)
+    _reasons("compiled only", Counter(unrun), MAX_LISTED_REASONS)
 
 
 def _reasons(status: str, reasons: Counter[str], limit: int) -> None:

@@ -1,42 +1,94 @@
 """This module judges whether a finished run tested what was asked, and passed."""
 
-from accelci.errors import CheckFailed, Unavailable
-from accelci.records.model import Record, RunStatus, describe_counts
-from accelci.testrun.planning import SuitePlan
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from accelci.errors import AccelciError, AllowedFailure, CheckFailed, Unavailable
+from accelci.records.model import (
+    PhaseResult,
+    Record,
+    describe_counts,
+    too_few_kernels,
+    too_many_skips,
+)
 from accelci_pytest.protocol import Outcome
 
-_PYTEST_FAILED, _PYTEST_NO_TESTS = 1, 5
+_PYTEST_FAILED, _PYTEST_INTERRUPTED, _PYTEST_INTERNAL_ERROR, _PYTEST_NO_TESTS = 1, 2, 3, 5
 
 
 class TestsFailed(CheckFailed):
     """Tests ran and failed, which is the only kind of failure that `allow-failure` excuses."""
 
 
-def judge(plan: SuitePlan, record: Record) -> None:
-    counts = record.counts
+@dataclass(frozen=True)
+class Account:
+    """This is all that a verdict depends on."""
+
+    record: Record
+    only_lists: bool = False
+    named_tests: Sequence[str] = ()  # Each of these tests or modules had to run.
+    allows_failure: bool = False
+    simulation_gap: str | None = None  # A part that the run depends on did not work.
+
+
+def judge(account: Account) -> AccelciError | None:
+    """Return the gravest objection to the run. No evidence cancels another."""
+    objections = list(_objections(account))
+    if account.allows_failure and objections:
+        inexcusable = [error for error in objections if not isinstance(error, TestsFailed)]
+        if not inexcusable:
+            return AllowedFailure(
+                f"{objections[0]} The flavor {account.record.flavor} allows that."
+            )
+        objections = inexcusable
+    return max(objections, key=lambda error: error.exit_code, default=None)
+
+
+def _objections(account: Account) -> Iterator[AccelciError]:
+    record = account.record
     if record.failures:
-        raise TestsFailed(f"Tests failed: {describe_counts(counts)}.")
+        yield TestsFailed(f"Tests failed: {describe_counts(record.counts)}.")
     for phase in record.phases:
-        if phase.problems:
-            raise TestsFailed(phase.problems[0])
-        code = phase.pytest_exit_code
-        if code is not None and code < 0:
-            raise Unavailable(f"Signal {-code} ended pytest in phase {phase.name}. Out of memory?")
-        if code not in (0, _PYTEST_NO_TESTS):
-            kind = TestsFailed if code == _PYTEST_FAILED else CheckFailed
-            raise kind(f"pytest exited with {code} in phase {phase.name}.")
-    if plan.only_lists:
-        record.status = RunStatus.LISTED
-        return
-    if counts[Outcome.NOT_RUN] or counts[Outcome.UNFINISHED]:
-        raise CheckFailed(f"pytest stopped without running every test: {describe_counts(counts)}.")
-    tests = [test.id for test in record.tests]
-    ran = {*tests, *(test.partition("::")[0] for test in tests)}
-    if absent := [name for phase in plan.phases for name in phase.only or () if name not in ran]:
-        raise Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
-    if sum(phase.tests_in_all_shards or 0 for phase in record.phases) > len(tests):
+        yield from map(CheckFailed, phase.problems)
+        yield from _to_the_ending(phase, account.only_lists)
+    if account.simulation_gap:
+        yield Unavailable(account.simulation_gap)
+    if not account.only_lists:
+        yield from _to_the_coverage(account)
+
+
+def _to_the_ending(phase: PhaseResult, only_lists: bool) -> Iterator[AccelciError]:
+    code, counts = phase.pytest_exit_code, phase.counts
+    failures = counts[Outcome.FAILED] + counts[Outcome.ERROR]
+    # pytest and xdist end with these when tests have failed, also at --maxfail.
+    is_for_failures = code in (_PYTEST_FAILED, _PYTEST_INTERRUPTED)
+    if code is not None and code < 0:
+        yield Unavailable(f"Signal {-code} ended pytest in phase {phase.name}. Out of memory?")
+    elif code == _PYTEST_INTERNAL_ERROR:
+        yield Unavailable(f"pytest had an internal error in phase {phase.name}; see above.")
+    elif code not in (0, _PYTEST_NO_TESTS):
+        if not (is_for_failures and (failures or counts[Outcome.FLAKY])):
+            yield CheckFailed(f"pytest exited with {code} in phase {phase.name}.")
+    if not only_lists and (counts[Outcome.NOT_RUN] or counts[Outcome.UNFINISHED]):
+        kind = TestsFailed if is_for_failures and failures else CheckFailed
+        yield kind(f"pytest stopped without running every test: {describe_counts(counts)}.")
+
+
+def _to_the_coverage(account: Account) -> Iterator[AccelciError]:
+    record = account.record
+    ids = [result.id for result in record.results]
+    ran = {*ids, *(name.partition("::")[0] for name in ids)}
+    absent = [n for n in account.named_tests if n not in ran]
+    if absent and not record.failures:
+        yield Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
+    if sum(phase.tests_in_all_shards or 0 for phase in record.phases) > len(record.tests):
         return  # One shard may get nothing, or only skipped tests. `report` judges them together.
-    if not counts:
-        raise CheckFailed("No tests ran in either phase. Check the paths, -k, -m and test-paths.")
-    if set(counts) == {Outcome.SKIPPED}:
-        raise CheckFailed("Every test was skipped, so nothing was tested. Pass -rs to see why.")
+    if problem := too_many_skips([record]):
+        yield CheckFailed(f"{problem} The summary gives the reasons.")
+    elif (
+        all(test.was_skipped for test in record.tests) and not record.counts[Outcome.COMPILED_ONLY]
+    ):
+        yield CheckFailed("No tests ran in either phase. Check the paths, -k, -m and test-paths.")
+    if record.compile_check and (problem := too_few_kernels([record.compile_check])):
+        # The kernels of failing tests are missing for that reason.
+        yield (TestsFailed if record.failures else CheckFailed)(problem)

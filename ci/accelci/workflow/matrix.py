@@ -13,6 +13,7 @@ from accelci.errors import UsageError, suggestion
 from accelci.hardware import catalog
 
 HOSTED_RUNNER = "ubuntu-latest"
+MAX_JOBS = 256  # GitHub starts no more from one matrix.
 
 
 def _coordinates(job: MatrixJob) -> dict[str, str]:
@@ -42,6 +43,7 @@ def jobs(project: config.Project, cells: Mapping[str, str]) -> list[MatrixJob]:
         kept = [job for job in kept if not exclusion.items() <= _coordinates(job).items()]
     if not kept:
         raise UsageError("The matrix has no job. Add a [[runners]] table, or exclude less.")
+    _refuse_too_many(len(kept))
     seen: Counter[str] = Counter()
     result = []
     for job in kept:
@@ -57,6 +59,14 @@ def jobs(project: config.Project, cells: Mapping[str, str]) -> list[MatrixJob]:
         suffix = f"-{seen[artifact]}" if seen[artifact] > 1 else ""
         result.append(job._replace(artifact=artifact + suffix))
     return result
+
+
+def _refuse_too_many(count: int) -> None:
+    if count > MAX_JOBS:
+        raise UsageError(
+            f"The matrix would have {count} jobs or more, and the limit is {MAX_JOBS}. "
+            "Use fewer shards, flavors or Pythons, or add to matrix.exclude."
+        )
 
 
 def _default_runners(settings: config.Settings, has_cells: bool) -> list[Runner]:
@@ -98,6 +108,7 @@ def _jobs_on(
         )
     if not flavors:
         raise UsageError(f"{place}: none of the flavors is for {accelerator}. List one that is.")
+    _refuse_too_many(runner.shards)
     shards = (
         [f"{n}/{runner.shards}" for n in range(1, runner.shards + 1)] if runner.shards > 1 else [""]
     )

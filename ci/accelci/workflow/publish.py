@@ -14,6 +14,7 @@ from accelci.workflow import markdown
 
 MAX_ANNOTATIONS = 10  # GitHub shows no more for a step.
 MAX_SUMMARY_FAILURES = 50
+MAX_SUMMARY_SKIP_REASONS = 5
 
 
 def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
@@ -103,6 +104,8 @@ def summary(record: Record, repro: str) -> str:
         parts.append(markdown.table(*_steps(record.cluster)))
     if record.error:
         parts.append(markdown.code(record.error[:4000]))
+    if skips := record.skip_reasons.most_common(MAX_SUMMARY_SKIP_REASONS):
+        parts.append(markdown.table(("Reason for skipping", "Tests"), skips))
     if failures := record.failures[:MAX_SUMMARY_FAILURES]:
         rows = [
             (t.id, f"{t.file}:{t.line or 1}", f"{t.headline} {t.advice or ''}") for t in failures

@@ -8,11 +8,12 @@ from accelci.records.model import (
     describe_counts,
     libtpu_version,
     too_few_kernels,
+    too_many_skips,
 )
 from accelci.workflow import markdown
 from accelci_pytest.protocol import Outcome
 
-MAX_LISTED_FAILURES = 200
+MAX_LISTED_TESTS = 200
 _RAN = (Outcome.FAILED, Outcome.ERROR, Outcome.PASSED, Outcome.XPASSED, Outcome.FLAKY)
 
 
@@ -86,8 +87,8 @@ def shard_problems(records: Sequence[Record]) -> Iterator[str]:
             RunStatus.FAILED,
         }:
             return  # These are one shard's green and red run, given for comparison.
-        if all(r.status is RunStatus.PASSED and set(r.counts) <= {Outcome.SKIPPED} for r in group):
-            yield f"{job}: every test of every shard here was skipped."
+        if problem := too_many_skips(group):
+            yield f"{job}, over its shards: {problem}"
         checks = [record.compile_check for record in group if record.compile_check]
         if checks and (problem := too_few_kernels(checks)):
             yield f"{job}: {problem}"
@@ -118,7 +119,7 @@ def page(records: Sequence[Record]) -> str:
         )
         for number, r in enumerate(records, 1)
     ]
-    parts = ["## Jobs", markdown.table(header, rows), *_failures(records)]
+    parts = ["## Jobs", markdown.table(header, rows), *_failures(records), *_never_ran(records)]
     if problems := [f"- {markdown.text(problem)}" for problem in shard_problems(records)]:
         parts += ["## Shards", "\n".join(problems)]
     green = [record for record in records if record.status is RunStatus.PASSED]
@@ -141,12 +142,24 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
         modules = dict.fromkeys((test.partition("::")[0] for test in own), Outcome.PASSED)
         outcomes.append(modules | own | {test.id: test.outcome for test in record.failures})
     rows = []
-    for test in failed[:MAX_LISTED_FAILURES]:
+    for test in failed[:MAX_LISTED_TESTS]:
         ran = [(r, o[test]) for r, o in zip(records, outcomes, strict=True) if o.get(test) in _RAN]
         failing = [record for record, outcome in ran if outcome.is_bad]
         passing = [record for record, outcome in ran if not outcome.is_bad]
         rows.append((test, diagnosis(failing, passing), *(o.get(test, "-") for o in outcomes)))
     yield "## Failures"
     yield markdown.table(("Test", "Verdict", *(f"Job {n + 1}" for n in range(len(records)))), rows)
-    if len(failed) > MAX_LISTED_FAILURES:
-        yield f"And {len(failed) - MAX_LISTED_FAILURES} more."
+    if len(failed) > MAX_LISTED_TESTS:
+        yield f"And {len(failed) - MAX_LISTED_TESTS} more."
+
+
+def _never_ran(records: Sequence[Record]) -> Iterator[str]:
+    results = [result for record in records for result in record.results]
+    ran = {r.id for r in results if not r.was_skipped and r.outcome is not Outcome.UNFINISHED}
+    ran |= {result.id.partition("::")[0] for result in results if "::" in result.id}
+    reasons = {r.id: r.skip_reason or "" for r in results if r.was_skipped and r.id not in ran}
+    if reasons:
+        yield "## Tests that ran in no job"
+        yield markdown.table(("Test", "Reason"), sorted(reasons.items())[:MAX_LISTED_TESTS])
+    if len(reasons) > MAX_LISTED_TESTS:
+        yield f"And {len(reasons) - MAX_LISTED_TESTS} more."

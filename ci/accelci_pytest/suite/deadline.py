@@ -1,7 +1,11 @@
-"""This module ends a worker whose test hangs, and leaves its stack for the controller."""
+"""This module tells the controller's watchdog by when a worker must have done what it is doing."""
 
+import contextlib
+import enum
 import faulthandler
-import threading
+import os
+import signal
+import struct
 import time
 from collections.abc import Generator
 
@@ -11,77 +15,59 @@ from accelci_pytest.protocol import PluginPlan
 
 # Importing a large suite takes longer than a short test-timeout.
 MIN_COLLECTION_SECONDS = 900
+STACK_SIGNAL = signal.SIGVTALRM  # Neither pytest-timeout nor most profilers use it.
+_LAYOUT = struct.Struct("id")
+
+
+class Activity(enum.IntEnum):
+    STARTING = 0
+    TESTING = 1
+    WAITING = 2  # The worker waits for the controller, which has no deadline.
+    FINISHING = 3
+
+
+def activity_of(plan: PluginPlan, worker: str) -> tuple[Activity, float] | None:
+    """Return what a worker does and since when, on the clock that all processes share."""
+    with contextlib.suppress(OSError, struct.error):
+        activity, since = _LAYOUT.unpack(plan.deadline_file(worker).read_bytes())
+        return Activity(activity), since
+    return None
 
 
 class Deadline:
-    """faulthandler's timer needs no GIL, so it also ends a test that is stuck in native code.
-
-    Setting it starts a thread, which costs as much as a quick test. So it is set a little late,
-    and left alone for as long as it is late enough.
-    """
+    """A file carries the news, since xdist's messages wait whenever the controller is held up."""
 
     def __init__(self, plan: PluginPlan, worker: str) -> None:
-        self._seconds = plan.test_timeout
-        self._slack = min(self._seconds / 10, 0.25)
-        self._file = plan.stack_file(worker).open("w")
-        self._due: float | None = None  # There is none while the worker waits for a test.
-        self._fires = 0.0
-        self._lock = threading.Lock()
-        self._over = threading.Event()
-        if self._seconds:
-            threading.Thread(target=self._stop_when_idle, daemon=True).start()
+        self._stack = plan.stack_file(worker).open("w")
+        self._file = os.open(plan.deadline_file(worker), os.O_WRONLY | os.O_CREAT, 0o600)
 
-    def _stop_when_idle(self) -> None:
-        while not self._over.wait(self._slack):
-            with self._lock:
-                if self._due is None and self._fires:
-                    self._stop()
-
-    def _stop(self) -> None:
-        faulthandler.cancel_dump_traceback_later()
-        self._fires = 0
-
-    def _keep(self, due: float | None) -> None:
-        with self._lock:
-            self._due = due
-            if self._seconds and due is not None and self._fires < due:
-                self._fires = due + self._slack
-                left = max(self._fires - time.monotonic(), 0.1)
-                faulthandler.dump_traceback_later(left, exit=True, file=self._file)
+    def _begin(self, activity: Activity) -> None:
+        os.pwrite(self._file, _LAYOUT.pack(activity, time.monotonic()), 0)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        faulthandler.enable(self._file)
-        self._keep(time.monotonic() + max(self._seconds, MIN_COLLECTION_SECONDS))
+        faulthandler.enable(self._stack)
+        # This handler needs no GIL, so it also shows a test that is stuck in native code.
+        faulthandler.register(STACK_SIGNAL, self._stack)
         try:
             return (yield)
         finally:
-            self._keep(None)
-            self._stop()
+            self._begin(Activity.WAITING)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if _sets_its_own(item.config):
-            self._fires = 0
-        self._keep(time.monotonic() + self._seconds)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        self._begin(Activity.TESTING)
+        try:
+            return (yield)
+        finally:
+            self._begin(Activity.WAITING)
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_exception_interact(self) -> None:
-        self._fires = 0  # pytest has just cancelled the timer.
-        self._keep(self._due)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_logfinish(self) -> None:
-        self._keep(None)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None, object, object]:
+        self._begin(Activity.FINISHING)
+        return (yield)
 
     def pytest_unconfigure(self) -> None:
-        self._over.set()
-        self._stop()
+        faulthandler.unregister(STACK_SIGNAL)
         faulthandler.disable()
-        self._file.close()
-
-
-def _sets_its_own(config: pytest.Config) -> bool:
-    """pytest's faulthandler_timeout uses the same timer, around each test."""
-    has_plugin = config.pluginmanager.has_plugin("faulthandler")
-    return has_plugin and float(config.getini("faulthandler_timeout") or 0) > 0
+        self._stack.close()

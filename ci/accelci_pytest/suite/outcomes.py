@@ -17,28 +17,37 @@ from accelci_pytest.protocol import (
 )
 
 MAX_MESSAGE_LENGTH = 4000
+_MAX_REASON_LENGTH = 200
 
 
 class Outcomes:
     def __init__(self, plan: PluginPlan, config: pytest.Config) -> None:
         self._plan = plan
         self._setups: dict[str, tuple[float, float]] = {}
+        # A test has one of its skipped subtests here, or None once any subtest has run.
+        self._skipped_subtests: dict[str, pytest.TestReport | None] = {}
         self._root = config.rootpath
         self._start_dir = config.invocation_params.dir
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         outcome = _outcome_of(report)
         start, seconds, setup = getattr(report, "start", 0), report.duration, 0.0
-        if (
-            report.when == "setup" and outcome is None
-        ):  # It goes with the call's event, to save time.
+        if report.when == "setup" and outcome is None:
+            # It goes with the call's event, to save time.
             self._setups[report.nodeid] = (start, seconds)
             return
         if report.nodeid in self._setups:
             start, setup = self._setups.pop(report.nodeid)
         if hasattr(report, "context"):  # The test's own report covers a subtest's time.
             seconds = 0
-        if outcome or setup or seconds > 0.002:
+            has_run = self._skipped_subtests.get(report.nodeid, report) is None
+            is_skip = report.skipped and not has_run and outcome is None
+            self._skipped_subtests[report.nodeid] = report if is_skip else None
+        elif (
+            skip := self._skipped_subtests.pop(report.nodeid, None)
+        ) and outcome is Outcome.PASSED:
+            report, outcome = skip, Outcome.SKIPPED
+        if outcome or setup or seconds > 0.002 or report.skipped:
             self._emit(report, outcome, start, seconds + setup, setup)
 
     @pytest.hookimpl(tryfirst=True)
@@ -48,8 +57,8 @@ class Outcomes:
         return None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed or hasattr(report, "accelci_compiled_only"):
-            self._emit(report, Outcome.ERROR if report.failed else Outcome.COMPILED_ONLY, 0, 0, 0)
+        if not report.passed:
+            self._emit(report, Outcome.ERROR if report.failed else _outcome_of(report), 0, 0, 0)
 
     def _emit(
         self, report: Any, outcome: Outcome | None, start: float, seconds: float, setup: float
@@ -65,9 +74,10 @@ class Outcomes:
             lane=gateway.spec.accelci_lane if gateway else 0,
             details=self._details(report),
             is_collection=report.when == "collect",
+            skip_reason=_skip_reason(report, outcome),
         )
         self._plan.emit(event)
-        if outcome and hasattr(report, "accelci_asked_about_devices"):
+        if hasattr(report, "accelci_asked_about_devices"):
             failure = getattr(report, "accelci_deferred_failure", None)
             self._plan.emit(
                 AskedAboutDevices(report.nodeid, failure and failure[-MAX_MESSAGE_LENGTH:])
@@ -95,7 +105,20 @@ class Outcomes:
         return ReportDetails(message, str(place[0]), place[1])
 
 
-def _outcome_of(report: pytest.TestReport) -> Outcome | None:
+def _skip_reason(report: Any, outcome: Outcome | None) -> str | None:
+    if outcome is Outcome.XFAILED and report.when == "setup":
+        reason = f"xfail before it ran: {report.wasxfail.removeprefix('[NOTRUN]').strip()}"
+    elif outcome is Outcome.SKIPPED:
+        given = report.longrepr
+        reason = str(given[2] if isinstance(given, tuple | list) else given).removeprefix(
+            "Skipped: "
+        )
+    else:
+        return None
+    return reason.strip().partition("\n")[0][:_MAX_REASON_LENGTH]
+
+
+def _outcome_of(report: pytest.TestReport | pytest.CollectReport) -> Outcome | None:
     """Return what one report says about its whole test, if it says anything."""
     if report.failed:
         return Outcome.ERROR if report.when in ("setup", "teardown") else Outcome.FAILED

@@ -6,10 +6,13 @@ from typing import Any
 import pytest
 
 from accelci_pytest.protocol import PluginPlan, SuiteProblem
+from accelci_pytest.suite import deadline
+from accelci_pytest.suite.watchdog import Watchdog
 
 
 class Workers:
-    def __init__(self, plan: PluginPlan, config: pytest.Config) -> None:
+    def __init__(self, plan: PluginPlan, config: pytest.Config, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
         self._plan = plan
         self._config = config
         self._ready: set[str] = set()
@@ -48,8 +51,17 @@ class Workers:
             session._max_worker_restart = 0
             session.shouldstop = f"worker {worker} ended before its first test"
             self._plan.emit(SuiteProblem(f"{session.shouldstop}\n{self._stack(worker)}".strip()))
+        elif error and error != "keyboard-interrupt" and self._was_finishing(worker):
+            session._max_worker_restart = 0  # No test is left for a replacement.
+            how = "hung" if worker in self._watchdog.overdue else "crashed"
+            problem = f"worker {worker} {how} after its last test\n{self._stack(worker)}"
+            self._plan.emit(SuiteProblem(problem.strip()))
         elif error and hasattr(self._scheduler, "assigned_work"):
             self._retire_crashed_test(node, session)
+
+    def _was_finishing(self, worker: str) -> bool:
+        activity = deadline.activity_of(self._plan, worker)
+        return activity is not None and activity[0] is deadline.Activity.FINISHING
 
     def _retire_crashed_test(self, node: Any, session: Any) -> None:
         """Mark the test as done, or loadfile, loadscope and loadgroup would keep rerunning it."""
@@ -65,12 +77,11 @@ class Workers:
         session.handle_crashitem(pending[0][1], node)
 
     def pytest_handlecrashitem(self, report: Any) -> None:
-        stack = self._stack(report.node.gateway.id)
-        if stack.startswith("Timeout ("):
+        stack = self._stack(worker := report.node.gateway.id)
+        if worker in self._watchdog.overdue:
             report.longrepr = (
                 f"Ended at its deadline (test-timeout = {self._plan.test_timeout:g} s)"
             )
-            stack = stack.partition("\n")[2]
         report.longrepr = f"{report.longrepr}\n{stack}".strip()
 
     def _stack(self, worker: str) -> str:

@@ -1,0 +1,62 @@
+"""This module makes the copy of a record from which every artifact and summary is written."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from accelci.records.model import PhaseResult, Record, TestResult
+from accelci.redact import Secrets
+
+
+def of_record(record: Record, secrets: Secrets) -> Record:
+    """Hide the secrets in every field that holds a user's or another program's text."""
+
+    def in_values(table: Mapping[str, str]) -> dict[str, str]:
+        return {key: secrets.hide_in_name(value) for key, value in table.items()}
+
+    def in_keys(counts: Mapping[str, int]) -> dict[str, int]:
+        return {secrets.hide(reason): count for reason, count in counts.items()}
+
+    check, cluster = record.compile_check, record.cluster
+    if check:
+        check = replace(
+            check,
+            rejected_reasons=in_keys(check.rejected_reasons),
+            not_checked_reasons=in_keys(check.not_checked_reasons),
+        )
+    if cluster:
+        steps = [replace(s, cause=s.cause and secrets.hide(s.cause)) for s in cluster.steps]
+        cluster = replace(cluster, steps=steps)
+    return replace(
+        record,
+        error=record.error and secrets.hide(record.error),
+        pytest_args=list(map(secrets.hide_in_name, record.pytest_args)),
+        env=in_values(record.env),
+        settings=in_values(record.settings),
+        phases=[_of_phase(phase, secrets) for phase in record.phases],
+        compile_check=check,
+        cluster=cluster,
+    )
+
+
+def _of_phase(phase: PhaseResult, secrets: Secrets) -> PhaseResult:
+    return replace(
+        phase,
+        tests=of_tests(phase.tests, secrets),
+        collection_errors=of_tests(phase.collection_errors, secrets),
+        skipped_modules=of_tests(phase.skipped_modules, secrets),
+        problems=list(map(secrets.hide, phase.problems)),
+    )
+
+
+def of_tests(tests: Iterable[TestResult], secrets: Secrets) -> list[TestResult]:
+    return [_of_test(test, secrets) for test in tests]
+
+
+def _of_test(test: TestResult, secrets: Secrets) -> TestResult:
+    name = secrets.hide_in_name(test.id)
+    if name == test.id and not (test.message or test.skip_reason):
+        return test  # A large suite would otherwise be in memory twice.
+    message, advice, reason = (
+        text and secrets.hide(text) for text in (test.message, test.advice, test.skip_reason)
+    )
+    return replace(test, id=name, message=message, advice=advice, skip_reason=reason)
