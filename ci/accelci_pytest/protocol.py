@@ -137,6 +137,7 @@ class PluginPlan:
     lanes: Sequence[Mapping[str, str]]  # Each worker gets one of these environments.
     backend: str
     devices: int | None  # Each worker must see this many, if that is known.
+    device_variables: Sequence[str]  # These tell a worker of either phase its devices.
     may_defer: bool  # Phase two is still to come, and has more devices.
     defers_failures: bool  # A test that asked about devices and failed is left to it as well.
     test_timeout: float

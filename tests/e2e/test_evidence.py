@@ -53,6 +53,7 @@ def test_fails_with_a_surrogate(): raise OSError(os.fsdecode(b"\\xff"))
     assert not is_alive((scratch.root / "daemon").read_text())
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_its_results_and_no_daemon(scratch):
     tests = "def test_a(): assert 0\ndef test_b(): start_daemon(), time.sleep(600)"
     scratch.write("test_a.py", DAEMON + tests)
@@ -68,6 +69,7 @@ def test_a_killed_run_leaves_its_results_and_no_daemon(scratch):
     scratch.accelci("repro", "test-artifacts/cpu").expect(1, "1 failed")
 
 
+@pytest.mark.slow
 def test_a_retry_hides_neither_a_shared_teardown_nor_a_conftests_verdict(scratch, cpu):
     scratch.write(
         "test_a.py",
@@ -147,6 +149,7 @@ def test_listings_are_no_pass_and_no_failure(scratch, cpu, option):
     assert scratch.record("cpu")["status"] == "listed"
 
 
+@pytest.mark.slow
 def test_odd_surroundings_get_a_result_or_a_clear_message(scratch, cpu, tmp_path):
     scratch.write("test_a.py", "def test_a(): pass")
     for script in ('"$@" test.cpu --workers=1 >&-', 'ulimit -v 250000; "$@" report test-artifacts'):

@@ -7,6 +7,8 @@ import pytest
 
 from support import real
 
+pytestmark = pytest.mark.slow
+
 SESSION = "cpu_tests-pypi_latest"
 BUILD = "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'\n"
 
@@ -48,7 +50,7 @@ def test_edits_and_deletions_reach_the_venv_and_nothing_is_built_in_the_checkout
     assert not [*scratch.root.glob("libs/*/build"), *scratch.root.glob("**/src/*.egg-info")]
 
 
-@pytest.mark.parametrize("is_package", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_package", [True, False])
 def test_tool_uv_applies_to_all_but_the_flavors_packages(scratch, stable, install, is_package):
     for name, version, needs in (
         ("member", "9", []),

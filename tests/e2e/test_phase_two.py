@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 NEEDS_MORE = """
 import jax, pytest
 
@@ -49,7 +51,6 @@ def test_a_skip_moves_to_phase_two_and_a_failure_gets_the_line_to_paste(scratch,
     assert scratch.outcomes("cpu")["test_fails[1]"] == "passed"
 
 
-@pytest.mark.slow
 def test_auto_multi_device_accepts_what_passes_with_all_devices(scratch, cpu):
     scratch.write("test_a.py", NEEDS_MORE)
     scratch.write("test_b.py", "import jax\nSECOND = jax.devices()[1]\ndef test_imports(): pass")
@@ -59,7 +60,6 @@ def test_auto_multi_device_accepts_what_passes_with_all_devices(scratch, cpu):
     assert scratch.outcomes("cpu")["test_fails_in_both"] == "failed"
 
 
-@pytest.mark.slow
 def test_tests_that_exist_only_with_many_devices_are_found_without_reading_source(scratch, cpu):
     library = scratch.write(
         "../library/marks.py", "import pytest\nneeds_all = pytest.mark.multiaccelerator"
@@ -79,7 +79,6 @@ def test_tests_that_exist_only_with_many_devices_are_found_without_reading_sourc
     assert scratch.junit_names("cpu", "multi") == ["test_marked", "test_unmarked"]
 
 
-@pytest.mark.slow
 def test_shards_report_each_moved_test_once(scratch, cpu):
     scratch.write(
         "test_a.py",
@@ -97,7 +96,6 @@ def test_shards_report_each_moved_test_once(scratch, cpu):
     assert sorted(outcomes) == [(f"test_a[{n}]", "passed") for n in range(5)]
 
 
-@pytest.mark.slow
 def test_questions_in_caches_subtests_parameters_and_modules(scratch, cpu):
     scratch.write(
         "test_a.py",

@@ -70,6 +70,9 @@ class Launcher:
             lanes=phase.lanes,
             backend=plan.target.backend,
             devices=phase.devices,
+            device_variables=sorted(
+                {n for p in plan.phases for n in p.lanes[0]} - {"JAX_PLATFORMS"}
+            ),
             may_defer=may_defer,
             defers_failures=may_defer and plan.auto_multi_device,
             test_timeout=plan.test_timeout,

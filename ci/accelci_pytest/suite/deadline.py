@@ -48,7 +48,8 @@ class Deadline:
     def pytest_collection(self) -> Generator[None, object, object]:
         faulthandler.enable(self._stack)
         # This handler needs no GIL, so it also shows a test that is stuck in native code.
-        faulthandler.register(STACK_SIGNAL, self._stack)
+        # The default handler then ends the worker, or the signal might only wake the test up.
+        faulthandler.register(STACK_SIGNAL, self._stack, chain=True)
         try:
             return (yield)
         finally:

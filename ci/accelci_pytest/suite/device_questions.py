@@ -40,7 +40,7 @@ class DeviceQuestions:
         self._files: set[str] = set()
         self._fixtures: set[str] = set()
         self.shared_code_has_asked = False  # Any test may use what a conftest or a helper found.
-        self._watch_variables({name for lane in plan.lanes for name in lane} - {"JAX_PLATFORMS"})
+        self._watch_variables(set(plan.device_variables))
 
     @property
     def were_asked_while_collecting(self) -> bool:

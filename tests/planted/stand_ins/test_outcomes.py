@@ -133,7 +133,8 @@ def test_compiled_only_in_a_fallback():
 
 
 def test_compiled_only_since_a_stand_in_has_no_layouts():
-    assert uninterpretable.lower(TILE).compile().output_formats.layout
+    slow = jax.jit(lambda x: jax.lax.scan(lambda x, _: (x + 1, None), x, length=10**9)[0])
+    assert slow.lower(TILE).compile().output_formats.layout
 
 
 def test_compiled_only_at_the_second_call_of_an_executable():
