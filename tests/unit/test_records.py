@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accelci import config
 from accelci.accelerators.interface import Hardware
 from accelci.errors import UsageError
 from accelci.jobs import bisect
@@ -154,3 +155,9 @@ def test_the_report_lists_the_tests_that_ran_in_no_job():
 def test_options_that_only_show_tests_are_replayed():
     args = ["--color", "yes", "--no-header", "--capture=no"]
     assert replay.arguments(args, trusted=False) == (args, [])
+
+
+@pytest.mark.parametrize(("recorded", "expected"), [({}, False), ({"tpu-identity": "true"}, True)])
+def test_a_record_from_before_the_tpu_identity_is_repeated_without_it(recorded, expected):
+    record = model.Record("r", "tpu", simulated=True, settings=recorded)
+    assert replay.with_recorded_settings(config.Settings(), record).tpu_identity == expected

@@ -138,7 +138,7 @@ class Settings:
     require_compile_check: bool = False
     min_kernels: Annotated[int, at_least(0)] = 0
     compile_only: bool = False
-    cpu_time_limit: Limit = 60
+    cpu_time_limit: Limit = 60.0
     tpu_identity: bool = True
     tpu_precision: bool = True
     enable_x64: bool | None = None

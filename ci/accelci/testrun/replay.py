@@ -82,6 +82,9 @@ def settings_of(settings: config.Settings, flavor: config.Flavor | None) -> dict
 
 def with_recorded_settings(settings: config.Settings, record: Record) -> config.Settings:
     kinds, changes = config.values.field_types(config.Settings), {}
+    if record.simulated and "tpu-identity" not in record.settings:
+        # The first release simulated neither, and its failures may depend on that.
+        settings = dataclasses.replace(settings, tpu_identity=False, tpu_precision=False)
     for name in filter(_SETTINGS.get, _SETTINGS):
         key = key_name(name)
         if key in record.settings:
