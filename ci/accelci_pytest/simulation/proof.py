@@ -28,11 +28,11 @@ def prove_identity(description: Description) -> None:
         raise Disproved(f"the first device says that it is {seen}")
     if jax.devices("cpu")[0].platform != "cpu":
         raise Disproved("the host's CPU says that it is a TPU")
-    # A TPU's lowering of this is a call that the CPU does not have, so it shows both lowerings.
-    factorise = jax.jit(lambda x: jax.lax.linalg.qr(x)[1])
-    if "lapack" in factorise.lower(np.eye(2, dtype=np.float32)).as_text():
+    # Each platform calls the host in a way that the other lacks, so this shows both lowerings.
+    negate, one = jax.jit(lambda x: jax.pure_callback(np.negative, x, x)), np.float32(1)
+    if "python_cpu_callback" in negate.lower(one).as_text():
         raise Disproved("a program was lowered for the CPU")
-    if abs(np.asarray(factorise(np.eye(2, dtype=np.float32)))[0, 0]) != 1:
+    if np.asarray(negate(one)) != -1:
         raise Disproved("the CPU did not run a program")
 
 
