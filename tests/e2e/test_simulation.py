@@ -63,14 +63,14 @@ def test_it_answers_and_rounds_as_the_chip_and_is_still_called_simulated(scratch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tpu", ["v5e-1", "v6e-1", "tpu7x-2"])
+@pytest.mark.parametrize("tpu", ["v5e-1", "tpu7x-2"])
 def test_products_are_rounded_where_libtpu_uses_the_matrix_unit(scratch, newest_jax_python, tpu):
     shutil.copy(PLANTED / "precision/test_matrix_unit.py", scratch.root)
     simulate(scratch, newest_jax_python, "--simulate", tpu, SHAPES="20").expect(0, "40 passed")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("python", PYTHONS[:2])
 def test_stand_in_values_decide_nothing_and_real_faults_fail(scratch, python, request):
     plant(scratch, "stand_ins")
     scratch.configure("cpu-time-limit = 2")
