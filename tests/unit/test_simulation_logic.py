@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from accelci.hardware import catalog
 from accelci.testrun import simulation
 from accelci_pytest.simulation import lowering_level, padding, precision
-from accelci_pytest.simulation.findings import Ledger, Notes, TpuFailure, failure_behind
+from accelci_pytest.simulation.findings import Ledger, Notes, TpuFailure, as_reason, failure_behind
 from accelci_pytest.simulation.level import Needs, NeedsLibtpu, Refused
 from accelci_pytest.simulation.libtpu.answers import Accepted, AnswerStore, Listing
 from accelci_pytest.simulation.libtpu.compiler_level import CompiledByLibtpu
@@ -150,6 +150,18 @@ def test_a_failure_is_found_behind_a_cause_and_only_on_request_behind_a_context(
     caused.__cause__ = unrelated.__context__ = rejection
     assert failure_behind(caused) is failure_behind(unrelated, or_during=True) is failure
     assert failure_behind(unrelated) is None
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        ("Read<Var(id=139953062345280):int16[]> has no input", "Read<Var:int16[]> has no input"),
+        ("Cannot take <function body at 0x7f3a1c2b4d60>", "Cannot take <function body>"),
+        ("\nNo room on CpuDevice(id=3)\nMore", "No room on CpuDevice(id=3)"),
+    ],
+)
+def test_a_reason_is_one_line_that_is_the_same_in_every_process(message, reason):
+    assert as_reason(message) == reason
 
 
 def test_a_fixtures_first_stand_in_reason_reaches_its_user():

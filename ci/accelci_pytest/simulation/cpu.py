@@ -7,7 +7,7 @@ import jax
 
 from accelci_pytest.protocol import SimulationPlan
 from accelci_pytest.simulation.devices import SimulatedDevices
-from accelci_pytest.simulation.findings import Ledger, TpuFailure
+from accelci_pytest.simulation.findings import Ledger, TpuFailure, as_reason
 from accelci_pytest.simulation.jax_internals import interpreter
 from accelci_pytest.simulation.jax_internals.hooks import Execution
 from accelci_pytest.simulation.jax_internals.lowering import Lowering
@@ -92,5 +92,4 @@ def is_heavy(program: Program) -> bool:
 def obstacle_from(program: Program, error: Exception) -> str:
     who = "JAX's TPU interpreter" if program.survey.kernels else "the CPU"
     kind = "" if isinstance(error, interpreter.CannotInterpret) else f"{type(error).__name__}: "
-    why = f"{kind}{error}".strip().partition("\n")[0][:200]
-    return f"{who} cannot run {program.name}: {why}"
+    return f"{who} cannot run {program.name}: {as_reason(kind + str(error))}"

@@ -9,6 +9,7 @@ import enum
 import functools
 import linecache
 import os
+import re
 import sys
 import sysconfig
 import time
@@ -22,6 +23,13 @@ Place = tuple[str, int]
 _MAX_PLACES = 4
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _RUNNERS = ("/_pytest/", "/pluggy/", "/xdist/", "/execnet/", "/absl/testing/", "/pytest/")
+_MAX_REASON_LENGTH = 200
+_OBJECT_ADDRESS = re.compile(r"\(id=\d{9,}\)| at 0x[0-9a-f]+")
+
+
+def as_reason(message: str) -> str:
+    """Return a message's first line without objects' addresses, so that like reasons add up."""
+    return _OBJECT_ADDRESS.sub("", message.strip().partition("\n")[0])[:_MAX_REASON_LENGTH]
 
 
 @dataclass(frozen=True)

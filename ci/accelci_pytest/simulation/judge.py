@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from accelci_pytest.protocol import PluginPlan, ProgramJudged, ProgramStatus, TpuTarget
-from accelci_pytest.simulation.findings import Ledger, Place, TpuFailure, users_places
+from accelci_pytest.simulation.findings import Ledger, Place, TpuFailure, as_reason, users_places
 from accelci_pytest.simulation.jax_internals import lowering
 from accelci_pytest.simulation.level import (
     Acceptance,
@@ -22,7 +22,6 @@ from accelci_pytest.simulation.level import (
 
 # Mosaic and XLA each have their own way to name a source line in a message.
 _SOURCE_LINE = re.compile(r'"([^"\n]+\.py)"(?::| source_line=)(\d+)')
-_MAX_REASON_LENGTH = 200
 
 
 def digest(*texts: str) -> str:
@@ -129,7 +128,7 @@ class Judge:
         event = ProgramJudged(
             key=digest(self._tpu.name, subject.key)[:32],
             status=status,
-            reason=reason.strip().partition("\n")[0][:_MAX_REASON_LENGTH],
+            reason=as_reason(reason),
             from_cache=subject.from_cache,
             compiler_failed=compiler_failed,
             kernels=kernels,
