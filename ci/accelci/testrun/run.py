@@ -48,7 +48,7 @@ def phases(
     finally:
         _amend_junit(plan, record, handover.settle(run.events, first, second), recorder.secrets)
         libtpu = contents.libtpu if plan.may_use_libtpu else None
-        simulation.add_results(record, plan.simulation, libtpu, run.events)
+        simulation.add_results(record, plan.simulation, libtpu, run.events, plan.only_lists)
         is_checked = record.compile_check and not record.compile_check.off
         is_compiled = is_checked and record.level is LevelName.COMPILER
         if plan.simulation and plan.simulation.keeps_cost and is_compiled:

@@ -25,6 +25,7 @@ from accelci_pytest.protocol import (
 )
 
 AS_ASKED = "as asked"
+_ONLY_LISTS = "since pytest only lists"
 _MEMORY_SHARE = 0.6  # The workers' programs may take this much of the machine's memory together.
 # If workers report different things of one program, the status that comes last here stands.
 _PRECEDENCE = (
@@ -110,7 +111,11 @@ def begun(wanted: SimulationPlan | None, absence: libtpu.Absence | None) -> Simu
 
 
 def add_results(
-    record: Record, wanted: SimulationPlan | None, version: str | None, events: Sequence[Event]
+    record: Record,
+    wanted: SimulationPlan | None,
+    version: str | None,
+    events: Sequence[Event],
+    only_lists: bool = False,
 ) -> None:
     """`version` is that of the libtpu which the run was to use."""
     programs = [event for event in events if isinstance(event, ProgramJudged)]
@@ -122,9 +127,9 @@ def add_results(
     result.identity_off = result.identity_off or off.get(Feature.IDENTITY)
     result.precision_off = result.precision_off or off.get(Feature.PRECISION)
     result.interpreter_off = off.get(Feature.INTERPRETER)
-    check = _counted(
-        programs, off.get(Feature.COMPILE_CHECK) if wanted.compile_check else AS_ASKED, version
-    )
+    if not wanted.compile_check:
+        off[Feature.COMPILE_CHECK] = _ONLY_LISTS if only_lists else AS_ASKED
+    check = _counted(programs, off.get(Feature.COMPILE_CHECK), version)
     if reason := off.get(Feature.LIBTPU):
         result.level, result.without_libtpu = LevelName.LOWERING, str(libtpu.unusable(reason))
         failure = f"libtpu cannot be used: {reason}"
@@ -175,7 +180,7 @@ def breakage(
     if wanted.compile_only and check.off:
         return f"--compile-only needs the compile check, which did not run: {check.off}"
     reasons = check.off, check.compiler_failure, *result.parts_off.values()
-    if not (reason := next((each for each in reasons if each not in (None, AS_ASKED)), None)):
+    if not (reason := next((r for r in reasons if r not in (None, AS_ASKED, _ONLY_LISTS)), None)):
         return None
     if is_strict:
         return f"The simulation was not whole: {reason}"
