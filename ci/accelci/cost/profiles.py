@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from accelci.errors import UsageError
-from accelci.records.model import Record, RunStatus, libtpu_version, newest_attempts
+from accelci.records.attempts import newest_attempts
+from accelci.records.model import Record, RunStatus, libtpu_version
 from accelci_pytest.protocol import Figures, Function
 
 NEAR_THE_LIMIT = 0.8

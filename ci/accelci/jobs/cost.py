@@ -14,7 +14,8 @@ from accelci.cost import comparison, json_output, pages, profiles
 from accelci.cost.comparison import Comparison
 from accelci.errors import CheckFailed, Unavailable, UsageError
 from accelci.records import storage
-from accelci.records.model import Record, RunStatus, newest_attempts
+from accelci.records.attempts import newest_attempts
+from accelci.records.model import Record, RunStatus
 
 JSON_VERSION = 1
 MAX_ENTRIES = 10

@@ -17,7 +17,8 @@ from accelci.errors import Unavailable, UsageError, suggestion
 from accelci.flavors import interpreter, lockfile
 from accelci.jobs import test, venv, workflow
 from accelci.records import storage
-from accelci.records.model import REPRO_NAME, Record, RunStatus, newest_attempts
+from accelci.records.attempts import newest_attempts
+from accelci.records.model import REPRO_NAME, Record, RunStatus
 from accelci.testrun import hardware, replay
 from accelci.testrun.libtpu import Absence
 from accelci.testrun.options import RunOptions

@@ -1,11 +1,11 @@
-"""This module defines run.json: what ran, where, and how it went.
+"""The fields of run.json: what ran, where, and how it went.
 
 docs/reference.md describes the format. A new field needs a default, so that older records open.
 """
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -312,28 +312,6 @@ class Record:
         return list({test.id: test for test in tests if test.outcome.is_bad}.values())
 
 
-def too_few_kernels(checks: Sequence[CompileCheckResult]) -> str | None:
-    """Apply `min-kernels` to the check of one run, or to those of all its shards."""
-    found, wanted = sum(check.kernels for check in checks), max(c.min_kernels for c in checks)
-    if found >= wanted:
-        return None
-    return (
-        f"min-kernels is {wanted}, but {found} passed the compile check. "
-        "Check that the tests of the kernels were selected, and did not skip."
-    )
-
-
-def too_many_skips(records: Sequence[Record]) -> str | None:
-    """Apply `max-skipped` to one run, or to all its shards."""
-    results = {test.id: test for record in records for test in record.results}.values()
-    skipped, limit = sum(t.was_skipped for t in results), min(r.max_skipped for r in records)
-    if results and skipped == len(results):
-        return "Every test was skipped, so nothing was tested."
-    if 100 * skipped > limit * len(results):
-        return f"{skipped} of {len(results)} tests were skipped, and max-skipped is {limit:g}%."
-    return None
-
-
 def libtpu_version(packages: Mapping[str, str]) -> str | None:
     return packages.get("libtpu") or packages.get("libtpu-nightly")
 
@@ -348,13 +326,3 @@ def describe_counts(counts: Counter[Outcome]) -> str:
 
 def title_of(name: str, suite: str | None) -> str:
     return f"{name} (suite {suite})" if suite else name
-
-
-def recency(record: Record) -> tuple[int, str]:
-    return record.attempt, record.started
-
-
-def newest_attempts(records: Sequence[Record]) -> list[Record]:
-    """Leave out the records of a job that has been run again since."""
-    newest = {r.job: r.attempt for r in sorted(records, key=recency) if r.job}
-    return [record for record in records if not record.job or record.attempt == newest[record.job]]

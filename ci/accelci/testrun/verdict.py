@@ -4,13 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from accelci.errors import AccelciError, AllowedFailure, CheckFailed, Unavailable
-from accelci.records.model import (
-    PhaseResult,
-    Record,
-    describe_counts,
-    too_few_kernels,
-    too_many_skips,
-)
+from accelci.records.limits import too_few_kernels, too_many_skips
+from accelci.records.model import PhaseResult, Record, describe_counts
 from accelci_pytest.protocol import Outcome
 
 _PYTEST_FAILED, _PYTEST_INTERRUPTED, _PYTEST_INTERNAL_ERROR, _PYTEST_NO_TESTS = 1, 2, 3, 5

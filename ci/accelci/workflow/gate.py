@@ -7,7 +7,8 @@ from pathlib import PurePath
 
 from accelci.ci_providers.interface import MatrixJob
 from accelci.hardware import catalog
-from accelci.records.model import Record, RunStatus, newest_attempts, recency
+from accelci.records.attempts import newest_attempts, recency
+from accelci.records.model import Record, RunStatus
 from accelci.workflow import report
 from accelci.workflow.matrix import Stages
 

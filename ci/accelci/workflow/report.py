@@ -3,15 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from accelci import markdown
-from accelci.records.model import (
-    Record,
-    RunStatus,
-    describe_counts,
-    libtpu_version,
-    newest_attempts,
-    too_few_kernels,
-    too_many_skips,
-)
+from accelci.records.attempts import newest_attempts
+from accelci.records.limits import too_few_kernels, too_many_skips
+from accelci.records.model import Record, RunStatus, describe_counts, libtpu_version
 from accelci_pytest.protocol import Outcome
 
 MAX_LISTED_TESTS = 200

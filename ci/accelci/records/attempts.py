@@ -1,0 +1,15 @@
+"""Choose among the records of a job that has run more than once."""
+
+from collections.abc import Sequence
+
+from accelci.records.model import Record
+
+
+def recency(record: Record) -> tuple[int, str]:
+    return record.attempt, record.started
+
+
+def newest_attempts(records: Sequence[Record]) -> list[Record]:
+    """Leave out the records of a job that has been run again since."""
+    newest = {r.job: r.attempt for r in sorted(records, key=recency) if r.job}
+    return [record for record in records if not record.job or record.attempt == newest[record.job]]
