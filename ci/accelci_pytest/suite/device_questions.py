@@ -29,6 +29,7 @@ _INFRASTRUCTURE = (
     "xdist",
     "execnet",
 )
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LEFT = "failed with few devices, and is left to phase two"
 
 
@@ -58,10 +59,9 @@ class DeviceQuestions:
         os.environ.__class__ = WatchedEnviron
 
     def _note_variable(self, caller: FrameType) -> None:
-        standard = sysconfig.get_path("stdlib")
         for frame, _ in traceback.walk_stack(caller):
             file = frame.f_code.co_filename
-            if "site-packages" in file or not file.startswith((standard, "<frozen")):
+            if "site-packages" in file or not file.startswith((_STANDARD_LIBRARY, "<frozen")):
                 if _package_of(frame) not in _INFRASTRUCTURE:
                     self.note(frame)
                 return
