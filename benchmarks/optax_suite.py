@@ -8,19 +8,23 @@ from pathlib import Path
 from _measure import WITH_LIBTPU, goal
 from _optax import Optax
 
-WARM_ROUNDS = 3
+WARM_ROUNDS = 4
 AS_CPU = {"ACCELCI_TPU_IDENTITY": "false", "ACCELCI_TPU_PRECISION": "false"}
 
 
 def main(folder: Path) -> None:
     optax = Optax(folder)
 
-    def off_and_on() -> tuple[float, float]:
-        return optax.accelci("off", "--no-compile-check", **AS_CPU), optax.accelci("on")
+    def off() -> float:
+        return optax.accelci("off", "--no-compile-check", **AS_CPU)
+
+    def on() -> float:
+        return optax.accelci("on")
 
     usual = optax.plain("-n2")
-    off_cold, on_cold = off_and_on()
-    rounds = [off_and_on() for _ in range(WARM_ROUNDS)]
+    off_cold, on_cold = off(), on()
+    # They take turns at going first, so that a machine which slows down favours neither.
+    rounds = [(off(), on()) if n % 2 else (on(), off())[::-1] for n in range(WARM_ROUNDS)]
     off_warm, on_warm = map(statistics.median, zip(*rounds, strict=True))
     record = json.loads((optax.project / "test-artifacts/tpu/run.json").read_text())
     check, level = record["compile_check"], record["simulation"]["level"]
@@ -28,6 +32,7 @@ def main(folder: Path) -> None:
     print(f"pytest -n2: {usual:.1f} s")
     print(f"Check, identity and precision off: {off_cold:.1f} s cold, {off_warm:.1f} s warm")
     print(f"The {level} level: {on_cold:.1f} s cold, {on_warm:.1f} s warm")
+    print("Each warm round's ratio:", *(f"{with_it / without:.2f}" for without, with_it in rounds))
 
     checked = check["compiled"] + check["lowered"] + check["rejected"]
     share = 100 * checked / (checked + check["not_checked"])
