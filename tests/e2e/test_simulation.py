@@ -194,6 +194,31 @@ def test_a_failed_lowering_never_switches_the_check_off(scratch, jax_python):
     simulate(scratch, jax_python).expect(1, "2 failed", "2 rejected")
 
 
+def test_a_programs_two_lowerings_share_one_mlir_context(scratch, jax_python):
+    scratch.write(
+        "test_a.py",
+        """
+        import jax, jax.extend.core
+        from jax.interpreters import mlir
+
+        contexts = []
+        def rule(ctx, x):
+            contexts.append(ctx.module_context.context)
+            return [x]
+        own = jax.extend.core.Primitive("own")
+        own.def_abstract_eval(lambda x: x)
+        mlir.register_lowering(own, rule, platform="tpu")
+        mlir.register_lowering(own, rule, platform="cpu")
+
+        def test_a():
+            assert [jax.jit(own.bind)(x) for x in (1.0, 2)] == [1, 2]
+            first_tpu, first_cpu, second_tpu, second_cpu = contexts
+            assert first_tpu is first_cpu is not second_tpu is second_cpu
+        """,
+    )
+    simulate(scratch, jax_python).expect(0, "1 passed")
+
+
 def test_compile_only_is_refused_where_it_would_check_nothing(scratch):
     simulate(scratch, scratch.python, "--compile-only", "--no-compile-check").expect(
         2, "--compile-only needs the compile check"

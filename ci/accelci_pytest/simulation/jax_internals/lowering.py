@@ -52,6 +52,7 @@ class Lowering:
         self._lower, self._kwargs = lower, kwargs
         self._module_name, self.jaxpr = kwargs["module_name"], kwargs["jaxpr"]
         self._times = 0
+        self._ir_context: Any = None
 
     @property
     def name(self) -> str:
@@ -102,8 +103,10 @@ class Lowering:
             ),
         }
         self._times += 1
-        with _unnoticed() if self._times > 1 else contextlib.nullcontext():
+        quietly = _unnoticed() if self._times > 1 else contextlib.nullcontext()
+        with quietly, _reusing(self._ir_context):
             result = self._lower(**{**self._kwargs, **changes})
+        self._ir_context = result.module.context
         if not result.shape_poly_state.uses_dim_vars:
             return result
         # JAX would settle an exported function's shapes later, in a copy that we would not know.
@@ -188,6 +191,23 @@ def _unnoticed() -> Iterator[None]:
             yield
     finally:
         util.test_event_listener = listener
+
+
+@functools.cache
+def _watch_new_ir_contexts() -> None:
+    own = mlir.make_ir_context
+    mlir.make_ir_context = lambda: vars(_watching).pop("ir_context", None) or own()
+
+
+@contextlib.contextmanager
+def _reusing(ir_context: Any) -> Iterator[None]:
+    """Put the block's first module in this MLIR context. A new one costs as much as a lowering."""
+    _watch_new_ir_contexts()
+    _watching.ir_context = ir_context
+    try:
+        yield
+    finally:
+        _watching.ir_context = None
 
 
 @functools.cache
