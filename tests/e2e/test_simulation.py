@@ -155,7 +155,8 @@ def test_wants_more_chips_later():
     assert scratch.junit_names("tpu", "multi") == ["test_wants_more_chips_later"]
     simulate(scratch, venv.python, "--", "-k", "light").expect(1, "min-kernels")
     assert scratch.record("tpu")["exit_code"] == 1
-    listing = simulate(scratch, venv.python, "--compile-only", "--", "--collect-only", CI="true")
+    options = ("--simulate=v5e-8", "--compile-only", "--", "--collect-only")
+    listing = simulate(scratch, venv.python, *options, CI="true")
     listing.expect(0, "test_light", "TPU compile check: OFF, since pytest only lists")
 
 
