@@ -23,6 +23,7 @@ HEADINGS: dict[type, str] = {
     config.Flavor: "Flavors",
     ci.Suite: "Suites",
     ci.Runner: "Runners",
+    ci.Service: "Services",
     ci.Matrix: "Matrix",
     ci.Workflow: "Workflow",
     config.Cost: "Cost",

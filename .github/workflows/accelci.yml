@@ -1,4 +1,4 @@
-# `accelci init --update` rewrites this file, and keeps what is between >>> and <<<. Checksum: 6c561b8cc492ae49
+# `accelci init --update` rewrites this file, and keeps what is between >>> and <<<. Checksum: bf0af41bb3a63dc1
 # The jobs come from accelci's config: `accelci matrix` prints them.
 name: Accelerator tests
 
@@ -35,6 +35,7 @@ jobs:
     outputs:
       test: ${{ steps.list.outputs.test }}
       hardware: ${{ steps.list.outputs.hardware }}
+      jobs: ${{ steps.list.outputs.jobs }}
       day: ${{ steps.list.outputs.day }}
     steps:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
@@ -47,8 +48,9 @@ jobs:
         run: uvx nox -s ci_matrix
 
   test:
-    needs: matrix
-    if: needs.matrix.outputs.test != ''
+    needs: [matrix]
+    if: >-
+      !cancelled() && needs.matrix.outputs.test != ''
     name: ${{ matrix.name }}
     strategy:
       fail-fast: false
@@ -100,7 +102,7 @@ jobs:
       # >>> Your steps after each test job's session.
       # <<<
 
-  # Chips are spent only on a change that has passed everything else.
+  # Chips are spent only on a change that has passed the jobs before.
   hardware:
     needs: [matrix, test]
     if: >-
@@ -181,9 +183,12 @@ jobs:
           key: accelci-cost-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: accelci-cost-
       - run: >-
-          uvx nox -s ci_report -- --base "$BASE"
-          --result "$MATRIX" --result "$TEST" --result "$HARDWARE"
+          uvx nox -s ci_report -- --jobs "$JOBS" --base "$BASE"
+          --result "$MATRIX"
+          --result "$TEST"
+          --result "$HARDWARE"
         env:
+          JOBS: ${{ needs.matrix.outputs.jobs }}
           BASE: ${{ runner.temp }}/accelci-cost
           MATRIX: matrix=${{ needs.matrix.result }}
           TEST: test=${{ needs.test.result }}

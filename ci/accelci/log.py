@@ -94,6 +94,11 @@ def failure(cause: BaseException) -> None:
     error(describe(cause))
 
 
+def verbatim(output: str) -> None:
+    """Print a command's output as it would have looked, had the command printed it here itself."""
+    _write(output, sys.stdout)
+
+
 def commands(*lines: str) -> None:
     """Print lines that a CI provider has made, for its service to obey."""
     for line in lines:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -137,21 +138,25 @@ def started(
                 guard.write(b"%d\n" % child.pid)
                 yield child
             finally:
-                _end(child)
+                end_together([child])
                 with contextlib.suppress(BrokenPipeError):
                     guard.write(b"\n")
 
 
-def _end(child: subprocess.Popen[bytes]) -> None:
+def end_together(children: Sequence[subprocess.Popen[bytes]]) -> None:
+    """End each child's group. All share one period of grace."""
+    deadline = time.monotonic() + GRACE_SECONDS
     try:
-        if child.poll() is None:
+        for child in (child for child in children if child.poll() is None):
             # SIGINT is the signal on which pytest still writes its reports.
             _signal_group(child, signal.SIGINT)
+        for child in children:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(GRACE_SECONDS)
+                child.wait(max(deadline - time.monotonic(), 0))
     finally:
-        _signal_group(child, signal.SIGKILL)
-        child.wait()
+        for child in children:
+            _signal_group(child, signal.SIGKILL)
+            child.wait()
 
 
 def run(

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import quote, unquote
 
 HIDDEN = "****"
@@ -36,9 +36,10 @@ def urls(text: str) -> str:
     return _SIGNED_QUERY.sub(rf"\1{HIDDEN}", _USER_INFO.sub("", text))
 
 
-def is_secret(variable: str) -> bool:
+def is_secret(variable: str, named: Collection[str] = ()) -> bool:
+    """`named` are the variables that config calls secret."""
     # JAX's keys are for random numbers, as in JAX_DEBUG_KEY_REUSE.
-    return bool(
+    return variable in named or bool(
         _SECRET_NAME.search(variable.replace("KEY", "") if variable[:4] == "JAX_" else variable)
     )
 
@@ -70,8 +71,14 @@ def command(argv: Sequence[str]) -> str:
 class Secrets:
     """These are the secret values in some variables and arguments, which a test may print."""
 
-    def __init__(self, envs: Iterable[Mapping[str, str]], args: Sequence[str] = ()) -> None:
-        values = {value for env in envs for value in _in_variables(env)} | {*_in_arguments(args)}
+    def __init__(
+        self,
+        envs: Iterable[Mapping[str, str]],
+        args: Sequence[str] = (),
+        named: Collection[str] = (),
+    ) -> None:
+        values = {value for env in envs for value in _in_variables(env, named)}
+        values.update(_in_arguments(args))
         forms = {form for value in values for form in _forms(value) if len(form) >= _MIN_LENGTH}
         words = set(filter(_PLAIN_WORD.fullmatch, forms))
         self._values = sorted(forms - words, key=len, reverse=True)
@@ -90,9 +97,9 @@ class Secrets:
         return text
 
 
-def _in_variables(env: Mapping[str, str]) -> Iterator[str]:
+def _in_variables(env: Mapping[str, str], named: Collection[str]) -> Iterator[str]:
     for name, value in env.items():
-        if is_secret(name) and not value.startswith("/"):
+        if name in named or (is_secret(name) and not value.startswith("/")):
             yield value
         yield from _in_arguments(value.split())
 

@@ -14,7 +14,9 @@ from accelci.commands import parsing
 from accelci.commands.declaration import (
     DryRunOption,
     Options,
+    optional_value,
     repeated,
+    switch,
     value,
 )
 from accelci.commands.nodes import StepOptions
@@ -122,16 +124,22 @@ def _matrix(project: config.Project, session: nox.Session) -> None:
 
 
 class _ReportSessionOptions(Options):
+    jobs = optional_value("The output `jobs` of ci_matrix (default: those of config's runners).")
+    repeat_verdict = switch("In a run that another label has started, end as the tests' run does.")
     result = repeated("How one of the workflow's jobs ended, as NAME=RESULT. Repeatable.")
     base = value("The default branch's cost figures. Only a pull request does not add to them.")
 
 
 def _report(project: config.Project, session: nox.Session) -> None:
-    from accelci.jobs.report import judge_workflow
+    from accelci.jobs.report import judge_workflow, repeat_verdict
 
     options = parsing.from_session(_ReportSessionOptions, session.posargs)
-    base = Path(options.base) if options.base else None
-    judge_workflow(project, options.rest, options.result, base)
+    if options.repeat_verdict:
+        repeat_verdict(project)
+    else:
+        base = Path(options.base) if options.base else None
+        jobs = None if options.jobs is None else str(options.jobs)
+        judge_workflow(project, options.rest, jobs, options.result, base)
 
 
 class _TestSessionOptions(TestOptions, VersionOptions, LibtpuOption):

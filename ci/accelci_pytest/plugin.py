@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Generator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from accelci_pytest import xla_cache
 from accelci_pytest.imports import after_import
 from accelci_pytest.protocol import PluginPlan, SuiteProblem
-from accelci_pytest.simulation import check, levels
+from accelci_pytest.simulation import check, levels, subprocesses
 from accelci_pytest.simulation.costs import CostKeeper
 from accelci_pytest.simulation.findings import Ledger
 from accelci_pytest.simulation.fixture import CompilerFixture, tpu_compiler
@@ -20,6 +21,7 @@ from accelci_pytest.suite import cov
 from accelci_pytest.suite.backend import BackendCheck
 from accelci_pytest.suite.deadline import Deadline
 from accelci_pytest.suite.device_questions import DeviceQuestions
+from accelci_pytest.suite.fresh_files import FreshFiles
 from accelci_pytest.suite.outcomes import Outcomes
 from accelci_pytest.suite.reports import ReportMarks
 from accelci_pytest.suite.selection import Selection
@@ -41,7 +43,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     plan = PluginPlan.read(Path(early_config.known_args_namespace.accelci_plan))
     cov.span_phases(plan, early_config, args)
     runs_tests = plan.in_process or "PYTEST_XDIST_WORKER" in os.environ
-    parts = _test_process_parts(plan) if runs_tests else []
+    parts = _test_process_parts(plan, early_config) if runs_tests else []
     early_config.stash[_STARTED] = plan, parts
     try:
         return (yield)
@@ -55,7 +57,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         raise
 
 
-def _test_process_parts(plan: PluginPlan) -> list[object]:
+def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]:
     """Make the parts that run tests. This comes before the conftests, since one may import JAX."""
     level = levels.for_plan(plan)
     ledger, objection, questions = Ledger(), None, None
@@ -67,17 +69,32 @@ def _test_process_parts(plan: PluginPlan) -> list[object]:
         users = StandInUsers(ledger, wanted.cpu_time_limit, plan.test_timeout)
         parts += [simulator, users, check.CompileCheck(wanted.exempt, simulator, ledger, users)]
         objection = simulator.objection_to
+        subprocesses.watch(plan)
         if wanted.keeps_cost and plan.compiler:
             parts.append(CostKeeper(plan, ledger))
     if plan.may_defer:
         parts.append(questions := DeviceQuestions(plan))
         after_import("jax", functools.partial(_watch_device_questions, questions))
+    fresh_files = FreshFiles(plan, config)
+    if plan.fresh_paths:
+        parts.append(fresh_files)
     return [
         *parts,
-        BackendCheck(plan, objection),
-        Selection(plan, questions),
+        BackendCheck(plan, _backend_has_started, objection),
+        Selection(plan, questions, fresh_files.set_aside),
         SharedTeardowns(plan),
     ]
+
+
+def _backend_has_started() -> bool | None:
+    if "jax" not in sys.modules:
+        return False
+    try:
+        from accelci_pytest.simulation.jax_internals import backends
+
+        return backends.have_started()
+    except (ImportError, AttributeError):
+        return None
 
 
 def _watch_device_questions(listener: DeviceQuestions) -> None:
@@ -95,9 +112,11 @@ def pytest_configure(config: pytest.Config) -> None:
     if not any(isinstance(part, check.CompileCheck) for part in parts):
         config.addinivalue_line("markers", check.MARKER_HELP)
     if hasattr(config, "workerinput"):
-        parts += [Deadline(plan, config.workerinput["workerid"]), SendableText()]
+        parts += [Deadline(plan, config.workerinput["accelci_gateway"]), SendableText()]
     else:
         parts += [Outcomes(plan, config), ExitStatus(plan)]
+        if plan.fresh_file and config.option.basetemp:  # Each pytest empties it, under the others.
+            config.option.basetemp = f"{Path(config.option.basetemp)}-{plan.first_lane}"
         if plan.marks_reports:
             parts.append(ReportMarks())
         if not plan.in_process:

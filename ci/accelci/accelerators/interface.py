@@ -43,6 +43,8 @@ class PhaseDevices(NamedTuple):
 
     lanes: tuple[Env, ...]
     devices: int | None
+    # For each lane, the device nodes that only one process at a time can have open.
+    chip_nodes: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """This module runs tests on TPU chips, one worker on each, or on a simulation of them."""
 
 import functools
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
@@ -84,11 +85,12 @@ class TpuAccelerator(Accelerator):
         lanes = tuple({**confinement.to_chips([chip]), **alone} for chip in chips[:workers])
         is_whole_tpu = len(chips) == found.chips_on_bus and hosts == 1
         together = {**_all_chips(chips, is_whole_tpu, request.env), **alone}
+        nodes = tuple(tuple(map(os.path.realpath, found.chips[chip].nodes)) for chip in chips)
         return Target(
             Hardware(self.name, name, False, len(chips), devices),
             backend="tpu",
-            single=PhaseDevices(lanes, per_chip),
-            multi=PhaseDevices((together,), devices),
+            single=PhaseDevices(lanes, per_chip, nodes),
+            multi=PhaseDevices((together,), devices, (tuple(itertools.chain(*nodes)),)),
             defaults={"JAX_PLATFORMS": self.jax_platforms},
             claim=functools.partial(
                 claim.chips,

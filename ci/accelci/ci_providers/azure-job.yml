@@ -1,3 +1,12 @@
+  @if_hardware@# Chips are spent only on a change that has passed the jobs before.
+  - job: @job@
+    dependsOn: [@needs@]
+    condition: >-
+      and(
+        not(canceled()),
+@have_passed@
+        ne(dependencies.matrix.outputs['list.@job@'], '')
+      )
     timeoutInMinutes: $[ variables['TIMEOUT_MINUTES'] ]
     strategy:
       matrix: $[ dependencies.matrix.outputs['list.@job@'] ]
@@ -5,6 +14,8 @@
       name: $(POOL)
       vmImage: $(IMAGE)
     container: $[ variables['CONTAINER'] ]
+    @if_services@services:
+@services@
     steps:
       - checkout: self
         clean: true # An agent of your own would upload an earlier build's records again.
@@ -29,6 +40,7 @@
         env:
           ACCELCI_HALT: ${{ parameters.haltForConnection }}
           ACCELCI_CACHE_DIR: $(Agent.TempDirectory)/accelci
+@secrets@
       # An artifact cannot be replaced, so a rerun needs a name of its own.
       - publish: @artifacts@
         artifact: $(ACCELCI_JOB)-attempt$(System.JobAttempt)

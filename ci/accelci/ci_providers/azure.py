@@ -10,9 +10,12 @@ from accelci import terminal_text
 from accelci.ci_providers.interface import (
     Annotation,
     MatrixJob,
+    Stage,
     WorkflowProvider,
     WorkflowWords,
+    container_lines,
     escaped,
+    indented,
     quoted,
 )
 
@@ -35,7 +38,7 @@ class AzurePipelines(WorkflowProvider):
         super().__init__("azure", ("BUILD_BUILDID", "SYSTEM_JOBATTEMPT", "SYSTEM_JOBID"))
 
     def workflow(self, words: WorkflowWords) -> str:
-        if words.waits_for_label:
+        if words.hardware_label:
             raise self.lacks_labels()
         branch = quoted(words.branch)
         places = {"folder": quoted(words.folder), "artifacts": quoted(words.artifacts)}
@@ -43,18 +46,48 @@ class AzurePipelines(WorkflowProvider):
         if words.schedule:
             lines += ["", "schedules:", f"  - cron: {quoted(words.schedule)}"]
             lines += [f"    branches: {{ include: [{branch}] }}", "    always: true"]
-        if words.containers:  # Only a declared container can have options.
+        # Only a declared container can have options, or be a service.
+        containers: dict[str, Mapping[str, Any]] = {
+            _alias(image, options): {"image": image, "options": options}
+            for image, options in words.containers
+        }
+        for stage in words.stages:
+            containers |= {_service_alias(each): each for each in stage.services.values()}
+        if containers:
             lines += ["", "resources:", "  containers:"]
-        for image, options in words.containers:
-            lines.append(f"    - container: {_alias(image, options)}")
-            lines += [f"      image: {quoted(image)}", f"      options: {quoted(options)}"]
+        for alias, container in containers.items():
+            lines.append(f"    - container: {alias}")
+            lines += (f"      {line}" for line in container_lines(container))
+        jobs = ["matrix", *(stage.name for stage in words.stages)]
         return self.filled(
             "azure.yml",
             branch=branch,
             ref=quoted(f"refs/heads/{words.branch}"),
-            more="".join(f"\n{line}" for line in lines),
-            test=self.filled("azure-job.yml", job="test", **places),
-            hardware=self.filled("azure-job.yml", job="hardware", **places),
+            more=indented(lines, 0),
+            stages="\n".join(self._stage(stage, places) for stage in words.stages),
+            jobs=", ".join(jobs),
+            results=indented((f"{job.upper()}: $[ dependencies.{job}.result ]" for job in jobs), 6),
+            result_options=indented((f'--result "{job}=${job.upper()}"' for job in jobs), 10),
+            **places,
+        )
+
+    def _stage(self, stage: Stage, places: Mapping[str, str]) -> str:
+        have_passed = []
+        for name in stage.needs:
+            have_passed += [
+                f"or(in(dependencies.{name}.result, 'Succeeded', 'SucceededWithIssues'),",
+                f"  eq(dependencies.matrix.outputs['list.{name}'], '')),",
+            ]
+        services = [f"{quoted(n)}: {_service_alias(each)}" for n, each in stage.services.items()]
+        return self.filled(
+            "azure-job.yml",
+            job=stage.name,
+            needs=", ".join(["matrix", *stage.needs]),
+            have_passed=indented(have_passed, 8),
+            if_hardware="" if stage.is_hardware and stage.needs else None,
+            if_services="" if services else None,
+            services=indented(services, 6),
+            secrets=self.secret_lines("azure-job.yml", stage, "$(NAME)"),
             **places,
         )
 
@@ -113,6 +146,10 @@ class AzurePipelines(WorkflowProvider):
 def _alias(image: str, options: str) -> str:
     digest = hashlib.sha256(f"{image} {options}".encode()).hexdigest()
     return f"container_{digest[:8]}" if options else image
+
+
+def _service_alias(service: Mapping[str, Any]) -> str:
+    return f"service_{hashlib.sha256(repr(service).encode()).hexdigest()[:8]}"
 
 
 def _command(name: str, properties: Mapping[str, object], message: str) -> str:

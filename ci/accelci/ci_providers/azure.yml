@@ -1,5 +1,6 @@
 # The jobs come from accelci's config: `accelci matrix --format azure` prints them.
-trigger: [@branch@]@more@
+trigger: [@branch@]
+@more@
 
 parameters:
   - name: haltForConnection
@@ -21,33 +22,16 @@ jobs:
         name: list
         workingDirectory: @folder@
 
-  - job: test
-    dependsOn: matrix
-    condition: and(succeeded(), ne(dependencies.matrix.outputs['list.test'], ''))
-@test@
-  # Chips are spent only on a change that has passed everything else.
-  - job: hardware
-    dependsOn: [matrix, test]
-    condition: >-
-      and(
-        not(canceled()),
-        ne(dependencies.matrix.outputs['list.hardware'], ''),
-        or(
-          in(dependencies.test.result, 'Succeeded', 'SucceededWithIssues'),
-          eq(dependencies.matrix.outputs['list.test'], '')
-        )
-      )
-@hardware@
+@stages@
   - job: report
     displayName: Merge the results
-    dependsOn: [matrix, test, hardware]
+    dependsOn: [@jobs@]
     condition: always()
     pool:
       vmImage: ubuntu-latest
     variables:
-      MATRIX: $[ dependencies.matrix.result ]
-      TEST: $[ dependencies.test.result ]
-      HARDWARE: $[ dependencies.hardware.result ]
+      JOBS: $[ dependencies.matrix.outputs['list.jobs'] ]
+@results@
     steps:
       - checkout: self
       - bash: pipx install uv
@@ -69,7 +53,8 @@ jobs:
           targetPath: $(Pipeline.Workspace)/base
       - bash: >-
           uvx nox -s ci_report -- "$PIPELINE_WORKSPACE/records" --base "$PIPELINE_WORKSPACE/base"
-          --result "matrix=$MATRIX" --result "test=$TEST" --result "hardware=$HARDWARE"
+          --jobs "$JOBS"
+@result_options@
         workingDirectory: @folder@
       # >>> Your steps after the report.
       # <<<

@@ -1,9 +1,17 @@
+  @if_hardware@# Chips are spent only on a change that has passed the jobs before.
+  @job@:
+    needs: [@needs@]
+    if: >-
+      !cancelled() && needs.matrix.outputs.@job@ != ''
+@have_passed@
     name: ${{ matrix.name }}
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.matrix.outputs.@job@) }}
     runs-on: ${{ matrix.runs-on }}
     container: ${{ matrix.container }} # zizmor: ignore[unpinned-images] Pin it in accelci's config.
+    @if_services@services:
+@services@
     timeout-minutes: ${{ matrix.timeout-minutes }}
     steps:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
@@ -33,6 +41,7 @@
           ACCELCI_ARTIFACT_NAME: ${{ matrix.artifact }}-attempt${{ github.run_attempt }}
           ACCELCI_CACHE_DIR: ${{ runner.temp }}/accelci
           ACCELCI_CACHE_MAX_MIB: ${{ matrix.cache-mib }}
+@secrets@
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()
         with:

@@ -7,13 +7,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from accelci.ci_providers import github_runs
 from accelci.ci_providers.interface import (
     MAX_JOBS,
     Annotation,
     MatrixJob,
+    Stage,
     WorkflowProvider,
+    WorkflowRun,
     WorkflowWords,
+    container_lines,
     escaped,
+    indented,
     quoted,
 )
 from accelci.errors import UsageError
@@ -45,19 +50,49 @@ class GitHub(WorkflowProvider):
         super().__init__("github", variables)
 
     def workflow(self, words: WorkflowWords) -> str:
-        artifacts = quoted(words.artifacts)
-        schedule = f"\n  schedule:\n    - cron: {quoted(words.schedule)}" if words.schedule else ""
-        on_label = "\n    types: [opened, synchronize, reopened, labeled]"
+        artifacts, stages = quoted(words.artifacts), [stage.name for stage in words.stages]
+        jobs = ["matrix", *stages]
+        other_label = _is_other_label(words.hardware_label) if words.hardware_label else None
         return self.filled(
             "github.yml",
             branch=quoted(words.branch),
             folder=quoted(words.folder),
             artifacts=artifacts,
-            schedule=schedule,
-            types=on_label if words.waits_for_label else "",
-            test=self.filled("github-job.yml", job="test", artifacts=artifacts),
-            hardware=self.filled("github-job.yml", job="hardware", artifacts=artifacts),
+            schedule=f"- cron: {quoted(words.schedule)}" if words.schedule else None,
+            if_schedule="" if words.schedule else None,
+            if_label="" if other_label else None,
+            if_no_label=None if other_label else "",
+            other_label=other_label,
+            label_title=github_runs.LABEL_TITLE,
+            outputs=indented((f"{s}: ${{{{ steps.list.outputs.{s} }}}}" for s in stages), 6),
+            stages="\n".join(self._stage(stage, artifacts) for stage in words.stages),
+            jobs=", ".join(jobs),
+            result_options=indented((f'--result "${job.upper()}"' for job in jobs), 10),
+            results=indented((f"{j.upper()}: {j}=${{{{ needs.{j}.result }}}}" for j in jobs), 10),
         )
+
+    def _stage(self, stage: Stage, artifacts: str) -> str:
+        have_passed = (
+            f"&& (needs.{name}.result == 'success' || needs.matrix.outputs.{name} == '')"
+            for name in stage.needs
+        )
+        services = []
+        for name, service in stage.services.items():
+            services += [f"{quoted(name)}:", *(f"  {line}" for line in container_lines(service))]
+        return self.filled(
+            "github-job.yml",
+            job=stage.name,
+            needs=", ".join(["matrix", *stage.needs]),
+            have_passed=indented(have_passed, 6),
+            if_hardware="" if stage.is_hardware and stage.needs else None,
+            if_services="" if services else None,
+            services=indented(services, 6),
+            secrets=self.secret_lines("github-job.yml", stage, "${{ secrets.NAME }}"),
+            artifacts=artifacts,
+        )
+
+    def run_that_tested(self, env: Mapping[str, str]) -> WorkflowRun | None:
+        return github_runs.newest_with_tests(env)
 
     def labels(self, env: Mapping[str, str]) -> Sequence[str]:
         path = env.get("GITHUB_EVENT_PATH")
@@ -97,6 +132,15 @@ class GitHub(WorkflowProvider):
             if options := row.pop("container-options"):
                 row["container"] = {"image": row["container"], "options": options}
         return {"include": rows}
+
+
+def _is_other_label(label: str) -> str:
+    """Return an expression that is true if a label has started the run, but not this label."""
+    quoted(label)
+    if not label.isprintable() or "}}" in label:
+        raise UsageError(f"workflow.hardware-label: a workflow cannot hold {label!r}. Rename it.")
+    literal = label.replace("'", "''")
+    return f"github.event.action == 'labeled' && github.event.label.name != '{literal}'"
 
 
 def _command(name: str, properties: Mapping[str, object], message: str) -> str:

@@ -1,10 +1,15 @@
 # The jobs come from accelci's config: `accelci matrix` prints them.
 name: Accelerator tests
+@if_label@run-name: >-
+  ${{ @other_label@ && '@label_title@' || '' }}
 
 on:
-  pull_request:@types@
+  pull_request:
+    @if_label@types: [opened, synchronize, reopened, labeled]
   push:
-    branches: [@branch@]@schedule@
+    branches: [@branch@]
+  @if_schedule@schedule:
+    @schedule@
   workflow_dispatch:
     inputs:
       halt-for-connection:
@@ -17,8 +22,14 @@ permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}-${{ github.event_name }}
-  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  @if_no_label@group: ${{ github.workflow }}-${{ github.ref }}-${{ github.event_name }}
+  @if_no_label@cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  @if_label@# GitHub starts a run for any label. One for another label has its own group, and cancels nothing.
+  @if_label@group: >-
+    @if_label@${{ github.workflow }}-${{ github.ref }}-${{ github.event_name }}
+    ${{ @other_label@ }}
+  @if_label@cancel-in-progress: >-
+    ${{ github.event_name == 'pull_request' && !(@other_label@) }}
 
 defaults:
   run:
@@ -27,11 +38,13 @@ defaults:
 jobs:
   matrix:
     name: List the jobs
+    @if_label@if: >-
+      !(@other_label@)
     runs-on: ubuntu-latest
     timeout-minutes: 10
     outputs:
-      test: ${{ steps.list.outputs.test }}
-      hardware: ${{ steps.list.outputs.hardware }}
+@outputs@
+      jobs: ${{ steps.list.outputs.jobs }}
       day: ${{ steps.list.outputs.day }}
     steps:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
@@ -43,24 +56,18 @@ jobs:
       - id: list
         run: uvx nox -s ci_matrix
 
-  test:
-    needs: matrix
-    if: needs.matrix.outputs.test != ''
-@test@
-  # Chips are spent only on a change that has passed everything else.
-  hardware:
-    needs: [matrix, test]
-    if: >-
-      !cancelled() && needs.matrix.outputs.hardware != ''
-      && (needs.test.result == 'success' || needs.matrix.outputs.test == '')
-@hardware@
+@stages@
   # Make this the required check. It always runs, since a skipped job would count as passed.
   report:
     name: Merge the results
-    needs: [matrix, test, hardware]
+    needs: [@jobs@]
     if: always()
     runs-on: ubuntu-latest
-    timeout-minutes: 10
+    @if_no_label@timeout-minutes: 10
+    @if_label@timeout-minutes: ${{ needs.matrix.result == 'skipped' && 360 || 10 }}
+    @if_label@permissions:
+      @if_label@contents: read
+      @if_label@actions: read # To look up the run that has tested this commit.
     steps:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
@@ -68,6 +75,11 @@ jobs:
       - uses: astral-sh/setup-uv@c771a70e6277c0a99b617c7a806ffedaca235ff9 # v9.0.0
         with:
           enable-cache: false
+      @if_label@# Only a commit's newest run counts, so one for another label repeats the tests' verdict.
+      @if_label@- run: uvx nox -s ci_report -- --repeat-verdict
+        @if_label@if: needs.matrix.result == 'skipped'
+        @if_label@env:
+          @if_label@GITHUB_TOKEN: ${{ github.token }}
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           path: @artifacts@
@@ -78,13 +90,13 @@ jobs:
           key: accelci-cost-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: accelci-cost-
       - run: >-
-          uvx nox -s ci_report -- --base "$BASE"
-          --result "$MATRIX" --result "$TEST" --result "$HARDWARE"
+          uvx nox -s ci_report -- --jobs "$JOBS" --base "$BASE"
+@result_options@
+        @if_label@if: needs.matrix.result != 'skipped'
         env:
+          JOBS: ${{ needs.matrix.outputs.jobs }}
           BASE: ${{ runner.temp }}/accelci-cost
-          MATRIX: matrix=${{ needs.matrix.result }}
-          TEST: test=${{ needs.test.result }}
-          HARDWARE: hardware=${{ needs.hardware.result }}
+@results@
       - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         if: ${{ !cancelled() && github.event_name != 'pull_request' }}
         with:

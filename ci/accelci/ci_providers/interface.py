@@ -3,7 +3,7 @@
 import abc
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,6 +11,7 @@ from accelci import redact
 from accelci.errors import UsageError
 
 MAX_JOBS = 256  # GitHub starts no more from one matrix.
+_GAP = re.compile(r"@(\w+)@")
 
 
 class MatrixJob(NamedTuple):
@@ -34,6 +35,16 @@ class MatrixJob(NamedTuple):
     cache_mib: int = 0  # This is the job's part of what the workflow may keep in the CI's cache.
 
 
+class Stage(NamedTuple):
+    """A job in the workflow's file. It runs its part of the matrix."""
+
+    name: str
+    needs: Sequence[str] = ()  # Every stage that it waits for, also through another.
+    is_hardware: bool = False
+    services: Mapping[str, Mapping[str, Any]] = {}  # Each has the keys that its config table sets.
+    secrets: Sequence[str] = ()
+
+
 class WorkflowWords(NamedTuple):
     """These go into a workflow's file, and so cannot change without `init --update`."""
 
@@ -41,8 +52,15 @@ class WorkflowWords(NamedTuple):
     folder: str
     artifacts: str
     schedule: str
-    waits_for_label: bool
+    hardware_label: str | None
     containers: Sequence[tuple[str, str]]  # Each is an image and its options.
+    stages: Sequence[Stage]
+
+
+class WorkflowRun(NamedTuple):
+    url: str
+    is_over: bool
+    has_passed: bool
 
 
 class Annotation(NamedTuple):
@@ -77,16 +95,32 @@ class WorkflowProvider(CiProvider, abc.ABC):
     first_template_digest = ""  # This tells an unedited workflow of release 0.1.0.
     shows_colour = False
 
-    def filled(self, template: str, **texts: str) -> str:
-        """Return a file from beside the provider's module, with a text for each `@name@`."""
-        text = Path(__file__).with_name(template).read_text(encoding="utf-8")
-        return re.sub(r"@(\w+)@", lambda match: texts[match[1]], text)
+    def filled(self, template: str, **texts: str | None) -> str:
+        """Return a file from beside the provider's module, with a text for each `@name@`.
+
+        A line is left out if one of its texts is None.
+        """
+        lines = Path(__file__).with_name(template).read_text(encoding="utf-8").splitlines(True)
+        kept = (line for line in lines if None not in map(texts.__getitem__, _GAP.findall(line)))
+        return _GAP.sub(lambda match: texts[match[1]] or "", "".join(kept))
+
+    def secret_lines(self, template: str, stage: Stage, form: str) -> str | None:
+        """Return the entries of a step's `env` that hand it the stage's secrets."""
+        own = Path(__file__).with_name(template).read_text(encoding="utf-8")
+        for name in stage.secrets:
+            if re.search(rf"^ +{name}:", own, re.M | re.I):
+                raise UsageError(f"secrets: the workflow sets {name} itself. Rename the secret.")
+        return indented((f"{quoted(n)}: {form.replace('NAME', n)}" for n in stage.secrets), 10)
 
     @abc.abstractmethod
     def workflow(self, words: WorkflowWords) -> str: ...
 
     def labels(self, env: Mapping[str, str]) -> Sequence[str]:
         """Return the labels of the pull request that this job is for."""
+        raise self.lacks_labels()
+
+    def run_that_tested(self, env: Mapping[str, str]) -> WorkflowRun | None:
+        """Return the newest run of this commit, leaving out those that another label started."""
         raise self.lacks_labels()
 
     def lacks_labels(self) -> UsageError:
@@ -133,3 +167,20 @@ def quoted(text: str) -> str:
     if "${{" in text or "$(" in text or "$[" in text:
         raise UsageError(f"The CI provider would read {text!r} as an expression. Change it.")
     return json.dumps(text, ensure_ascii=False)
+
+
+def indented(lines: Iterable[str], columns: int) -> str | None:
+    """Return the text for a gap that has a line to itself, or None if there are no lines."""
+    return "\n".join(" " * columns + line for line in lines) or None
+
+
+def container_lines(container: Mapping[str, Any]) -> Iterator[str]:
+    """Write a service's keys as YAML. Both CI services spell them as config does."""
+    for key, value in container.items():
+        if isinstance(value, Mapping):
+            yield f"{key}:"
+            yield from (f"  {quoted(name)}: {quoted(text)}" for name, text in value.items())
+        elif isinstance(value, str):
+            yield f"{key}: {quoted(value)}"
+        else:
+            yield f"{key}: [{', '.join(map(quoted, value))}]"

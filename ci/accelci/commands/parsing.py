@@ -66,7 +66,8 @@ def from_session(declaring: type[OptionsT], args: Sequence[str]) -> OptionsT:
             given[option.name] = True
         else:
             text = text if equals else next(remaining, "")
-            if not text or text.startswith("--"):
+            may_be_empty = option.kind is OptionKind.OPTIONAL_VALUE
+            if not (text or may_be_empty) or text.startswith("--"):
                 raise UsageError(f"{flag} needs a value.")
             is_repeated = option.kind is OptionKind.REPEATED
             given[option.name] = [*given.get(option.name, ()), text] if is_repeated else text

@@ -64,7 +64,7 @@ def _matrix(options: _MatrixOptions) -> None:
     from accelci.jobs import workflow
 
     event = config.values.convert(CiEvent | None, options.event, "--event")
-    due = workflow.stages(config.load(), event)
+    due = workflow.due_jobs(config.load(), event)
     if options.format is None and os.isatty(1):
         workflow.show_matrix(due)
     else:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from accelci.accelerators import ACCELERATORS
-from accelci.config.types import CI_EVENTS, AcceleratorName, Count, Env, Name, When
+from accelci.config.types import CI_EVENTS, AcceleratorName, Count, Env, Name, Variable, When
 from accelci.config.values import Check, matching, not_empty
 from accelci.errors import either
 
@@ -16,6 +16,9 @@ JobKey = Literal["flavor", "accelerator", "tpu", "runs-on", "python", "session",
 Cron = Annotated[
     str, matching(r"(([\w*/,-]+ +){4}[\w*/,-]+)?", 'a cron time such as "17 3 * * *", or ""')
 ]
+Image = Annotated[str, matching(r"\S+", 'an image such as "redis:8"')]
+Port = Annotated[str, matching(r"([\d.-]+:){0,2}[\d-]+(/\w+)?", 'ports such as "6379:6379"')]
+ServiceName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_-]*", "a name such as redis")]
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,15 @@ class Suite:
     pytest_args: tuple[str, ...] = ()
     env: Env = field(default_factory=dict)
     when: When = CI_EVENTS
+
+
+@dataclass(frozen=True)
+class Service:
+    image: Image
+    ports: tuple[Port, ...] = ()
+    volumes: tuple[str, ...] = ()
+    options: str = ""
+    env: Env = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,15 @@ class Runner:
     container_options: str = ""
     env: Env = field(default_factory=dict)
     pytest_args: tuple[str, ...] = ()
+    name: Name | None = None
+    needs: tuple[str, ...] = ()
+    services: dict[ServiceName, Service] = field(default_factory=dict)
+    secrets: tuple[Variable, ...] = ()
+
+    @property
+    def known_as(self) -> str:
+        """Return the word for this runner in another's `needs`."""
+        return self.name or self.runs_on
 
     def __post_init__(self) -> None:
         # An accelerator that has types is asked for by `tpu` or `simulate`, not by its name alone.
@@ -56,6 +77,8 @@ class Runner:
             )
         if self.cuda_builds and (self.suites or self.pytest_args):
             raise ValueError("cuda-builds runs no pytest. Remove suites and pytest-args.")
+        if shadowed := self.env.keys() & self.secrets:
+            raise ValueError(f"`env` would replace the secret {min(shadowed)}. Remove one of them.")
 
 
 @dataclass(frozen=True)

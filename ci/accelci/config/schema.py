@@ -70,6 +70,7 @@ class Flavor:
     pytest_args: tuple[str, ...] = ()
     allow_failure: bool = False
     when: When = CI_EVENTS
+    resolution: Literal["highest", "lowest-direct", "lowest"] = "highest"
 
     def __post_init__(self) -> None:
         if self.nightly_date and self.jax not in ("latest", "nightly"):
@@ -78,6 +79,10 @@ class Flavor:
     @property
     def is_nightly(self) -> bool:
         return self.jax == "nightly" or self.nightly_date is not None
+
+    @property
+    def takes_lowest(self) -> bool:
+        return self.resolution != "highest"
 
     @property
     def own_env(self) -> dict[str, str]:
@@ -139,6 +144,7 @@ class Settings:
     suite: Name | None = None
     multi_device_marker: Marker = "multiaccelerator"
     multi_device_tests: tuple[str, ...] = ()
+    fresh_process_files: tuple[str, ...] = ()
     auto_multi_device: bool = False
     max_skipped: Percentage = 100.0
     test_timeout: Seconds = 900.0
@@ -188,3 +194,8 @@ class Settings:
     cuda_build: CudaBuild | None = None
     gke: Gke = field(default_factory=Gke)
     clusters: dict[Name, Cluster] = field(default_factory=dict)
+
+    @property
+    def named_secrets(self) -> frozenset[str]:
+        """Return the variables that a runner calls secret, whatever their names look like."""
+        return frozenset(name for runner in self.runners for name in runner.secrets)

@@ -99,6 +99,8 @@ class Inputs:
             str(self.project.settings.oldest_libtpu_weeks) * (flavor.libtpu == "oldest"),
             f"{flavor.jax} {flavor.jaxlib} {flavor.libtpu} {flavor.nightly_date} {flavor.wheels}",
         ]
+        if flavor.takes_lowest:
+            parts.append(flavor.resolution)
         own = self.uv_project
         parts += [f"override {requirement}" for requirement in own.overrides]
         parts += [f"constraint {requirement}" for requirement in own.constraints]
@@ -116,6 +118,7 @@ def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
         return tuple(line for path in paths for line in _lines(path, seen, with_constraints))
 
     own = uv_project.read(package.folder_of(project))
+    follows_uv_lock = project.settings.uv_lock and not flavor.takes_lowest
     return Inputs(
         uv=uv,
         flavor_name=flavor_name,
@@ -127,7 +130,7 @@ def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
         package=package.find(uv, project.extras(accelerator)),
         groups=_groups(project, own.root),
         uv_project=own,
-        locked=uv_lock.pins(own.root, uv.interpreter) if project.settings.uv_lock else {},
+        locked=uv_lock.pins(own.root, uv.interpreter) if follows_uv_lock else {},
     )
 
 

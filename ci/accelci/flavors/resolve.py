@@ -47,6 +47,8 @@ def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
     if plan.awaits_oldest_libtpu:
         plan = plan.with_libtpu(_oldest_libtpu(inputs, plan, wheels, as_of))
     lock = _with_libtpu_if_any(inputs, plan, wheels, as_of)
+    if inputs.flavor.takes_lowest:
+        lock = _with_lowest_versions(inputs, plan, wheels, as_of, lock)
     verify.lock_is_of_flavor(lock, inputs, "The resolved environment")
     if inputs.flavor.jax == "latest" and not inputs.flavor.is_nightly:
         name = stack.members(inputs)[0]
@@ -77,6 +79,24 @@ def _with_libtpu_if_any(
     return _compile(inputs, plan, wheels, as_of)  # The project's own pin of libtpu holds JAX back.
 
 
+def _with_lowest_versions(
+    inputs: Inputs, plan: StackPlan, wheels: Fetched, as_of: datetime.date | None, newest: Lock
+) -> Lock:
+    """Keep the flavor's JAX, and the test runner unless the project itself asks for it."""
+    runner = [name for line in TEST_RUNNER if not inputs.declared(name := Requirement(line).name)]
+    names = ("jax", *stack.members(inputs), *runner)
+    kept = [name for name in names if name in newest.versions and not plan.decides(name)]
+    return _compile(
+        inputs,
+        plan,
+        wheels,
+        as_of,
+        excluded=["libtpu"] if "libtpu-nightly" in wheels else [],
+        bounds=[f"{name}=={newest.versions[name]}" for name in kept],
+        options=[f"--resolution={inputs.flavor.resolution}"],
+    )
+
+
 def _without_libtpu(inputs: Inputs) -> Inputs:
     return dataclasses.replace(inputs, has_libtpu=False)
 
@@ -103,6 +123,7 @@ def _compile(
     *,
     excluded: Sequence[str] = (),
     bounds: Sequence[str] = (),
+    options: Sequence[str] = (),
 ) -> Lock:
     settings, own, packages = inputs.project.settings, inputs.package, stack.for_accelerator(inputs)
     # An override replaces the whole requirement, so it has to repeat the extras.
@@ -117,7 +138,7 @@ def _compile(
     # A release of jax has to suit the project's bounds. All else overrides what pins it.
     overrides = [pin for name, pin in pins.items() if name != "jax" or name in wheels]
     lines = [*pins.values(), "jaxlib", *TEST_RUNNER, *inputs.dependencies]
-    args: list[str | Path] = [*inputs.requirement_files, "--generate-hashes"]
+    args: list[str | Path] = [*inputs.requirement_files, "--generate-hashes", *options]
     if not inputs.is_jax_itself:
         lines.append(named("jax"))
     # If the index lacks a plugin, uv then says so at once, and does not try an older JAX.

@@ -23,10 +23,12 @@ _LATER_FIELDS = {
     "Settings": (
         "auto_multi_device min_kernels max_skipped compile_only cpu_time_limit tpu_identity "
         "tpu_precision accelerator_extras suites suite workflow job cost "
-        "uv_lock index_strategy verbose libtpu"
+        "uv_lock index_strategy verbose libtpu fresh_process_files"
     ),
-    "Flavor": "when",
-    "Runner": "suites when timeout_minutes container_options env pytest_args",
+    "Flavor": "when resolution",
+    "Runner": (
+        "suites when timeout_minutes container_options env pytest_args name needs services secrets"
+    ),
     "Matrix": "suites",
     "Cluster": "tpu",
 }

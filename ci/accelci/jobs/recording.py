@@ -115,6 +115,7 @@ def _secrets(settings: config.Settings, args: Sequence[str]) -> redact.Secrets:
     return redact.Secrets(
         [os.environ, settings.env, *(table.env for table in tables)],
         [*args, *itertools.chain(*configured)],
+        settings.named_secrets,
     )
 
 

@@ -1,15 +1,22 @@
 """These jobs merge the records of several runs, and judge a workflow by them."""
 
+import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from accelci import ci_providers, config, files, git, log, markdown
 from accelci.errors import CheckFailed, UsageError
 from accelci.jobs import cost, workflow
 from accelci.records import storage, timings
+from accelci.records.attempts import without_repeated
 from accelci.records.model import Record
-from accelci.workflow import gate, publish, report
+from accelci.workflow import gate, publish, report, workflow_file
 from accelci_pytest.protocol import Timings
+
+# A repository's jobs may send GitHub's API 1,000 requests an hour together.
+_FIRST_PAUSE, _LONGEST_PAUSE = 1, 60
 
 
 def write_report(paths: Sequence[str], output: str | None, timings_file: str | None) -> None:
@@ -30,37 +37,88 @@ def write_report(paths: Sequence[str], output: str | None, timings_file: str | N
         raise CheckFailed("\n".join(problems))
 
 
+class _Findings(NamedTuple):
+    records: Sequence[Record]
+    problems: list[str]
+    heading: str  # It stands if there is no problem.
+
+
 def judge_workflow(
-    project: config.Project, paths: Sequence[str], results: Sequence[str], base: Path | None
+    project: config.Project,
+    paths: Sequence[str],
+    jobs: str | None,
+    results: Sequence[str],
+    base: Path | None,
 ) -> None:
-    """Report on the artifacts that the workflow has downloaded, and fail unless all is well."""
-    folder = project.root / project.settings.artifacts
-    stages = workflow.stages(project)
-    matched = gate.match_records(stages.started, _downloaded(paths or [str(folder)]))
-    label = project.settings.workflow.hardware_label
-    commit = git.state(project.root)[0] if ci_providers.current() else None
-    problems = list(gate.problems(stages, matched, _bad_results(results), label, commit))
-    if ci_providers.event() == "pull-request" and not (stages.started or stages.held):
-        problems.append("Config gives a pull request no job, so nothing was tested. Check `when`.")
+    """Report on the artifacts that the workflow has downloaded, and fail unless all is well.
+
+    `jobs` is the output of that name from `ci_matrix`.
+    """
+    found = _downloaded(paths or [str(project.root / project.settings.artifacts)])
+    has_matrix = jobs is not None or project.settings.runners
+    records, problems, heading = _of_matrix(project, jobs, found) if has_matrix else _of_any(found)
+    problems += _bad_results(results)
     cost_section = ""
     if base and ci_providers.event() in (None, "pull-request"):
-        cost_section, rises = cost.against_base(matched.records, base, project.settings.cost)
+        cost_section, rises = cost.against_base(records, base, project.settings.cost)
         problems += rises
     elif base:
-        cost.add_to_base(matched.records, base)
+        cost.add_to_base(records, base)
     elif project.settings.cost.max_increase is not None:
         cost_section = "max-increase was not applied without --base. Run `accelci init --update`."
-    if problems:
-        parts = ["## The workflow has not passed", markdown.bullets(problems)]
-    elif stages.started:
-        parts = [f"## Every job has passed ({len(stages.started)})"]
+    _conclude(project, heading, problems, [report.page(records), cost_section] if records else [])
+
+
+def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record]) -> _Findings:
+    # An empty list is also what a failed matrix job leaves, so then config says what was due.
+    names = (jobs or "").split()
+    due = workflow.named_jobs(project, names) if names else workflow.due_jobs(project)
+    matched = gate.match_records(due.started, found)
+    # A workflow of the user's own may check out another commit for this step than for the tests.
+    commit = git.state(project.root)[0] if names and ci_providers.current() else None
+    label = project.settings.workflow.hardware_label
+    problems = list(gate.problems(due, matched, label, commit))
+    if ci_providers.event() == "pull-request" and not (due.started or due.held):
+        problems.append("Config gives a pull request no job, so nothing was tested. Check `when`.")
+    provider = ci_providers.current()
+    if problems and provider and workflow_file.is_out_of_date(project, provider):
+        problems.append(f"{provider.workflow_path} is out of date. Run `accelci init --update`.")
+    passed = f"Every job has passed ({len(due.started)})"
+    nothing = "Nothing was tested, since config gives this event no job"
+    return _Findings(matched.records, problems, passed if due.started else nothing)
+
+
+def _of_any(found: Sequence[Record]) -> _Findings:
+    records = without_repeated(found)
+    heading = f"Every run with a record has passed ({len(records)})"
+    return _Findings(records, list(gate.problems_without_matrix(records)), heading)
+
+
+def repeat_verdict(project: config.Project) -> None:
+    """Wait for the run that tests this commit, and end as it has."""
+    provider, pause = ci_providers.current() or ci_providers.DEFAULT, _FIRST_PAUSE
+    with log.step("Wait for the run that tests this commit"):
+        while (run := provider.run_that_tested(os.environ)) and not run.is_over:
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+    if run is None:
+        problems = ["No run has tested this commit. Push again, or add the hardware label."]
+    elif not run.has_passed:
+        problems = [f"{run.url} has not passed. Once it has, run this job again."]
     else:
-        parts = ["## Nothing was tested", "Config gives this event no job."]
-    if matched.records:
-        parts += [report.page(matched.records), cost_section]
-    page = "\n\n".join(parts)
+        problems = []
+    about = "Adding this label has started no tests, so their verdict stands."
+    details = [about, markdown.text(run.url)] if run else [about]
+    _conclude(project, "The tests of this commit have passed", problems, details)
+
+
+def _conclude(
+    project: config.Project, heading: str, problems: Sequence[str], details: Sequence[str]
+) -> None:
+    failed = ["## The workflow has not passed", markdown.bullets(problems)]
+    page = "\n\n".join([*(failed if problems else [f"## {heading}"]), *details])
     log.result(page)
-    publish.add_summary(page, folder)
+    publish.add_summary(page, project.root / project.settings.artifacts)
     if problems:
         raise CheckFailed("\n".join(problems))
 
@@ -75,10 +133,14 @@ def _downloaded(paths: Sequence[str]) -> list[Record]:
     ]
 
 
-def _bad_results(results: Sequence[str]) -> dict[str, str]:
+def _bad_results(results: Sequence[str]) -> list[str]:
     """A job can fail after its session has passed, or in an attempt that left no record."""
     good = (ci_providers.current() or ci_providers.DEFAULT).good_results
     if malformed := [text for text in results if "=" not in text]:
         raise UsageError(f"--result: expected NAME=RESULT, but got {malformed[0]!r}.")
     pairs = (text.partition("=")[::2] for text in results)
-    return {name: result for name, result in pairs if result not in good}
+    return [
+        f"The workflow's `{name}` job ended with the result {result!r}."
+        for name, result in pairs
+        if result not in good
+    ]

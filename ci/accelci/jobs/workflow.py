@@ -12,7 +12,7 @@ from accelci.config.ci import Runner
 from accelci.cudart import cells
 from accelci.errors import UsageError, suggestion
 from accelci.records.model import Record
-from accelci.workflow import matrix, workflow_file
+from accelci.workflow import matrix, stages, workflow_file
 
 
 def _entries(project: config.Project) -> list[matrix.MatrixEntry]:
@@ -21,15 +21,25 @@ def _entries(project: config.Project) -> list[matrix.MatrixEntry]:
     return matrix.entries(project, labels)
 
 
-def stages(project: config.Project, event: str | None = None) -> matrix.Stages:
+def due_jobs(project: config.Project, event: str | None = None) -> stages.DueJobs:
     """Only a real pull request has labels, so an event that the user names holds no job."""
-    workflow, provider = project.settings.workflow, ci_providers.current()
+    label, provider = project.settings.workflow.hardware_label, ci_providers.current()
     is_held = False
     if event is None and (event := ci_providers.event()) == "pull-request":
-        if provider and workflow.hardware_label:
-            labels = [label.casefold() for label in provider.labels(os.environ)]
-            is_held = workflow.hardware_label.casefold() not in labels
-    return matrix.stages(_entries(project), event, workflow.hardware_last, is_held)
+        if provider and label:
+            is_held = label.casefold() not in map(str.casefold, provider.labels(os.environ))
+    return stages.due(_entries(project), project.settings, event, is_held)
+
+
+def named_jobs(project: config.Project, names: Sequence[str]) -> stages.DueJobs:
+    """Return the jobs that `ci_matrix` has listed, and those that it has held back."""
+    by_name = {entry.job.artifact: entry for entry in _entries(project)}
+    for name in names:
+        if name not in by_name:
+            raise UsageError(f"--jobs: the matrix has no {name!r}. {suggestion(name, by_name)}")
+    named = [entry for name, entry in by_name.items() if name in names]
+    held = [job for job in due_jobs(project).held if job.artifact not in names]
+    return dataclasses.replace(stages.due(named, project.settings, None, False), held=held)
 
 
 def matrix_json(jobs: Sequence[MatrixJob], provider: WorkflowProvider) -> str:
@@ -37,20 +47,20 @@ def matrix_json(jobs: Sequence[MatrixJob], provider: WorkflowProvider) -> str:
     return json.dumps(provider.matrix(jobs)).replace("#", "\\u0023")
 
 
-def show_matrix(due: matrix.Stages) -> None:
-    stages = {"test": due.first, "hardware": due.last, "held": due.held}
-    rows = [(stage, job.name) for stage, jobs in stages.items() for job in jobs]
-    log.table([("stage", "job"), *rows])
+def show_matrix(due: stages.DueJobs) -> None:
+    rows = [(stage.name, job.name) for stage, jobs in due.by_stage for job in jobs]
+    log.table([("stage", "job"), *rows, *(("held", job.name) for job in due.held)])
 
 
 def announce_matrix(project: config.Project) -> None:
     """Print the matrix, and hand its stages to the workflow as the step's outputs."""
-    provider, due = ci_providers.current() or ci_providers.DEFAULT, stages(project)
+    provider, due = ci_providers.current() or ci_providers.DEFAULT, due_jobs(project)
     outputs = {"matrix": matrix_json(due.started, provider)}  # Workflows of 0.1.0 read this one.
     print(outputs["matrix"])
-    for name, jobs in (("test", due.first), ("hardware", due.last)):
+    for stage, jobs in due.by_stage:
         if jobs:  # A service refuses an empty matrix, so the workflow skips a stage without one.
-            outputs[name] = matrix_json(jobs, provider)
+            outputs[stage.name] = matrix_json(jobs, provider)
+    outputs["jobs"] = " ".join(job.artifact for job in due.started)
     outputs["day"] = str(datetime.datetime.now(datetime.timezone.utc).date())
     for name, text in outputs.items():
         log.commands(*provider.set_output(name, text))
@@ -86,6 +96,11 @@ def for_this_job(project: config.Project, suite: str | None) -> config.Project:
     """Lay the suite, and in a workflow the job's runner, over the settings."""
     if (entry := _this_entry(project)) is None:
         return project.with_suite(suite)
+    for name in entry.runner.secrets:
+        if name not in os.environ:
+            log.warning(f"This job was not given the secret {name}. Run `accelci init --update`.")
+        elif not os.environ[name]:
+            log.warning(f"The secret {name} is empty. A fork's pull request gets no secrets.")
     project = project.with_suite(suite or entry.job.suite).on_runner(entry.runner)
     settings = dataclasses.replace(project.settings, job=entry.job.artifact)
     return dataclasses.replace(project, settings=settings)

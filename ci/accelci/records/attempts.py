@@ -1,5 +1,6 @@
 """Choose among the records of a job that has run more than once."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from accelci.records.model import Record
@@ -13,3 +14,28 @@ def newest_attempts(records: Sequence[Record]) -> list[Record]:
     """Leave out the records of a job that has been run again since."""
     newest = {r.job: r.attempt for r in sorted(records, key=recency) if r.job}
     return [record for record in records if not record.job or record.attempt == newest[record.job]]
+
+
+def without_repeated(records: Sequence[Record]) -> list[Record]:
+    """Leave out earlier attempts, also of the jobs that have no name in a matrix.
+
+    Jobs may look alike in their records. Each needs a later attempt, or all of them still count.
+    """
+    newest = newest_attempts(records)
+
+    def is_repeated(record: Record) -> bool:
+        alike = [other for other in newest if not other.job and _may_be_one_job(record, other)]
+        counts = Counter(other.attempt for other in alike)
+        return any(counts[n] >= counts[record.attempt] for n in counts if n > record.attempt)
+
+    return [record for record in newest if record.job or not is_repeated(record)]
+
+
+def _may_be_one_job(record: Record, other: Record) -> bool:
+    """A run that ended early does not know its hardware, its shard or its Python."""
+    is_same_place = (record.hardware, record.shard) == (other.hardware, other.shard)
+    return (
+        record.title == other.title
+        and (record.hardware is None or is_same_place)
+        and record.python in (None, other.python)
+    )

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -120,6 +120,20 @@ def remove(path: Path, tests: Iterable[TestResult]) -> None:
         suite.time, suite.hostname, suite.timestamp = old.time, old.hostname, old.timestamp
         document.append(suite)
     _write(path, document)
+
+
+def join(parts: Sequence[Path], path: Path) -> None:
+    """Make one file of several pytests' files. If one is not whole, leave the job to `ensure`."""
+    if parts == [path]:
+        return
+    if not parts or not all(map(_is_whole, parts)):
+        path.unlink(missing_ok=True)
+        return
+    tree = ElementTree.parse(parts[0])
+    for part in parts[1:]:
+        tree.getroot().extend(ElementTree.parse(part).getroot())
+    with files.replacing(path) as scratch:
+        tree.write(scratch, encoding="utf-8", xml_declaration=True)
 
 
 def ensure(path: Path, tests: Iterable[TestResult], seconds: float) -> None:

@@ -27,6 +27,7 @@ from accelci_pytest.protocol import (
 ProcessText = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 
 REPRO_NAME = "repro"  # A run that repeats a record has this name.
+_MAX_NAMED = 3
 
 
 class RunStatus(StrEnum):
@@ -143,6 +144,19 @@ class SimulationResult:
     interpreter_off: str | None = None
     level: LevelName | None = None  # A record from before there were levels has none.
     without_libtpu: str | None = None  # At the lowering level: why, and how to get libtpu.
+    # The tests with a subprocess outside the simulation. An empty id is one outside any test.
+    subprocess_users: list[str] = field(default_factory=list)
+
+    @property
+    def subprocess_note(self) -> str | None:
+        if not (users := self.subprocess_users):
+            return None
+        names = [user or "code outside the tests" for user in users[:_MAX_NAMED]]
+        more = f" and {len(users) - _MAX_NAMED} more" if users[_MAX_NAMED:] else ""
+        return (
+            f"A subprocess of {', '.join(names)}{more} ran outside the simulation. JAX sees a "
+            "plain CPU there, and no program is checked."
+        )
 
     @property
     def parts_off(self) -> dict[str, str]:
@@ -286,6 +300,7 @@ class Record:
     def simulation_facts(self) -> dict[str, str]:
         why = self.simulation and self.simulation.without_libtpu
         facts = {"hardware": self.hardware_text, "level": self.level, "libtpu": why}
+        facts["subprocesses"] = self.simulation and self.simulation.subprocess_note
         return {name: str(value) for name, value in facts.items() if value}
 
     @property

@@ -24,8 +24,12 @@ def of_record(record: Record, secrets: Secrets) -> Record:
             not_checked_reasons=in_keys(check.not_checked_reasons),
             compiler_failure=check.compiler_failure and secrets.hide(check.compiler_failure),
         )
-    if (simulation := record.simulation) and simulation.without_libtpu:
-        simulation = replace(simulation, without_libtpu=secrets.hide(simulation.without_libtpu))
+    if simulation := record.simulation:
+        simulation = replace(
+            simulation,
+            without_libtpu=simulation.without_libtpu and secrets.hide(simulation.without_libtpu),
+            subprocess_users=list(map(secrets.hide_in_name, simulation.subprocess_users)),
+        )
     if cluster:
         steps = [replace(s, cause=s.cause and secrets.hide(s.cause)) for s in cluster.steps]
         cluster = replace(cluster, steps=steps)

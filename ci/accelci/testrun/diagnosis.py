@@ -13,10 +13,18 @@ from pathlib import Path
 
 from accelci import log
 from accelci.records.model import PhaseResult, Record, TestResult
-from accelci.testrun import events
+from accelci.testrun import events, pytest_processes
 from accelci.testrun.launch import Launcher
 from accelci.testrun.planning import PhasePlan
-from accelci_pytest.protocol import AskedAboutDevices, Event, LevelName, MayHaveRounded, Outcome
+from accelci_pytest.protocol import (
+    AskedAboutDevices,
+    Event,
+    FailedHoldingChip,
+    LevelName,
+    MayHaveRounded,
+    Outcome,
+    SubprocessRan,
+)
 
 _PRECISION = (
     "It fails only because of the TPU's precision: it passes when products are not rounded to "
@@ -36,6 +44,12 @@ _COMPILER_WAS_ABSENT = (
     "The TPU's compiler was absent, as this run had no libtpu. If the error that the test expects "
     "comes from Mosaic or XLA, it cannot come at the lowering level."
 )
+_CHIP_WAS_TAKEN = (
+    "Its subprocess started JAX while the test's own process had the chip, which serves one "
+    "process at a time. Name the test's file in fresh-process-files, and run no JAX program in "
+    "that file before the subprocess."
+)
+_OUTSIDE_THE_SIMULATION = "Its subprocess ran outside the simulation, where JAX sees a plain CPU."
 # chex and JAX say this when a test sets the number of CPU devices after the backend has started.
 _SETS_CPU_DEVICES = re.compile(r"set_n_cpu_devices|No \d+ CPUs available|jax_num_cpu_devices")
 OWN_DEVICE_COUNT = (
@@ -49,6 +63,8 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
     single, multi = launcher.plan.phases
     asked = {event.id for event in found if isinstance(event, AskedAboutDevices)}
     rounded = {event.id for event in found if isinstance(event, MayHaveRounded)}
+    launching = {event.id for event in found if isinstance(event, SubprocessRan)}
+    holding = {event.id for event in found if isinstance(event, FailedHoldingChip)}
     for planned, phase in zip((single, multi), record.phases, strict=True):
         failed = [test for test in phase.tests if test.outcome.is_bad]
         inexact = [test for test in failed if test.id in rounded]
@@ -68,9 +84,13 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
         if record.level is LevelName.LOWERING:
             waiting = (test for test in failed if _ERROR_NEVER_CAME.match(test.message or ""))
             advice |= {test.id: _COMPILER_WAS_ABSENT for test in waiting}
+        if record.simulated:
+            advice |= dict.fromkeys(launching, _OUTSIDE_THE_SIMULATION)
         advice |= {test.id: _PRECISION for test in exact} | {t.id: _more_devices(t) for t in short}
         for test in failed:
-            if test.id in advice and test not in flaky:
+            if test.id in launching & holding:
+                test.advise(_CHIP_WAS_TAKEN)
+            elif test.id in advice and test not in flaky:
                 test.advise(advice[test.id])
 
 
@@ -98,7 +118,7 @@ def _passing(
         again = dataclasses.replace(
             again, options=(*again.options, "-o", f"cache_dir={folder / 'cache'}")
         )
-        launcher.run(again, folder, is_quiet=True)
+        pytest_processes.run(launcher, again, folder, is_quiet=True)
         events.apply(events.read(folder), result, 0, launcher.plan.cwd)
     passed = {test.id for test in result.tests if test.outcome is Outcome.PASSED}
     return [test for test in tests if test.id in passed]

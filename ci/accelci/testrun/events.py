@@ -51,10 +51,38 @@ def read(folder: Path) -> Iterator[Event]:
     return Follower(folder).new()
 
 
+def add(folder: Path, event: Event) -> None:
+    with (folder / protocol.EVENTS_FILE).open("ab") as file:
+        file.write(protocol.line_of(event))
+
+
+class CollectedTests:
+    """Count a phase's tests over its pytests. A file that is yet to start counts as one test."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str | None, int] = {}
+        self._set_aside: set[str] = set()
+
+    def note(self, event: protocol.Collected | protocol.FilesSetAside) -> None:
+        if isinstance(event, protocol.FilesSetAside):
+            self._set_aside.update(event.files)
+        else:  # Each worker of a pytest collects the same tests.
+            self._counts[event.fresh_file] = max(self._counts.get(event.fresh_file, 0), event.count)
+
+    @property
+    def in_fresh_files(self) -> int:
+        return sum(self._counts.get(file, 1) for file in self._set_aside)
+
+    @property
+    def total(self) -> int:
+        return self._counts.get(None, 0) + self.in_fresh_files
+
+
 def apply(events: Iterable[Event], phase: PhaseResult, started: float, root: Path) -> list[Event]:
     """Fill in the phase, and return the events that concern the whole run."""
     tests: dict[str, TestResult] = {}
     others: list[Event] = []
+    collected = CollectedTests()
     for event in events:
         match event:
             case protocol.StageEnded():
@@ -65,7 +93,10 @@ def apply(events: Iterable[Event], phase: PhaseResult, started: float, root: Pat
                     _list_for(event, phase).append(test)
                 _add_stage(tests[event.id], event, root)
             case protocol.Collected():
-                phase.collected = max(phase.collected, event.count)
+                collected.note(event)
+            case protocol.FilesSetAside():
+                collected.note(event)
+                others.append(event)
             case protocol.ShardsSplit():
                 phase.split, phase.tests_in_all_shards = event.fingerprint, event.total
             case protocol.Backend():
@@ -74,6 +105,9 @@ def apply(events: Iterable[Event], phase: PhaseResult, started: float, root: Pat
                 phase.problems.append(event.message)
             case _:
                 others.append(event)
+    phase.collected = collected.total
+    if phase.tests_in_all_shards is not None:
+        phase.tests_in_all_shards += collected.in_fresh_files
     return others
 
 

@@ -1,10 +1,20 @@
 """This module moves the tests that need more devices from phase one to phase two."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from accelci.records.model import PhaseResult, TestResult
-from accelci_pytest.protocol import AskedAboutDevices, Event, Handover, Outcome, PhaseTwoForecast
+from accelci.testrun.planning import PhasePlan, Takeover
+from accelci_pytest.protocol import (
+    AskedAboutDevices,
+    Event,
+    FilesSetAside,
+    Handover,
+    Outcome,
+    PhaseTwoForecast,
+)
 
 # A test that passed has asked about devices if one of its subtests skipped.
 _MOVABLE = (Outcome.SKIPPED, Outcome.COMPILED_ONLY, Outcome.LOWERED_ONLY, Outcome.PASSED)
@@ -17,14 +27,31 @@ class Settlement(NamedTuple):
     still_failed: list[TestResult]  # Their failure stands, since phase two did not run them.
 
 
-def from_phase_one(events: Sequence[Event], single: PhaseResult) -> Handover | None:
-    """Return what phase two takes over, or None if there is evidence that it has nothing to do."""
-    forecasts = [event for event in events if isinstance(event, PhaseTwoForecast)]
-    asked = {event.id for event in events if isinstance(event, AskedAboutDevices)}
-    deferred = [t.id for t in single.tests if t.id in asked and t.outcome in _MOVABLE]
-    if forecasts and not deferred and not any(forecast.is_needed for forecast in forecasts):
-        return None
-    return Handover(deferred, next((f.seen for f in forecasts if f.seen is not None), None))
+def phase_two(planned: PhasePlan, events: Sequence[Event], single: PhaseResult) -> PhasePlan | None:
+    """Add what phase two takes over. Return None if there is evidence that it has nothing to do."""
+    if planned.only is not None:
+        return planned
+    movable = {test.id for test in single.tests if test.outcome in _MOVABLE}
+    forecasts: dict[str | None, list[PhaseTwoForecast]] = defaultdict(list)
+    deferred: dict[str | None, dict[str, None]] = defaultdict(dict)  # Each is an ordered set.
+    for event in events:
+        if isinstance(event, PhaseTwoForecast):
+            forecasts[event.fresh_file].append(event)
+        elif isinstance(event, AskedAboutDevices) and event.id in movable:
+            deferred[event.fresh_file][event.id] = None
+
+    def handover(file: str | None) -> Handover | None:
+        own = forecasts[file]
+        if own and not deferred[file] and not any(forecast.is_needed for forecast in own):
+            return None
+        return Handover([*deferred[file]], next((f.seen for f in own if f.seen is not None), None))
+
+    # A file without a forecast has not started, which has failed the run already.
+    of_files = {f: left for f in filter(None, list(forecasts)) if (left := handover(f))}
+    set_aside = next((event for event in events if isinstance(event, FilesSetAside)), None)
+    set_aside = set_aside and replace(set_aside, files=list(of_files))
+    takeover = Takeover(handover(None), of_files, set_aside)
+    return replace(planned, takeover=takeover) if takeover.shared or of_files else None
 
 
 def settle(events: Sequence[Event], single: PhaseResult, multi: PhaseResult) -> Settlement:

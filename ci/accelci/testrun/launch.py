@@ -1,19 +1,22 @@
-"""This module starts one pytest, with the plugin and its plan."""
+"""Prepare the command of one pytest, with the plugin and its plan."""
 
 import dataclasses
 import os
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from accelci import log, process
+from accelci import process
 from accelci.errors import Unavailable
 from accelci.testrun import caches, installed, simulation
 from accelci.testrun.planning import PhasePlan, RunPlan
-from accelci.testrun.progress import Progress
 from accelci_pytest import protocol
+from accelci_pytest.protocol import Handover
 
-OUTPUT = "output.txt"
+HAS_REAPER = sys.platform == "linux"
+_SUBPROCESS_REPORTER = installed.PLUGIN / "subprocess_reporter.py"
 _REAPER = str(Path(__file__).with_name("reaper.py"))
 _REAPING_SECONDS = 0.5
 
@@ -31,6 +34,12 @@ def write_plan(plan: protocol.PluginPlan, folder: Path) -> None:
     (folder / installed.PLUGIN.name).symlink_to(installed.PLUGIN)
 
 
+class PytestCommand(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    junit: Path
+
+
 @dataclass(frozen=True)
 class Launcher:
     plan: RunPlan
@@ -43,28 +52,46 @@ class Launcher:
         exact = dataclasses.replace(self.plan.simulation, precision=False)
         return dataclasses.replace(self, plan=dataclasses.replace(self.plan, simulation=exact))
 
-    def run(self, phase: PhasePlan, folder: Path, is_quiet: bool) -> int:
-        """A quiet pytest writes to the file OUTPUT in the folder."""
-        plan = self.plan
-        protocol.write_json(folder / protocol.HANDOVER_FILE, phase.handover)
-        write_plan(self._for_plugin(phase, folder), folder)
-        protocol.write_json(folder / protocol.TIMINGS_FILE, self.own_timings)
-        protocol.write_json(folder / protocol.SHARD_TIMINGS_FILE, self.shard_timings)
+    def command(self, phase: PhasePlan, folder: Path, handover: Handover) -> PytestCommand:
+        """Prepare a pytest whose workers share the phase's tests."""
+        return self._prepared(phase, self._for_plugin(phase, folder), handover)
+
+    def command_for_file(
+        self, phase: PhasePlan, folder: Path, handover: Handover, file: str, lane: int
+    ) -> PytestCommand:
+        """Prepare a pytest for one file, in a new folder within the phase's."""
+        own = Path(tempfile.mkdtemp(dir=folder))
+        phase = phase.on_lane(lane, own / "junit.xml")
+        for_plugin = dataclasses.replace(
+            self._for_plugin(phase, own),
+            fresh_file=file,
+            first_lane=lane,
+            phase_folder=str(folder),
+            shard=None,  # The whole file belongs to this one.
+        )
+        return self._prepared(phase, for_plugin, handover)
+
+    def _prepared(
+        self, phase: PhasePlan, for_plugin: protocol.PluginPlan, handover: Handover
+    ) -> PytestCommand:
+        plan, folder = self.plan, Path(for_plugin.folder)
+        write_plan(for_plugin, folder)
+        protocol.write_json(folder / protocol.HANDOVER_FILE, handover)
+        # A process with one worker and one file has nothing to balance.
+        timings = protocol.Timings() if for_plugin.fresh_file else self.own_timings
+        protocol.write_json(folder / protocol.TIMINGS_FILE, timings)
+        if for_plugin.shard:
+            protocol.write_json(folder / protocol.SHARD_TIMINGS_FILE, self.shard_timings)
+        if plan.simulation or phase.chip_nodes:
+            (jax_plugins := folder / "jax_plugins").mkdir()
+            (jax_plugins / "accelci_reporter.py").symlink_to(_SUBPROCESS_REPORTER)
         path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), str(folder)]))
         argv = phase.argv(f"--accelci-plan={folder / protocol.PLAN_FILE}")
-        env = {**plan.env, **phase.env, "PYTHONPATH": path}
-        if has_reaper := sys.platform == "linux":
+        if HAS_REAPER:
             # In a debugger, Ctrl-C does not mean the end.
             grace = 0 if plan.in_process else process.GRACE_SECONDS - _REAPING_SECONDS
             argv = [sys.executable, "-IS", _REAPER, str(os.getpid()), str(grace), *argv]
-        if is_quiet:
-            with (folder / OUTPUT).open("wb") as output, log.progress(Progress(folder).describe):
-                return process.run(
-                    argv, env=env, cwd=plan.cwd, guarded=not has_reaper, output=output
-                )
-        return process.run(
-            argv, env=env, cwd=plan.cwd, interactive=plan.in_process, guarded=not has_reaper
-        )
+        return PytestCommand(argv, {**plan.env, **phase.env, "PYTHONPATH": path}, phase.junit)
 
     def _for_plugin(self, phase: PhasePlan, folder: Path) -> protocol.PluginPlan:
         plan, contents = self.plan, self.contents
@@ -91,6 +118,8 @@ class Launcher:
             in_process=plan.in_process,
             xla_cache=str(xla_cache) if plan.xla_cache else None,
             marks_reports=not plan.is_verbose,
+            chip_nodes=phase.chip_nodes,
+            fresh_paths=list(map(str, plan.fresh_paths)),
             compiler=self._compiler(),
             simulation=plan.simulation,
         )

@@ -13,8 +13,8 @@ from accelci.errors import Unavailable, UsageError
 from accelci.records import junit, redaction
 from accelci.records.model import PhaseResult, Record
 from accelci.records.storage import Recorder
-from accelci.testrun import events, pytest_log
-from accelci.testrun.launch import OUTPUT, Launcher
+from accelci.testrun import events, pytest_log, pytest_processes
+from accelci.testrun.launch import Launcher
 from accelci.testrun.planning import PhasePlan
 from accelci_pytest import protocol
 from accelci_pytest.protocol import Outcome
@@ -44,12 +44,13 @@ class PhaseRunner:
             folder, started = Path(scratch), time.time()
             try:
                 with _now_and_then(lambda: self._save_so_far(phase, folder, started)):
-                    phase.pytest_exit_code = self._launcher.run(planned, folder, is_quiet)
+                    code = pytest_processes.run(self._launcher, planned, folder, is_quiet)
+                phase.pytest_exit_code = code
             finally:
                 phase.seconds = round(time.time() - started, 3)
                 self.events += events.apply(events.read(folder), phase, started, self._root)
                 junit.hide_secrets(planned.junit, self._recorder.secrets)
-                if (output := folder / OUTPUT).exists():
+                if (output := folder / pytest_processes.OUTPUT).exists():
                     pytest_log.keep(output, self._recorder.folder, phase, self._recorder.secrets)
         self._recorder.save(self._record)
         for event in self.events:

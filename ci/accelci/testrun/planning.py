@@ -8,13 +8,14 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from accelci import config, log, redact, selection, variables
+from accelci import config, files, log, redact, selection, variables
 from accelci.accelerators.interface import Env, PhaseDevices, Target
 from accelci.errors import UsageError
 from accelci.testrun import environment, simulation
 from accelci.testrun.options import RunOptions, parse_shard
-from accelci_pytest.protocol import Handover, PhaseName, SimulationPlan
+from accelci_pytest.protocol import FilesSetAside, Handover, PhaseName, SimulationPlan
 
 DEFAULT_ARGS = ("--tb=short", "--maxfail=20")
 # xdist's own limit, four for each worker, would end a run before --maxfail does.
@@ -31,6 +32,14 @@ _LISTING = re.compile(
 )
 
 
+class Takeover(NamedTuple):
+    """The processes that phase two needs, and what phase one leaves to each."""
+
+    shared: Handover | None
+    of_files: Mapping[str, Handover]
+    set_aside: FilesSetAside | None  # It lists those files.
+
+
 @dataclass(frozen=True)
 class PhasePlan:
     name: PhaseName
@@ -41,9 +50,10 @@ class PhasePlan:
     lanes: tuple[Env, ...]
     has_workers: bool
     devices: int | None
+    chip_nodes: tuple[tuple[str, ...], ...]
     junit: Path
     only: Sequence[str] | None = None
-    handover: Handover = Handover()  # noqa: RUF009
+    takeover: Takeover | None = None  # Phase two gets one, unless `only` names its tests.
 
     def argv(self, *first: str) -> list[str]:
         # Other schedulers regroup chosen tests, and every one of those must run.
@@ -55,9 +65,12 @@ class PhasePlan:
         return dataclasses.replace(self, lanes=self.lanes[: max(workers, 1)])
 
     def for_only(self, tests: Sequence[str], junit: Path) -> "PhasePlan":
-        return dataclasses.replace(self, junit=junit, only=tests, handover=Handover()).with_at_most(
-            len(tests)
-        )
+        chosen = dataclasses.replace(self, junit=junit, only=tests, takeover=None)
+        return chosen.with_at_most(len(tests))
+
+    def on_lane(self, lane: int, junit: Path) -> "PhasePlan":
+        lanes, nodes = self.lanes[lane : lane + 1], self.chip_nodes[lane : lane + 1]
+        return dataclasses.replace(self, lanes=lanes, chip_nodes=nodes, junit=junit)
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,7 @@ class RunPlan:
     phases: tuple[PhasePlan, ...]
     marker: str
     multi_device_tests: tuple[str, ...]
+    fresh_paths: tuple[Path, ...]  # Each test file at or below these gets a fresh process.
     shard: tuple[int, int] | None
     test_timeout: float
     auto_multi_device: bool
@@ -141,6 +155,7 @@ def make(
             lanes=lanes,
             has_workers=not in_process,
             devices=workers.devices,
+            chip_nodes=workers.chip_nodes,
             junit=junit,
         )
         return whole if options.only is None else whole.for_only(options.only.get(name, ()), junit)
@@ -154,6 +169,7 @@ def make(
         phases=(phase(PhaseName.SINGLE, target.single), phase(PhaseName.MULTI, target.multi)),
         marker=settings.multi_device_marker,
         multi_device_tests=settings.multi_device_tests,
+        fresh_paths=_fresh_paths(project, cwd),
         shard=parse_shard(options.shard) if options.shard else None,
         test_timeout=settings.test_timeout,
         auto_multi_device=settings.auto_multi_device,
@@ -199,10 +215,27 @@ def _default_paths(project: config.Project, cwd: Path, args: Sequence[str]) -> l
     paths = project.settings.test_paths
     for path in paths:
         # pytest would only warn, and then collect everything below the working directory.
-        found = (cwd / path).exists() or glob.glob(path, root_dir=cwd, recursive=True)  # noqa: PTH207
-        if not found and "--pyargs" not in args:
+        if not _matches(path, cwd) and "--pyargs" not in args:
             raise UsageError(f"{project.place('test_paths')}: nothing matches {path!r} in {cwd}.")
     return [f"--rootdir={cwd}", "-o", f"testpaths={shlex.join(paths)}"] if paths else []
+
+
+def _matches(pattern: str, cwd: Path) -> list[Path]:
+    if (cwd / pattern).exists():
+        return [cwd / pattern]
+    return [cwd / path for path in glob.glob(pattern, root_dir=cwd, recursive=True)]  # noqa: PTH207
+
+
+def _fresh_paths(project: config.Project, cwd: Path) -> tuple[Path, ...]:
+    paths = []
+    for pattern in project.settings.fresh_process_files:
+        if not pattern or not (found := _matches(pattern, cwd)):
+            raise UsageError(
+                f"{project.place('fresh_process_files')}: nothing matches {pattern!r} in {cwd}. "
+                "Name files or folders, not tests. `**/` stands for any folders."
+            )
+        paths += found
+    return tuple(sorted({path.resolve() for path in paths}))
 
 
 def show(plan: RunPlan, inherited: Env) -> None:
@@ -219,6 +252,10 @@ def show(plan: RunPlan, inherited: Env) -> None:
         log.info("\n".join(f"{name}: {'on' if on else 'off'}" for name, on in switches.items()))
     for command in plan.before_test:
         log.info(f"Before the tests: {redact.command(command)}")
+    if plan.fresh_paths:
+        log.info(
+            f"A fresh process for each file of: {', '.join(map(files.shown, plan.fresh_paths))}"
+        )
     for phase in plan.phases:
         selection = plan.marker if phase.name is PhaseName.MULTI else f"not {plan.marker}"
         log.info(f"Phase {phase.name} ({selection}): {redact.command(phase.argv())}")

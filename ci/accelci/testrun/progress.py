@@ -9,15 +9,15 @@ from accelci_pytest import protocol
 class Progress:
     def __init__(self, folder: Path) -> None:
         self._events = events.Follower(folder)
-        self._collected: int | None = None
+        self._collected = events.CollectedTests()
         self._ended: set[str] = set()
         self._failed: set[str] = set()
         self._compiling: dict[int, str | None] = {}
 
     def describe(self) -> str:
         for event in self._events.new():
-            if isinstance(event, protocol.Collected):
-                self._collected = event.count
+            if isinstance(event, protocol.Collected | protocol.FilesSetAside):
+                self._collected.note(event)
             elif isinstance(event, protocol.Compiling):
                 self._compiling[event.process] = event.name
             elif isinstance(event, protocol.StageEnded) and event.outcome:
@@ -25,10 +25,8 @@ class Progress:
                     self._ended.add(event.id)
                 if event.outcome.is_bad:
                     self._failed.add(event.id)
-        is_collecting = self._collected is None
-        parts = [
-            "collecting" if is_collecting else f"{len(self._ended)} of {self._collected} tests"
-        ]
+        total = self._collected.total
+        parts = [f"{len(self._ended)} of {total} tests" if total else "collecting"]
         if self._failed:
             parts.append(f"{len(self._failed)} failed")
         if name := next(filter(None, self._compiling.values()), None):

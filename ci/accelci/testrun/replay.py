@@ -52,6 +52,7 @@ _SETTINGS = {
     "before_test": False,
     "compile_check_exempt": False,
     "multi_device_tests": False,
+    "fresh_process_files": False,
 }
 
 
@@ -64,9 +65,8 @@ def _is_configured(name: str, settings: config.Settings) -> bool:
 
 
 def variables(env: Mapping[str, str], settings: config.Settings) -> dict[str, str]:
-    wanted = (
-        name for name in sorted(env) if matters(name, settings) and not redact.is_secret(name)
-    )
+    public = (name for name in sorted(env) if not redact.is_secret(name, settings.named_secrets))
+    wanted = (name for name in public if matters(name, settings))
     return {name: " ".join(redact.arguments(env[name].split(" "))) for name in wanted}
 
 

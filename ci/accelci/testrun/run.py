@@ -1,6 +1,5 @@
 """This module carries out a plan: it runs the phases, and writes what they leave."""
 
-import dataclasses
 from collections.abc import Callable
 
 from accelci import config, files, log, redact
@@ -41,8 +40,8 @@ def phases(
     (single, multi), (first, second) = plan.phases, record.phases
     try:
         run.with_retries(single, first)
-        if taken_over := handover.from_phase_one(run.events, first):
-            run.with_retries(dataclasses.replace(multi, handover=taken_over), second)
+        if taking_over := handover.phase_two(multi, run.events, first):
+            run.with_retries(taking_over, second)
         else:
             second.pytest_exit_code = 0
     finally:

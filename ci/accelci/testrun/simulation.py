@@ -21,6 +21,7 @@ from accelci_pytest.protocol import (
     ProgramJudged,
     ProgramStatus,
     SimulationPlan,
+    SubprocessRan,
     TpuTarget,
 )
 
@@ -127,6 +128,7 @@ def add_results(
     result.identity_off = result.identity_off or off.get(Feature.IDENTITY)
     result.precision_off = result.precision_off or off.get(Feature.PRECISION)
     result.interpreter_off = off.get(Feature.INTERPRETER)
+    result.subprocess_users = sorted({e.id for e in events if isinstance(e, SubprocessRan)})
     if not wanted.compile_check:
         off[Feature.COMPILE_CHECK] = _ONLY_LISTS if only_lists else AS_ASKED
     check = _counted(programs, off.get(Feature.COMPILE_CHECK), version)

@@ -105,6 +105,10 @@ def simulation(record: Record, is_verbose: bool) -> None:
         _reasons("not checked", Counter(check.not_checked_reasons))
     for outcome in filter(lambda each: each.had_stand_ins, Outcome):
         _reasons(outcome, Counter(t.headline for t in record.results if t.outcome is outcome))
+    if note := record.simulation and record.simulation.subprocess_note:
+        if record.settings.get("fresh-process-files") == "[]":
+            note += " To give it a free chip on a TPU, name the test's file in fresh-process-files."
+        log.info(log.wrapped(note, "  "), log.Colour.YELLOW)
 
 
 def _reasons(status: str, reasons: Counter[str]) -> None:

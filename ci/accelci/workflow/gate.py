@@ -1,4 +1,4 @@
-"""This module decides the workflow's one required check: has every job of the matrix passed?"""
+"""Decide the workflow's one required check: has every job passed?"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from accelci.hardware import catalog
 from accelci.records.attempts import newest_attempts, recency
 from accelci.records.model import Record, RunStatus
 from accelci.workflow import report
-from accelci.workflow.matrix import Stages
+from accelci.workflow.stages import DueJobs
 
 _ENDINGS = {
     RunStatus.RUNNING: "did not finish: it was killed, cancelled or over its time limit",
@@ -74,35 +74,47 @@ def _fits(record: Record, job: MatrixJob) -> bool:
 
 
 def problems(
-    stages: Stages,
-    matched: MatchedRecords,
-    bad_results: Mapping[str, str],
-    label: str | None,
-    commit: str | None = None,
+    due: DueJobs, matched: MatchedRecords, label: str | None, commit: str | None = None
 ) -> Iterator[str]:
-    """Yield what speaks against the workflow's run of this commit.
-
-    `bad_results` has the workflow's own jobs that the CI service saw fail or be cancelled.
-    """
-    first = [problem for job in stages.first if (problem := _of_job(job, matched))]
-    yield from first
-    waiting = [job for job in stages.last if first and job not in matched.of_jobs]
-    yield from filter(None, (_of_job(job, matched) for job in stages.last if job not in waiting))
-    if waiting:
-        yield f"{_names(waiting)}: not started, since hardware waits for the other jobs to pass."
-    if stages.held:
-        yield f"{_names(stages.held)}: held until the pull request has the label {label!r}."
+    """Yield what speaks against a matrix's run, which had to test `commit` if that is given."""
+    red_stages: list[str] = []
+    for stage, jobs in due.by_stage:
+        awaited = [name for name in stage.needs if name in red_stages]
+        waiting = [job for job in jobs if awaited and job not in matched.of_jobs]
+        if own := [p for job in jobs if job not in waiting and (p := _of_job(job, matched))]:
+            red_stages.append(stage.name)
+        yield from own
+        if waiting:
+            why = f"{stage.name} waits for {' and '.join(awaited)} to pass"
+            yield f"{_names(waiting)}: not started, since {why}."
+    if due.held:
+        yield f"{_names(due.held)}: held until the pull request has the label {label!r}."
     for record in matched.others:
         if ending := _bad_ending(record):
             yield f"{record.title}, which is not in the matrix, {ending}"
-    for name, result in bad_results.items():
-        yield f"The workflow's `{name}` job ended with the result {result!r}."
-    if len(commits := {record.commit or "none" for record in matched.records}) > 1:
+    yield from _of_commits(matched.records, commit)
+    yield from _of_shards(due.started, matched)
+
+
+def problems_without_matrix(records: Sequence[Record]) -> Iterator[str]:
+    """Yield what speaks against the records of a workflow that chooses its own jobs."""
+    runs = [record for record in records if record.status is not RunStatus.LISTED]
+    if not runs:
+        yield "There is no record of a run. Check the jobs' uploads, and the folder of this step."
+    for record in runs:
+        if ending := _bad_ending(record):
+            yield " ".join(filter(None, [record.title, record.shard, ending]))
+    yield from _of_commits(runs, None)
+    for title, group in report.shard_groups(runs).items():
+        yield from _of_one_jobs_shards(f"The shards of {title}", group)
+
+
+def _of_commits(records: Sequence[Record], wanted: str | None) -> Iterator[str]:
+    if len(commits := {record.commit or "none" for record in records}) > 1:
         listed = ", ".join(sorted(commit[:12] for commit in commits))
         yield f"The jobs tested different commits: {listed}. Run all jobs again."
-    elif commit and commits - {commit}:
-        yield f"The jobs tested {commits.pop()[:12]}, but this is {commit[:12]}. Run them again."
-    yield from _of_shards(stages.started, matched)
+    elif wanted and commits - {wanted}:
+        yield f"The jobs tested {commits.pop()[:12]}, but this is {wanted[:12]}. Run them again."
 
 
 def _names(jobs: Sequence[MatrixJob]) -> str:
@@ -133,10 +145,13 @@ def _of_shards(jobs: Sequence[MatrixJob], matched: MatchedRecords) -> Iterator[s
         records = [matched.of_jobs[job] for job in group if job in matched.of_jobs]
         if len(records) < len(group) or not all(record.phases for record in records):
             continue  # That shard has been named already.
-        title = f"{group[0].name} and its other shards"
-        if len({record.lock for record in records}) > 1:
-            yield (
-                f"{title} have different locks, so no one environment passed every test. A "
-                "package came out between them: run all jobs again."
-            )
-        yield from report.problems_of_shards(title, records)
+        yield from _of_one_jobs_shards(f"{group[0].name} and its other shards", records)
+
+
+def _of_one_jobs_shards(title: str, records: Sequence[Record]) -> Iterator[str]:
+    if len({record.lock for record in records}) > 1:
+        yield (
+            f"{title} have different locks, so no one environment passed every test. A "
+            "package came out between them: run all jobs again."
+        )
+    yield from report.problems_of_shards(title, records)

@@ -68,7 +68,8 @@ def wait(
     """Wait for a shell to attach and leave. `latest` ends the wait, on the monotonic clock."""
     longest = min(settings.halt_max_time, latest - time.monotonic())
     settings = dataclasses.replace(settings, halt_max_time=longest)
-    shared = {n: redact.urls(value) for n, value in env.items() if not redact.is_secret(n)}
+    public = (name for name in env if not redact.is_secret(name, settings.named_secrets))
+    shared = {name: redact.urls(env[name]) for name in public}
     greeting = json.dumps({"name": name, "cwd": str(cwd), "env": shared}).encode() + b"\n"
     path = socket_folder(settings) / f"{os.getpid()}.sock"
     path.unlink(missing_ok=True)

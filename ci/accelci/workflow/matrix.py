@@ -1,4 +1,4 @@
-"""This module makes the job matrix from config, and says which jobs an event starts, and when."""
+"""Make the job matrix from config."""
 
 import itertools
 import re
@@ -24,36 +24,6 @@ class MatrixEntry:
     job: MatrixJob
     runner: Runner
     events: frozenset[str]
-
-    @property
-    def needs_hardware(self) -> bool:
-        accelerator = ACCELERATORS.get(self.job.accelerator)
-        return bool(accelerator and accelerator.is_scarce and not self.job.simulate)
-
-
-@dataclass(frozen=True)
-class Stages:
-    """An event starts the first jobs. The last ones start when those have passed."""
-
-    first: Sequence[MatrixJob]
-    last: Sequence[MatrixJob]
-    held: Sequence[MatrixJob]  # These wait for a label on the pull request.
-
-    @property
-    def started(self) -> list[MatrixJob]:
-        return [*self.first, *self.last]
-
-
-def stages(
-    entries: Sequence[MatrixEntry], event: str | None, hardware_last: bool, holds_hardware: bool
-) -> Stages:
-    """Without an event, every job is due."""
-    due = [entry for entry in entries if event is None or event in entry.events]
-    hardware = [entry.job for entry in due if entry.needs_hardware]
-    others = [entry.job for entry in due if not entry.needs_hardware]
-    if holds_hardware:
-        return Stages(others, [], hardware)
-    return Stages(others, hardware, []) if hardware_last else Stages(others + hardware, [], [])
 
 
 def _coordinates(job: MatrixJob) -> dict[str, str]:

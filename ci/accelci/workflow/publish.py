@@ -92,6 +92,7 @@ def summary(record: Record, repro: str) -> str:
         "Utilisation": record.utilisation and f"{record.utilisation:.0%}",
         "TPU compile check": record.compile_check,
         **{name: f"OFF, {reason}" for name, reason in parts_off.items()},
+        "Subprocesses": record.simulation and record.simulation.subprocess_note,
         "Python": record.python,
         **record.jax_packages,
         "libtpu build": record.libtpu_build,

@@ -76,17 +76,22 @@ def _shown(value: object) -> str:
     return "-" if value in (None, "") else str(value)
 
 
-def shard_problems(records: Sequence[Record]) -> Iterator[str]:
-    """Group the records into jobs by what they say of themselves, and check each job's shards."""
-    groups: dict[tuple[str, ...], list[Record]] = {}
+def shard_groups(records: Sequence[Record]) -> dict[str, list[Record]]:
+    """Group the records of shards into jobs, by what they say of themselves."""
+    groups: dict[str, list[Record]] = {}
     for record in records:
         if record.shard:
-            groups.setdefault((record.title, _hardware(record), _python(record)), []).append(record)
-    for key, group in groups.items():
+            job = ", ".join((record.title, _hardware(record), _python(record)))
+            groups.setdefault(job, []).append(record)
+    return groups
+
+
+def shard_problems(records: Sequence[Record]) -> Iterator[str]:
+    for job, group in shard_groups(records).items():
         is_a_pair = len(records) == len(group) == 2 and group[0].shard == group[1].shard
         if is_a_pair and {r.status for r in group} == {RunStatus.PASSED, RunStatus.FAILED}:
             return  # These are one shard's green and red run, given for comparison.
-        yield from problems_of_shards(", ".join(key), newest_attempts(group))
+        yield from problems_of_shards(job, newest_attempts(group))
 
 
 def problems_of_shards(job: str, group: Sequence[Record]) -> Iterator[str]:
@@ -125,6 +130,8 @@ def page(records: Sequence[Record], of_shards: Sequence[str] = ()) -> str:
     ]
     absences = dict.fromkeys(r.simulation and r.simulation.without_libtpu for r in records)
     parts = ["## Jobs", markdown.table(header, rows), *map(markdown.text, filter(None, absences))]
+    notes = dict.fromkeys(r.simulation and r.simulation.subprocess_note for r in records)
+    parts += map(markdown.text, filter(None, notes))
     parts += [*_failures(records), *_never_ran(records)]
     if of_shards:
         parts += ["## Shards", markdown.bullets(of_shards)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from accelci import ci_providers, config, files, git, log
 from accelci.ci_providers.interface import WorkflowProvider, WorkflowWords, quoted
 from accelci.errors import CheckFailed
-from accelci.workflow import matrix
+from accelci.workflow import matrix, stages
 
 _HEADER = "# `accelci init --update` rewrites this file, and keeps what is between >>> and <<<. "
 _STAMP = re.compile(r"^# `accelci init --update` .* Checksum: (\w+)\n", re.M)
@@ -41,8 +41,9 @@ def _words(project: config.Project, old: str) -> WorkflowWords:
         folder=str(folder),
         artifacts=str(folder / settings.artifacts),
         schedule=settings.workflow.schedule,
-        waits_for_label=bool(settings.workflow.hardware_label),
+        hardware_label=settings.workflow.hardware_label,
         containers=list(dict.fromkeys(containers)),
+        stages=stages.of_workflow(settings),
     )
 
 
@@ -54,10 +55,20 @@ def _with_own_steps(text: str, steps: Mapping[str, str]) -> str:
     return _OWN_STEPS.sub(lambda block: block[1] + steps.get(block[2], "") + block[4], text)
 
 
+def _own_steps(text: str) -> dict[str, str]:
+    return {block[2]: block[3] for block in _OWN_STEPS.finditer(text)}
+
+
 def generate(project: config.Project, provider: WorkflowProvider, old: str = "") -> str:
     """Return the workflow, with the user's own steps from its old text."""
-    body = provider.workflow(_words(project, old))
-    steps = {block[2]: block[3] for block in _OWN_STEPS.finditer(old)}
+    words, steps = _words(project, old), _own_steps(old)
+    body = provider.workflow(words)
+    # A runner that gets a stage of its own takes along the steps of the stage that it has shared.
+    for stage in words.stages:
+        is_last = stage.is_hardware and project.settings.workflow.hardware_last
+        shared = stages.HARDWARE if is_last else stages.TEST
+        for place in (place for place in _own_steps(body) if f" {stage.name} " in place):
+            steps.setdefault(place, steps.get(place.replace(stage.name, shared), ""))
     return f"{_HEADER}Checksum: {_checksum(body)}\n{_with_own_steps(body, steps)}"
 
 
@@ -98,5 +109,12 @@ def update(project: config.Project, provider: WorkflowProvider, force: bool) -> 
             f"{name} has edits of your own, so it was left alone. Move your steps between its "
             "`# >>>` and `# <<<` lines, which are kept, or add --force to apply all of the above."
         )
+    kept = _own_steps(new)
+    for place, steps in _own_steps(old).items():
+        if steps.strip() and place not in kept and not force:
+            raise CheckFailed(
+                f'{name} was left alone, since config no longer has the place "{place}" '
+                "Move your steps from there, or add --force to drop them."
+            )
     files.write_text(path, new)
     log.info(f"Wrote {name}.")

@@ -1,5 +1,6 @@
 """What the plugin tells accelci while the tests run."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
@@ -38,6 +39,16 @@ class Collected:
     """A worker has collected this many tests of the phase."""
 
     count: int
+    fresh_file: str | None  # The file that the worker's process is for, if it is for one alone.
+
+
+@dataclass(frozen=True)
+class FilesSetAside:
+    """The phase's shared workers have left these files out. Each is to get a fresh process."""
+
+    files: Sequence[str]  # Relative to the folder in which pytest runs.
+    max_failures: int  # pytest's --maxfail, where 0 is no limit.
+    measures_coverage: bool
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,7 @@ class PhaseTwoForecast:
 
     is_needed: bool
     seen: Sequence[str] | None  # One worker lists its tests, if more devices may bring others.
+    fresh_file: str | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,7 @@ class AskedAboutDevices:
 
     id: str
     deferred_failure: str | None  # pytest was told that the test skipped, though it failed so.
+    fresh_file: str | None
 
 
 @dataclass(frozen=True)
@@ -86,6 +99,20 @@ class Backend:
     kind: str
     devices: int
     version: str
+
+
+@dataclass(frozen=True)
+class SubprocessRan:
+    """A test's subprocess has started JAX, or is a Python of which we cannot tell."""
+
+    id: str  # Empty if no test was running, as during collection.
+
+
+@dataclass(frozen=True)
+class FailedHoldingChip:
+    """A test has failed in a process that had a chip open, which no other process could then."""
+
+    id: str
 
 
 @dataclass(frozen=True)
@@ -187,9 +214,12 @@ class RankUsedStandIns:
 Event = (
     StageEnded
     | Collected
+    | FilesSetAside
     | ShardsSplit
     | PhaseTwoForecast
     | Backend
+    | SubprocessRan
+    | FailedHoldingChip
     | SuiteProblem
     | EnvironmentProblem
     | AskedAboutDevices
@@ -204,3 +234,7 @@ Event = (
     | RankUsedStandIns
 )
 EVENT_TYPES: Mapping[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
+
+
+def line_of(event: Event) -> bytes:
+    return json.dumps({"event": type(event).__name__, **vars(event)}, default=vars).encode() + b"\n"

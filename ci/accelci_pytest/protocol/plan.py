@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from accelci_pytest.protocol.events import Event
+from accelci_pytest.protocol.events import Event, line_of
 from accelci_pytest.protocol.names import PhaseName
 
 XDIST_VERSIONS = ">=3.6,<4"  # The scheduler and the watchdog use internals of these.
@@ -109,6 +109,15 @@ class PluginPlan:
     in_process: bool = True  # The tests run without xdist workers, as they do for --pdb.
     xla_cache: str | None = None
     marks_reports: bool = False
+    # For each lane, the device nodes that only one process at a time can have open.
+    chip_nodes: Sequence[Sequence[str]] = ()
+
+    # The test files at or below these real paths each get a fresh process.
+    fresh_paths: Sequence[str] = ()
+    # Such a process has that file, one of the phase's lanes, and a folder within the phase's.
+    fresh_file: str | None = None
+    first_lane: int = 0
+    phase_folder: str | None = None
 
     @classmethod
     def read(cls, path: Path) -> "PluginPlan":
@@ -130,6 +139,13 @@ class PluginPlan:
     def handover(self) -> Handover:
         return Handover(**_read_json(Path(self.folder, HANDOVER_FILE)))
 
+    def in_phase_folder(self, name: str) -> Path:
+        """Return a file that all processes of the phase share."""
+        return Path(self.phase_folder or self.folder, name)
+
+    def worker_title(self, worker: str) -> str:
+        return f"{worker} of {self.fresh_file}" if self.fresh_file else worker
+
     def stack_file(self, worker: str) -> Path:
         return Path(self.folder, f"stack-{worker}.txt")
 
@@ -138,13 +154,12 @@ class PluginPlan:
 
     def emit(self, event: Event) -> None:
         """Append one line, so that what has happened survives any process being killed."""
-        line = json.dumps({"event": type(event).__name__, **vars(event)}, default=vars)
-        os.write(self._events, line.encode() + b"\n")
+        os.write(self._events, line_of(event))
 
     @functools.cached_property
     def _events(self) -> int:
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        return os.open(Path(self.folder, EVENTS_FILE), flags, 0o600)
+        return os.open(self.in_phase_folder(EVENTS_FILE), flags, 0o600)
 
 
 def write_json(path: Path, value: object) -> None:

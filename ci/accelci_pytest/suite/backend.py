@@ -1,24 +1,41 @@
-"""This module checks, inside each test process, that JAX and its devices are the ones asked for."""
+"""Check that JAX and its devices are the ones asked for, without keeping a chip from the tests.
 
+A TPU chip serves one process at a time, and a test may want it for a server. So a helper process
+checks the hardware before the tests, and the worker checks its own backend once a test starts it.
+"""
+
+import dataclasses
 import importlib.util
+import json
 import os
+import subprocess
 import sys
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from accelci_pytest.protocol import Backend, EnvironmentProblem, PluginPlan
+from accelci_pytest import backend_probe
+from accelci_pytest.protocol import Backend, EnvironmentProblem, FailedHoldingChip, PluginPlan
+
+_MAX_ERROR_LENGTH = 2000
 
 
 class BackendCheck:
-    def __init__(self, plan: PluginPlan, objection: Callable[[Any], str | None] | None) -> None:
-        """`objection` says why a device is not the simulation's. Only a simulation has one."""
-        self._plan = plan
-        self._objection = objection
-        self._worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
+    def __init__(
+        self,
+        plan: PluginPlan,
+        has_started: Callable[[], bool | None],
+        objection: Callable[[Any], str | None] | None,
+    ) -> None:
+        """`has_started` gives None for a JAX that will not say if its backend has started.
+
+        `objection` says why a device is not the simulation's. Only a simulation has one.
+        """
+        self._plan, self._has_started, self._objection = plan, has_started, objection
+        self._is_on_hardware = plan.backend != "cpu"
+        self._worker = plan.worker_title(os.environ.get("PYTEST_XDIST_WORKER", "main"))
         self._checked = False
 
     @pytest.hookimpl(tryfirst=True)  # This must come before xdist reports the worker ready.
@@ -26,22 +43,39 @@ class BackendCheck:
         # Starting JAX any earlier would break modules that configure it as they are imported.
         problem = self._misplaced_module()
         simulation = self._plan.simulation
-        needs_jax = self._plan.backend != "cpu" or (simulation and simulation.compile_check)
         if not problem and session.items and not session.config.getoption("collectonly"):
-            if needs_jax or (simulation and "jax" in sys.modules):
-                problem = self._wrong_backend()
+            if self._is_on_hardware and not self._has_started():
+                problem = self._wrong_in_helper(session.config)
+            elif self._is_on_hardware or (
+                simulation and (simulation.compile_check or "jax" in sys.modules)
+            ):
+                problem = self._wrong_here()
         elif not problem and session.testsfailed:
             problem = _broken_jax()
         if problem:
             self._plan.emit(EnvironmentProblem(problem))
             pytest.exit(problem, returncode=pytest.ExitCode.TESTS_FAILED)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        if self._is_on_hardware and not self._checked and self._has_started():
+            if problem := self._misplaced_module() or self._wrong_here():
+                self._plan.emit(EnvironmentProblem(problem))
+                item.session.shouldstop = problem
+        if report.failed and self._checked and self._plan.chip_nodes:
+            self._plan.emit(FailedHoldingChip(item.nodeid))
+        return report
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # On CPUs there is nothing to fall back from, and tests may still choose a device count.
         unchecked = not self._checked and session.testscollected and "jax" in sys.modules
         if unchecked and not session.config.getoption("collectonly"):
-            if problem := self._misplaced_module() or self._wrong_backend():
+            problem = self._misplaced_module()
+            if not problem and not (self._is_on_hardware and self._has_started() is False):
+                problem = self._wrong_here()
+            if problem:
                 self._plan.emit(EnvironmentProblem(problem))
 
     def _misplaced_module(self) -> str | None:
@@ -54,38 +88,60 @@ class BackendCheck:
                 )
         return None
 
-    def _wrong_backend(self) -> str | None:
-        plan, self._checked = self._plan, True
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                import jax
+    def _wrong_in_helper(self, config: pytest.Config) -> str | None:
+        """Check each lane once, since starting a backend takes seconds."""
+        lane = getattr(config, "workerinput", {}).get("accelci_lane", self._plan.first_lane)
+        if (done := self._plan.in_phase_folder(f"backend-of-lane-{lane}")).exists():
+            return None
+        if not (problem := self._wrong(_described_by_helper())):
+            done.touch()
+        return problem
 
-                devices = jax.local_devices()
-        except Exception as error:
-            return f"JAX cannot start its {plan.backend} backend: {type(error).__name__}: {error}"
-        first = devices[0]
-        version = " ".join(first.client.platform_version.split())
-        backend = first.platform
-        if backend == "gpu" and plan.backend in version.lower():  # Only the version names its make.
-            backend = plan.backend
-        kind = first.device_kind
-        if plan.simulation and backend == "tpu":  # Only the tests may take it for a real one.
-            backend, kind, version = "cpu", f"simulated {kind}", f"simulated {version}"
-        plan.emit(Backend(backend, kind, len(devices), version))
-        if backend != plan.backend:
+    def _wrong_here(self) -> str | None:
+        self._checked = True
+        return self._wrong(backend_probe.describe())
+
+    def _wrong(self, description: Mapping[str, Any]) -> str | None:
+        plan = self._plan
+        if "error" in description:
+            return f"JAX cannot start its {plan.backend} backend: {description['error']}"
+        found = Backend(**description)
+        # Only the version names a GPU's make.
+        if found.platform == "gpu" and plan.backend in found.version.lower():
+            found = dataclasses.replace(found, platform=plan.backend)
+        if plan.simulation and found.platform == "tpu":  # Only the tests may take it for real.
+            kind, version = f"simulated {found.kind}", f"simulated {found.version}"
+            found = Backend("cpu", kind, found.devices, version)
+        plan.emit(found)
+        if found.platform != plan.backend:
             return (
-                f"JAX runs on {backend}, not on {plan.backend}, in worker {self._worker}. "
+                f"JAX runs on {found.platform}, not on {plan.backend}, in worker {self._worker}. "
                 "Check JAX_PLATFORMS, conftest.py and that the accelerator's plugin is installed."
             )
-        if self._objection and (objection := self._objection(first)):
-            return objection
-        if plan.devices not in (None, len(devices)):
+        if self._objection and (why := self._objection(sys.modules["jax"].local_devices()[0])):
+            return why
+        if plan.devices not in (None, found.devices):
             return (
-                f"Worker {self._worker} sees {len(devices)} {backend} devices, not {plan.devices}. "
-                "Check for a conftest.py or test module that chooses devices itself."
+                f"Worker {self._worker} sees {found.devices} {found.platform} devices, not "
+                f"{plan.devices}. Check for a conftest.py or test module that chooses devices "
+                "itself."
             )
         return None
+
+
+def _described_by_helper() -> Any:
+    done = subprocess.run(
+        [sys.executable, backend_probe.__file__, *map(str, sys.path)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    # A runtime may print on its way out, or crash after it has answered.
+    if answer := done.stdout.partition(backend_probe.ANSWER)[2]:
+        return json.loads(answer.partition("\n")[0])
+    ending = done.stderr.strip()[-_MAX_ERROR_LENGTH:]
+    return {"error": f"its process ended with {done.returncode}.\n{ending}".strip()}
 
 
 def _broken_jax() -> str | None:

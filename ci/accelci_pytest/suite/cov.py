@@ -11,14 +11,17 @@ def is_on(config: pytest.Config) -> bool:
 
 
 def span_phases(plan: PluginPlan, config: pytest.Config, args: list[str]) -> None:
-    """Later processes add to the data, and only phase two, which has all of it, is judged."""
+    """Later processes add to the data. Only the last, of phase two, has it all and is judged."""
     if not is_on(config):
         return
-    ours = ["--cov-fail-under=0"] if plan.phase is PhaseName.SINGLE else []
-    if plan.phase is PhaseName.MULTI or plan.only is not None:
+    ours, options = [], config.known_args_namespace  # pytest-cov starts from these.
+    if plan.phase is PhaseName.MULTI or plan.only is not None or plan.fresh_file:
         ours.append("--cov-append")
-        config.known_args_namespace.cov_append = True  # pytest-cov starts from these.
-    if plan.phase is PhaseName.SINGLE:
-        config.known_args_namespace.cov_fail_under = 0
+        options.cov_append = True
+    if plan.phase is PhaseName.SINGLE or plan.fresh_file:
+        ours.append("--cov-fail-under=0")
+        options.cov_fail_under = 0
+    if plan.fresh_file:
+        options.cov_report = {"": None}  # pytest-cov's way to ask for no report.
     at = args.index("--") if "--" in args else len(args)
     args[at:at] = ours

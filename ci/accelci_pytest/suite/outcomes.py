@@ -76,8 +76,8 @@ class Outcomes:
             start=start or time.time(),
             seconds=seconds,
             setup_seconds=setup,
-            worker=gateway.id if gateway else "main",
-            lane=gateway.spec.accelci_lane if gateway else 0,
+            worker=self._plan.worker_title(gateway.id if gateway else "main"),
+            lane=self._plan.first_lane + (gateway.spec.accelci_lane if gateway else 0),
             details=self._details(report),
             is_collection=report.when == "collect",
             skip_reason=_skip_reason(report, outcome),
@@ -85,9 +85,8 @@ class Outcomes:
         self._plan.emit(event)
         if hasattr(report, "accelci_asked_about_devices"):
             failure = getattr(report, "accelci_deferred_failure", None)
-            self._plan.emit(
-                AskedAboutDevices(report.nodeid, failure and failure[-MAX_MESSAGE_LENGTH:])
-            )
+            failure = failure and failure[-MAX_MESSAGE_LENGTH:]
+            self._plan.emit(AskedAboutDevices(report.nodeid, failure, self._plan.fresh_file))
         if hasattr(report, "accelci_may_have_rounded"):
             self._plan.emit(MayHaveRounded(report.nodeid))
 

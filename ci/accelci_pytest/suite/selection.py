@@ -4,14 +4,16 @@ import fnmatch
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pytest
 
 from accelci_pytest.protocol import (
     SHARD_TIMINGS_FILE,
+    TIMINGS_FILE,
     Collected,
+    FilesSetAside,
     PhaseName,
     PhaseTwoForecast,
     PluginPlan,
@@ -31,9 +33,15 @@ def group_of(item: pytest.Item) -> str | None:
 
 
 class Selection:
-    def __init__(self, plan: PluginPlan, questions: DeviceQuestions | None) -> None:
-        """There are questions only if phase two is still to come, and has more devices."""
+    def __init__(
+        self, plan: PluginPlan, questions: DeviceQuestions | None, set_aside: Mapping[str, str]
+    ) -> None:
+        """There are questions only if phase two is still to come, and has more devices.
+
+        Collection fills `set_aside` with the path and id of each file that needs a fresh process.
+        """
         self._plan = plan
+        self._set_aside = set_aside
         self._questions = questions
         self._collected_whole = True
 
@@ -47,10 +55,12 @@ class Selection:
     def _forecast(self, config: pytest.Config, items: list[pytest.Item], has_marked: bool) -> None:
         """Phase two is left out only if it would collect these very tests, and keep none."""
         may_differ = bool(self._questions and self._questions.were_asked_while_collecting)
-        is_needed = has_marked or may_differ or not self._collected_whole or cov.is_on(config)
-        lists_tests = may_differ and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0"
-        seen = [item.nodeid for item in items] if lists_tests else None
-        self._plan.emit(PhaseTwoForecast(is_needed, seen))
+        file = self._plan.fresh_file
+        judges_coverage = cov.is_on(config) and not file
+        is_needed = has_marked or may_differ or not self._collected_whole or judges_coverage
+        is_first_worker = file or os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0"
+        seen = [item.nodeid for item in items] if may_differ and is_first_worker else None
+        self._plan.emit(PhaseTwoForecast(is_needed, seen, file))
 
     @pytest.hookimpl(trylast=True)  # This must come after conftests have added their markers.
     def pytest_collection_modifyitems(
@@ -66,14 +76,19 @@ class Selection:
         kept = [item for item in items if needs_all_devices(item) == is_multi]
         if not is_multi:
             self._forecast(config, items, has_marked=len(kept) < len(items))
+        files = [] if is_multi else list(self._set_aside)  # Phase one says which phase two needs.
         if plan.shard:
-            kept = self._of_shard(kept, *plan.shard)
+            kept, files = self._of_shard(kept, files, *plan.shard)
         # These belong to this phase and to this shard, whatever their markers say.
         if named := {*handover.deferred, *(plan.only or ())}:
             chosen = set(map(id, kept))
             kept = [item for item in items if id(item) in chosen or item.nodeid in named]
         if plan.only is not None:
             kept = _in_order(kept, plan.only)
+            modules = {name.partition("::")[0] for name in plan.only}
+            files = [file for file, module in self._set_aside.items() if module in modules]
+        if files:
+            self._hand_over(files, config)
         if groups := {item.nodeid: group for item in kept if (group := group_of(item))}:
             scratch = Path(plan.folder, f"groups-{os.getpid()}")
             scratch.write_text(json.dumps(groups), encoding="utf-8")
@@ -83,22 +98,35 @@ class Selection:
             config.hook.pytest_deselected(items=others)
         items[:] = kept
 
-    def _of_shard(self, items: list[pytest.Item], number: int, count: int) -> list[pytest.Item]:
+    def _hand_over(self, files: list[str], config: pytest.Config) -> None:
+        """The longest go first, so that the lanes end at about the same time."""
+        estimates = Estimates(self._plan.timings(TIMINGS_FILE))
+        files = sorted(files, key=lambda file: -estimates.of_module(self._set_aside[file]))
+        self._plan.emit(FilesSetAside(files, config.getoption("maxfail") or 0, cov.is_on(config)))
+
+    def _of_shard(
+        self, items: list[pytest.Item], files: list[str], number: int, count: int
+    ) -> tuple[list[pytest.Item], list[str]]:
+        """A file that needs a fresh process goes to one shard whole."""
         units = [f"@{group}" if (group := group_of(item)) else item.nodeid for item in items]
         # We never use this runner's own timings, which another runner's would contradict.
         estimates = Estimates(self._plan.timings(SHARD_TIMINGS_FILE))
         seconds: dict[str, float] = defaultdict(float)
         for item, unit in sorted(zip(items, units, strict=True), key=lambda pair: pair[0].nodeid):
             seconds[unit] += estimates.of_test(item.nodeid)
+        seconds |= {file: estimates.of_module(self._set_aside[file]) for file in files}
         shard_of = shards.split(seconds, count)
-        self._plan.emit(ShardsSplit(shards.fingerprint(shard_of), len(items)))
-        return [
-            item for item, unit in zip(items, units, strict=True) if shard_of[unit] == number - 1
-        ]
+        own = [item for item, u in zip(items, units, strict=True) if shard_of[u] == number - 1]
+        own_files = [file for file in files if shard_of[file] == number - 1]
+        # Another shard's file is never imported here, so it counts as one test.
+        total = len(items) + len(files) - len(own_files)
+        self._plan.emit(ShardsSplit(shards.fingerprint(shard_of), total))
+        return own, own_files
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._plan.emit(Collected(len({item.nodeid for item in session.items})))
+        count = len({item.nodeid for item in session.items})
+        self._plan.emit(Collected(count, self._plan.fresh_file))
 
 
 def _in_order(items: list[pytest.Item], wanted: Sequence[str]) -> list[pytest.Item]:

@@ -1,17 +1,14 @@
 """This module ends a worker that is past its deadline. It runs in xdist's controller."""
 
-import contextlib
 import os
-import signal
-import stat
 import subprocess
 import threading
 import time
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from accelci_pytest.protocol import PluginPlan
-from accelci_pytest.suite import deadline
+from accelci_pytest.suite import deadline, leftovers
 from accelci_pytest.suite.deadline import Activity
 
 _INTERVAL = 0.2
@@ -26,10 +23,11 @@ class Watchdog:
         self.overdue: set[str] = set()  # These workers were ended at their deadline.
 
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
-        arguments = (gateway.id, gateway._io.popen)
+        nodes = self._plan.chip_nodes[gateway.spec.accelci_lane] if self._plan.chip_nodes else ()
+        arguments = (gateway.id, gateway._io.popen, nodes)
         threading.Thread(target=self._watch, args=arguments, daemon=True).start()
 
-    def _watch(self, worker: str, process: subprocess.Popen[bytes]) -> None:
+    def _watch(self, worker: str, process: subprocess.Popen[bytes], nodes: Sequence[str]) -> None:
         assert process.stdout is not None
         pipe, started = os.fstat(process.stdout.fileno()).st_ino, time.monotonic()
         while process.poll() is None:
@@ -39,7 +37,9 @@ class Watchdog:
                 time.sleep(_STACK_SECONDS)
                 process.kill()
             time.sleep(_INTERVAL)
-        _kill_forks(pipe)
+        leftovers.kill_forks(pipe)
+        if process.returncode and nodes:
+            leftovers.kill_holders(nodes)
 
     def _is_overdue(self, worker: str, started: float) -> bool:
         activity, since = deadline.activity_of(self._plan, worker) or (Activity.STARTING, started)
@@ -48,20 +48,3 @@ class Watchdog:
         if activity is Activity.STARTING:
             seconds = max(seconds, deadline.MIN_COLLECTION_SECONDS)
         return time.monotonic() > since + seconds
-
-
-def _kill_forks(pipe: int) -> None:
-    """A dead worker's forks keep its chip, and the pipe whose closing tells xdist of its death."""
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if any(_writes_to(link, pipe) for link in (folder / "fd").iterdir()):
-                os.kill(int(folder.name), signal.SIGKILL)
-
-
-def _writes_to(link: Path, pipe: int) -> bool:
-    try:
-        return link.readlink().name == f"pipe:[{pipe}]" and bool(
-            link.lstat().st_mode & stat.S_IWUSR
-        )
-    except OSError:
-        return False

@@ -25,6 +25,12 @@ class Workers:
             spec.env.update(env)
             spec.accelci_lane = lane
 
+    def pytest_configure_node(self, node: Any) -> None:
+        lane = self._plan.first_lane + node.gateway.spec.accelci_lane
+        node.workerinput |= {"accelci_lane": lane, "accelci_gateway": node.gateway.id}
+        if self._plan.fresh_file:  # Tests choose their ports by this id, and all would have gw0.
+            node.workerinput["workerid"] = f"gw{lane}"
+
     @pytest.hookimpl(wrapper=True)
     def pytest_xdist_make_scheduler(self, log: Any) -> Generator[None, Any, Any]:
         from xdist.scheduler import LoadScheduling
@@ -46,15 +52,16 @@ class Workers:
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         worker, session = node.gateway.id, self._config.pluginmanager.getplugin("dsession")
         assert session is not None
+        title = self._plan.worker_title(worker)
         if worker not in self._ready and (error or not session.shuttingdown):
             # Its replacement would end the same way, and the others would wait for it.
             session._max_worker_restart = 0
-            session.shouldstop = f"worker {worker} ended before its first test"
+            session.shouldstop = f"worker {title} ended before its first test"
             self._plan.emit(SuiteProblem(f"{session.shouldstop}\n{self._stack(worker)}".strip()))
         elif error and error != "keyboard-interrupt" and self._was_finishing(worker):
             session._max_worker_restart = 0  # No test is left for a replacement.
             how = "hung" if worker in self._watchdog.overdue else "crashed"
-            problem = f"worker {worker} {how} after its last test\n{self._stack(worker)}"
+            problem = f"worker {title} {how} after its last test\n{self._stack(worker)}"
             self._plan.emit(SuiteProblem(problem.strip()))
         elif error and hasattr(self._scheduler, "assigned_work"):
             self._retire_crashed_test(node, session)

@@ -1,0 +1,165 @@
+"""Run a phase's pytests: one for the shared workers, and one for each file that needs its own.
+
+Each takes its turn on the chips, and all that it has started is ended before the next begins.
+"""
+
+import contextlib
+import subprocess
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from accelci import log, process
+from accelci.records import junit
+from accelci.testrun import events
+from accelci.testrun.launch import HAS_REAPER, Launcher, PytestCommand
+from accelci.testrun.planning import PhasePlan
+from accelci.testrun.progress import Progress
+from accelci_pytest import protocol
+from accelci_pytest.protocol import FilesSetAside, Handover
+
+OUTPUT = "output.txt"
+_POLL_SECONDS = 0.02
+_USAGE_ERROR, _NO_TESTS = 4, 5
+
+
+def run(launcher: Launcher, phase: PhasePlan, folder: Path, is_quiet: bool) -> int:
+    """Return the gravest exit code. A quiet phase writes to the file OUTPUT in the folder."""
+    pytests = _Pytests(launcher, phase, folder, is_quiet)
+    with log.progress(Progress(folder).describe) if is_quiet else contextlib.nullcontext():
+        try:
+            if (takeover := phase.takeover) is None:
+                pytests.run_shared(Handover())
+                if launcher.plan.fresh_paths:
+                    found = (e for e in events.read(folder) if isinstance(e, FilesSetAside))
+                    pytests.run_files(next(found, None), {})
+            else:
+                if takeover.set_aside:
+                    events.add(folder, takeover.set_aside)
+                pytests.run_files(takeover.set_aside, takeover.of_files)
+                if takeover.shared:  # It comes last, to judge the coverage of all.
+                    pytests.run_shared(takeover.shared)
+        finally:
+            junit.join(pytests.junits, phase.junit)
+    return max(pytests.codes, key=_gravity, default=_NO_TESTS)
+
+
+def _gravity(code: int) -> tuple[bool, bool, int]:
+    """A negative code is a signal's."""
+    return code < 0, code != _NO_TESTS, code
+
+
+class _FileRun(NamedTuple):
+    child: subprocess.Popen[bytes]
+    ending: contextlib.ExitStack  # Closing it ends the process, and passes its output on.
+
+
+class _Pytests:
+    def __init__(self, launcher: Launcher, phase: PhasePlan, folder: Path, is_quiet: bool) -> None:
+        self._launcher, self._phase, self._folder = launcher, phase, folder
+        self._is_quiet = is_quiet
+        self._events = events.Follower(folder)
+        self._failed: set[str] = set()
+        self._is_void = False
+        self.codes: list[int] = []
+        self.junits: list[Path] = []
+
+    def run_shared(self, handover: Handover) -> None:
+        self._run(self._launcher.command(self._phase, self._folder, handover))
+
+    def _run(self, command: PytestCommand) -> None:
+        plan = self._launcher.plan
+        self.junits.append(command.junit)
+        with contextlib.ExitStack() as stack:
+            log_file = self._folder / OUTPUT
+            code = process.run(
+                command.argv,
+                env=command.env,
+                cwd=plan.cwd,
+                interactive=plan.in_process and not self._is_quiet,
+                guarded=not HAS_REAPER,
+                output=stack.enter_context(log_file.open("ab")) if self._is_quiet else None,
+            )
+        self.codes.append(code)
+
+    def run_files(self, set_aside: FilesSetAside | None, handovers: Mapping[str, Handover]) -> None:
+        if set_aside is None:
+            return
+        waiting, lanes = deque(set_aside.files), self._free_lanes(set_aside)
+        running: dict[int, _FileRun] = {}
+        with contextlib.ExitStack() as endings:
+            try:
+                while waiting or running:
+                    if self._must_stop(set_aside.max_failures):
+                        waiting.clear()
+                    if not waiting or (lane := _first_idle(lanes, running)) is None:
+                        self._collect_ended(running)
+                        continue
+                    file = waiting.popleft()
+                    command = self._launcher.command_for_file(
+                        self._phase, self._folder, handovers.get(file, Handover()), file, lane
+                    )
+                    if len(lanes) == 1:  # Its output can be shown as it comes.
+                        self._show(_heading(file))
+                        self._run(command)
+                    else:
+                        ending = endings.enter_context(contextlib.ExitStack())
+                        running[lane] = self._start(file, command, ending)
+            finally:
+                process.end_together([each.child for each in running.values()])
+
+    def _free_lanes(self, set_aside: FilesSetAside) -> list[int]:
+        """List the lanes on which files may run at the same time."""
+        lanes = self._phase.lanes
+        if set_aside.measures_coverage:  # Each pytest rewrites the one file of data.
+            return [0]
+        if self._launcher.plan.target.has_cpu_devices:
+            return list(range(len(lanes)))
+        return [n for n, lane in enumerate(lanes) if lane not in lanes[:n]]  # Some share a GPU.
+
+    def _must_stop(self, max_failures: int) -> bool:
+        for event in self._events.new():
+            self._is_void |= isinstance(event, protocol.EnvironmentProblem)
+            if isinstance(event, protocol.StageEnded) and event.outcome and event.outcome.is_bad:
+                self._failed.add(event.id)
+        is_misused = _USAGE_ERROR in self.codes and not self._failed
+        return self._is_void or is_misused or 0 < max_failures <= len(self._failed)
+
+    def _start(self, file: str, command: PytestCommand, ending: contextlib.ExitStack) -> _FileRun:
+        self.junits.append(command.junit)
+        path = command.junit.with_name(OUTPUT)
+        output = ending.enter_context(path.open("wb"))
+        ending.callback(lambda: self._show(_heading(file) + path.read_bytes()))
+        started = process.started(
+            command.argv,
+            env=command.env,
+            cwd=self._launcher.plan.cwd,
+            stdout=output,
+            stderr=output,
+            guarded=not HAS_REAPER,
+        )
+        return _FileRun(ending.enter_context(started), ending)
+
+    def _collect_ended(self, running: dict[int, _FileRun]) -> None:
+        time.sleep(_POLL_SECONDS)
+        for lane, each in list(running.items()):
+            if (code := each.child.poll()) is not None:
+                self.codes.append(code)
+                running.pop(lane).ending.close()
+
+    def _show(self, output: bytes) -> None:
+        if self._is_quiet:
+            with (self._folder / OUTPUT).open("ab") as file:
+                file.write(output)
+        else:
+            log.verbatim(output.decode(errors="replace").removesuffix("\n"))
+
+
+def _first_idle(lanes: Sequence[int], running: Mapping[int, _FileRun]) -> int | None:
+    return next((lane for lane in lanes if lane not in running), None)
+
+
+def _heading(file: str) -> bytes:
+    return log.plain(f"\nA fresh process for {file}\n").encode(errors="backslashreplace")

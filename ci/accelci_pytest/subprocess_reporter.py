@@ -1,0 +1,23 @@
+"""Tell accelci when a test's subprocess starts JAX.
+
+accelci links the file into a folder `jax_plugins` on the tests' PYTHONPATH. JAX calls `initialize`
+of each module there before it starts a backend, however the process was launched.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from accelci_pytest.protocol import PLAN_FILE, PluginPlan, SubprocessRan
+
+
+def current_test() -> str:
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]  # It ends with the stage.
+
+
+def initialize() -> None:
+    program = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
+    is_our_helper = program.is_relative_to(Path(__file__).resolve().parent)
+    if "accelci_pytest.plugin" not in sys.modules and not is_our_helper:
+        plan = PluginPlan.read(Path(__file__).parents[1] / PLAN_FILE)
+        plan.emit(SubprocessRan(current_test()))
