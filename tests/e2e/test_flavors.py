@@ -134,6 +134,27 @@ def test_own_flavors(scratch, nightly, versions, lock):
     lock("exakt").expect(2, "Did you mean 'exact'")
 
 
+def test_lowest_versions_leave_jax_to_the_flavor_and_the_test_runner_new(
+    scratch, stable, nightly, versions
+):
+    today = toy_jax.add_nightly(nightly, 0)
+    stable.add("pytest", "8.0", uploaded="2025-01-01")
+    for version in "123":
+        stable.add("direct", version, ["indirect>=2"], uploaded="2025-01-01")
+        stable.add("indirect", version, uploaded="2025-01-01")
+    scratch.write(
+        "pyproject.toml", "[project]\nname = 'a'\nversion = '1'\ndependencies = ['direct>=2']"
+    )
+    scratch.configure("""
+        install = "dependencies"
+        flavors.direct.resolution = "lowest-direct"
+        flavors.all = { jax = "nightly", resolution = "lowest" }
+    """)
+    names = ("direct", "indirect", "jax", "pytest")
+    assert [*map(versions("direct").get, names)] == ["2", "3", "0.9.0", "9.0"]
+    assert [*map(versions("all").get, names)] == ["2", "2", today, "9.0"]
+
+
 def test_stray_settings_change_nothing(scratch, nightly, versions):
     scratch.configure("dependencies = ['six']")
     clean = versions("pypi_latest")

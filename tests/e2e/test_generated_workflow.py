@@ -1,11 +1,15 @@
 """act executes the GitHub workflow that `init` writes."""
 
+import json
 import re
+import shutil
 
 import pytest
+import yaml
 
 from support import real, sysfs, wheels
-from support.act import Act
+from support.act import WORKFLOW, Act
+from support.scratch import REPO
 
 pytestmark = pytest.mark.slow
 
@@ -90,3 +94,69 @@ def test_a_red_simulated_job_starts_no_hardware_job(scratch, act, has_libtpu):
     assert act.stored("artifacts") == [f"{SIMULATED}-attempt1"]
     assert re.search(rf"gh run download \S+ --name {SIMULATED}-attempt1 ", result.text)
     assert [name.partition("-on-")[0] for name in act.stored("caches")] == [f"accelci-{SIMULATED}"]
+
+
+def labelled(added, *others):
+    pull_request = PULL_REQUEST["pull_request"] | {
+        "labels": [{"name": n} for n in (added, *others)]
+    }
+    return {"action": "labeled", "label": {"name": added}, "pull_request": pull_request}
+
+
+def test_one_runner_waits_for_another_and_only_its_label_starts_them(scratch, act, github):
+    runner = "[[runners]]\ntpu = 'v5e-1'\nruns-on = 'chips'\n"
+    scratch.configure(
+        "flavors.toy.wheels = 'toy'\nmatrix.flavors = ['toy']\nworkflow.hardware-label = \"it's go\"\n"
+        f"{runner}name = 'large'\nneeds = ['small']\nenv.WANTED = 'nothing'\n"
+        f"{runner}name = 'small'\nsecrets = ['MODELS']\nenv.WANTED = 'sesame'\n"
+    )
+    scratch.accelci("init", "--update").expect(0)
+    test = "def test_a(): assert os.getenv('MODELS', 'nothing') == os.environ['WANTED']"
+    scratch.write("test_a.py", f"import os\n{test}")
+    scratch.commit()
+    go = labelled("It's go")
+    result = act.run("pull_request", go, secrets=["MODELS=wrong"])
+    result.expect(1, "not started, since runner_large waits for runner_small")
+    assert act.stored("artifacts") == [f"{ON_CHIPS}-2-attempt1"]
+    act.run("pull_request", go, secrets=["MODELS=sesame"]).expect(0, "Every job has passed (2)")
+
+    for conclusion, code in (("failure", 1), ("success", 0)):
+        url = github.add(conclusion)["html_url"]
+        result = act.run("pull_request", labelled("bug", "it's go"), GITHUB_API_URL=github.url)
+        result.expect(code, url)
+        assert act.stored("artifacts") == []
+
+
+def test_a_run_for_another_label_cancels_nothing(scratch, act):
+    """act knows no concurrency, so a step of its own prints what the expressions come to."""
+    scratch.configure("workflow.hardware-label = 'ready'")
+    scratch.accelci("init", "--update").expect(0)
+    generated = yaml.safe_load((scratch.root / WORKFLOW).read_text())
+    group, cancels = generated["concurrency"].values()
+    step = {
+        "run": 'echo "<$A|$B|$C>"',
+        "env": {"A": group, "B": cancels, "C": generated["run-name"]},
+    }
+    job = {"runs-on": "ubuntu-latest", "steps": [step]}
+    scratch.write("echo.yml", json.dumps({"name": "a", "on": "pull_request", "jobs": {"a": job}}))
+    scratch.commit()
+    pushed, ready, other = (
+        re.findall(r"<(.*)\|(.*)\|(.*)>$", result.expect(0).stdout, re.M)[-1]
+        for payload in (PULL_REQUEST, labelled("ready"), labelled("bug", "ready"))
+        for result in [act.run("pull_request", payload, workflow="echo.yml")]
+    )
+    assert pushed == ready
+    assert pushed[1:] == ("true", "")
+    assert other[0] != pushed[0]
+    assert other[1:] == ("false", "Another label was added")
+
+
+def test_the_released_workflow_runs_unchanged(scratch, act):
+    shutil.copy(REPO / "tests/released/workflows/github.yml", scratch.root / WORKFLOW)
+    scratch.configure("""
+        flavors.toy.wheels = "toy"
+        runners = [{ tpu = "v5e-1", runs-on = "chips", flavors = ["toy"], shards = 2 }]
+    """)
+    scratch.write("test_a.py", "def test_a(): pass\ndef test_b(): pass")
+    scratch.commit()
+    act.run("push").expect(0, "Every job has passed (2)")

@@ -32,6 +32,15 @@ def test_coverage_spans_both_phases(scratch, tpu):
     tpu("--cov=mine").expect(1, "Total coverage: 75.00%")
 
 
+def test_coverage_spans_the_files_with_a_fresh_process(scratch, tpu):
+    scratch.configure("fresh-process-files = ['test_[ab].py']\ncompile-check = false")
+    scratch.write("mine.py", "".join(f"def {name}():\n    pass\n" for name in "abc"))
+    for name in "abc":
+        scratch.write(f"test_{name}.py", f"import mine\ndef test_{name}(): mine.{name}()")
+    result = tpu("--cov=mine", "--cov-fail-under=100").expect(0, "Total coverage: 100.00%")
+    assert result.text.count("TOTAL") == 2  # One table for each phase.
+
+
 def test_timeouts_shuffling_parameters_and_subtests(scratch, tpu):
     scratch.write(
         "test_a.py",

@@ -214,17 +214,6 @@ def test_a_named_file_that_does_not_import(scratch, cpu, text, message):
 
 
 @pytest.mark.slow
-def test_coverage_spans_the_named_files(scratch, cpu):
-    scratch.write(
-        "lib.py", "def a():\n    return 1\ndef b():\n    return 2\ndef c():\n    return 3"
-    )
-    for file, function in (("test_fresh_a", "a"), ("test_fresh_b", "b"), ("test_shared", "c")):
-        scratch.write(f"{file}.py", f"import lib\ndef test_{function}(): lib.{function}()")
-    cpu("--", "--cov=lib", "--cov-fail-under=100").expect(0, "coverage of 100% reached")
-    cpu("--", "--cov=lib", "--cov-fail-under=100", "-k", "not test_b").expect(1)
-
-
-@pytest.mark.slow
 def test_a_signal_ends_every_named_files_process(scratch, cpu):
     write_fresh_files(scratch, "time.sleep(600)")
     run = scratch.start("accelci", "test.cpu", "--workers=3")

@@ -2,10 +2,6 @@
 
 import json
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,81 +9,8 @@ import yaml
 from accelci import config
 from accelci.ci_providers import WITH_WORKFLOWS
 from accelci.workflow import workflow_file
-from support.scratch import REPO, need
-
-
-def matrix(scratch, provider="github"):
-    return json.loads(scratch.accelci("matrix", "--format", provider).expect(0).stdout)
-
-
-def jobs_of(scratch, event, *keys):
-    rows = json.loads(scratch.accelci("matrix", "--event", event).expect(0).stdout)["include"]
-    return [tuple(row[key] for key in keys) for row in rows]
-
-
-def test_jaxs_matrix(scratch):
-    shutil.copy(REPO / "examples/jax-tpu-ci/accelci.toml", scratch.root)
-    assert jobs_of(scratch, "schedule", "name", "runs-on") == [
-        ("TPU test (full, v7x-8, Python 3.12)", "linux-x86-tpu7x-224-4tpu"),
-        ("TPU test (full, v6e-8, Python 3.13)", "linux-x86-ct6e-180-8tpu"),
-        ("TPU test (full, v5e-8, Python 3.14)", "linux-x86-ct5lp-224-8tpu"),
-    ]
-    legs = matrix(scratch, "azure")
-    assert all(re.fullmatch(r"[A-Za-z]\w{,99}", name) for name in legs)
-    assert [leg["SESSION"] for leg in legs.values()] == ["tpu_tests-nightly"] * 6
-    leg = next(iter(legs.values())) | {"ACCELCI_PYTHON": ""}
-    scratch.accelci("test.tpu", **leg).expect(3, "asks for a v7x-8")
-
-
-def test_tokamaxs_needs(scratch, stable):
-    shutil.copy(REPO / "examples/tokamax-ci/accelci.toml", scratch.root)
-    keys = ("accelerator", "suite", "timeout-minutes")
-    on_chips = [("tpu", "short", 300), ("cuda", "short", 300)]
-    assert jobs_of(scratch, "pull-request", *keys) == [("tpu", "short", 180)] * 4 + on_chips
-    assert jobs_of(scratch, "schedule", *keys) == [("tpu", "long", 600), ("cuda", "long", 600)]
-
-    extras = "test = ['six'], tpu = ['for-tpu'], cuda = ['for-cuda']"
-    scratch.write(
-        "pyproject.toml", f"[project]\nname = 'k'\noptional-dependencies = {{ {extras} }}"
-    )
-    for accelerator in ("tpu", "cuda"):
-        stable.add(f"for-{accelerator}", "1", uploaded="2025-01-01")
-    for accelerator in ("tpu", "cuda"):
-        scratch.accelci("lock", "--accelerator", accelerator, "--output", "lock").expect(0)
-        locked = re.findall(r"^(six|for-\w+)==", (scratch.root / "lock").read_text(), re.M)
-        assert locked == [f"for-{accelerator}", "six"]
-
-    scratch.write("tokamax/a_test.py", "")
-    (job,), *_ = jobs_of(scratch, "push", "artifact")
-    for variable in ("ACCELCI_JOB", "ACCELCI_ARTIFACT_NAME"):  # A workflow of 0.1.0 has the second.
-        scratch.accelci("test.tpu", "--dry-run", **{variable: job}).expect(0, "'not long' -k tpu")
-    scratch.accelci("test.tpu", ACCELCI_JOB=job + "x").expect(2, f"Did you mean '{job}'")
-
-
-def test_numpyros_needs(scratch):
-    shutil.copy(REPO / "examples/numpyro-ci/accelci.toml", scratch.root)
-    suites = ["all", "x64", "tracer-leaks", "custom-prng"]
-    assert jobs_of(scratch, "push", "session", "suite") == [
-        ("cpu_tests-pypi_latest", suite) for suite in suites
-    ]
-    scratch.write("test/test_other.py", "def test_x64(): pass")
-    scratch.write(
-        "test/infer/test_mcmc.py",
-        """
-        import os
-        def test_x64(): assert os.environ["JAX_ENABLE_X64"] == "0"
-        def test_plain(): pass
-        """,
-    )
-    scratch.accelci("test.cpu", "--suite", "x64", "--workers=1").expect(
-        1, "cpu (suite x64): failed"
-    )
-    assert scratch.outcomes("cpu-x64") == {"test_x64": "failed"}
-    scratch.accelci("repro", "test-artifacts/cpu-x64").expect(1, "assert '1' == '0'")
-    scratch.accelci("test.cpu", "--suite", "x46").expect(2, "Did you mean 'x64'")
-    scratch.session("cpu_tests-pypi_latest", "--suite=x64", "--dry-run").expect(
-        0, ".nox/cpu_tests-pypi_latest/bin/python", "JAX_ENABLE_X64=1"
-    )
+from support.scratch import REPO
+from support.workflows import jobs_of, lint, matrix
 
 
 def outputs(scratch, labels=(), event="pull_request"):
@@ -101,7 +24,7 @@ def outputs(scratch, labels=(), event="pull_request"):
         GITHUB_EVENT_PATH=str(scratch.write("event.json", json.dumps(payload))),
     ).expect(0)
     found = dict(line.split("=", 1) for line in path.read_text().splitlines())
-    stages = {name: json.loads(found[name]) for name in found.keys() - {"day"}}
+    stages = {name: json.loads(found[name]) for name in found.keys() - {"day", "jobs"}}
     return {name: [job["runs-on"] for job in jobs["include"]] for name, jobs in stages.items()}
 
 
@@ -242,14 +165,7 @@ def test_our_own_workflow_is_the_generated_one():
 
 @pytest.mark.parametrize("linter", ["actionlint", "zizmor"])
 def test_our_workflows_pass_the_linters(linter):
-    argv = [Path(sys.executable).with_name("zizmor"), "--offline", "--persona=pedantic"]
-    if linter == "actionlint":
-        need(linter)
-        argv = [linter]
-    done = subprocess.run(
-        [*argv, *REPO.glob(".github/workflows/*")], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    lint(linter, *REPO.glob(".github/workflows/*"))
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ _STAND_INS = {
         '[ "$NAME" = "$LOST" ] || { ' + _COPY.format("$PATH_", "$STORE/artifacts/$NAME") + "; }",
     ),
     "actions/download-artifact": (["path"], [], _COPY.format("$STORE/artifacts", "$PATH_")),
+    "actions/cache": (["path", "key", "restore-keys"], [], "true"),
     "actions/cache/restore": (
         ["path", "key", "restore-keys"],
         ["cache-hit"],
@@ -64,7 +65,7 @@ class Act:
     def stored(self, kind):
         return sorted(path.name for path in (self.store / kind).iterdir())
 
-    def run(self, event, payload=None, lost="", attempt=1):
+    def run(self, event, payload=None, lost="", attempt=1, secrets=(), workflow=WORKFLOW, **env):
         """The upload of the `lost` artifact does nothing. A first attempt starts a new run."""
         if attempt == 1:
             subprocess.run(["rm", "-rf", self.store / "artifacts"], check=True)
@@ -73,13 +74,13 @@ class Act:
         event_file.write_text(
             json.dumps({"repository": {"default_branch": "main"}, **(payload or {})})
         )
-        argv = ["act", event, "--eventpath", event_file, "--workflows", WORKFLOW]
+        argv = ["act", event, "--eventpath", event_file, "--workflows", workflow]
         argv += ["-P", "ubuntu-latest=-self-hosted", "-P", "chips=-self-hosted"]
         argv += ["--no-cache-server", "--action-offline-mode", "--container-daemon-socket", "-"]
         argv += ["--artifact-server-addr", "127.0.0.1", "--cache-server-addr", "127.0.0.1"]
         argv += ["--action-cache-path", self._folder / "work"]
         for name, ref in set(
-            re.findall(r"uses: (\S+?/[^/]+?)(?:/\w+)?@(\w+)", (root / WORKFLOW).read_text())
+            re.findall(r"uses: (\S+?/[^/]+?)(?:/\w+)?@(\w+)", (root / workflow).read_text())
         ):
             argv += ["--local-repository", f"{name}@{ref}={self._folder / name}"]
         variables = {
@@ -87,15 +88,16 @@ class Act:
             "LOST": lost,
             "UV_FOLDER": Path(sys.executable).parent,
             "GITHUB_RUN_ATTEMPT": attempt,
+            "GITHUB_API_URL": "http://127.0.0.1:9",  # No step may reach the real one.
+            **env,
         }
         argv += [f"--env={name}={value}" for name, value in variables.items()]
         # With a token of its own, act does not ask `gh` for the user's.
-        argv += ["--secret", "GITHUB_TOKEN=none"]
-        env = {**self._scratch.env, "ACT_DISABLE_VERSION_CHECK": "1"}
+        argv += ["--secret", "GITHUB_TOKEN=none", *(f"--secret={each}" for each in secrets)]
         done = subprocess.run(
             argv,
             cwd=root,
-            env=env,
+            env={**self._scratch.env, "ACT_DISABLE_VERSION_CHECK": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

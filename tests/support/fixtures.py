@@ -8,6 +8,7 @@ import hypothesis
 import pytest
 
 from support import binaries, pythons, real, toy_jax
+from support.github import GitHubApi
 from support.index import Index
 from support.mirror import RefusingMirror
 from support.scratch import Scratch
@@ -60,6 +61,13 @@ def serve(tmp_path):
     yield start
     for index in indexes:
         index.close()
+
+
+@pytest.fixture
+def github():
+    api = GitHubApi()
+    yield api
+    api.close()
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ from accelci import config
 from accelci.accelerators.interface import Hardware
 from accelci.config.ci import Matrix, Runner
 from accelci.records import model, storage
+from accelci.records.attempts import without_repeated
 from accelci.records.model import PhaseResult, Record, RunStatus
-from accelci.workflow import gate, matrix
+from accelci.workflow import gate, matrix, stages
 from accelci_pytest.protocol import Outcome, PhaseName
 
 SETTINGS = config.Settings(
@@ -44,10 +45,9 @@ def record_of(job, is_named=True):
     )
 
 
-def problems(records, results=None, holds=False):
-    stages = matrix.stages(ENTRIES, "push", True, holds)
-    matched = gate.match_records(stages.started, records)
-    return list(gate.problems(stages, matched, results or {}, "ready"))
+def problems(records, holds=False):
+    due = stages.due(ENTRIES, SETTINGS, "push", holds)
+    return list(gate.problems(due, gate.match_records(due.started, records), "ready"))
 
 
 @given(st.booleans(), st.permutations(JOBS), st.integers(0, len(JOBS)))
@@ -92,24 +92,64 @@ def test_the_newest_attempt_counts_and_an_allowed_failure_passes():
     assert problems([excused, *green[1:]]) == []
 
 
-def test_what_only_the_service_knows_and_jobs_of_the_users_own():
+def test_jobs_of_the_users_own_and_held_ones():
     green = list(map(record_of, JOBS))
-    assert "`test` job ended with the result 'failure'" in problems(green, {"test": "failure"})[0]
     own = Record("nodes-c", "cpu", commit="c" * 40, status=RunStatus.FAILED)
     assert "nodes-c, which is not in the matrix, failed" in problems([*green, own])[0]
     assert "has the label 'ready'" in problems(green[:-1], holds=True)[0]
 
 
 def test_the_session_and_report_keep_their_own_exit_codes(scratch):
-    scratch.configure("accelerators = ['cpu']\nmatrix.flavors = ['pypi_latest']")
+    scratch.configure("runners = [{ accelerator = 'cpu', runs-on = 'a', flavors = ['nightly'] }]")
     scratch.session("ci_report").expect(1, "has no record", "accelci exit code 1")
-    record = Record("cpu_tests-pypi_latest", "cpu", "pypi_latest", status=RunStatus.FAILED)
+    record = Record("cpu_tests-nightly", "cpu", "nightly", status=RunStatus.FAILED)
     storage.write(record, scratch.root / "test-artifacts")
-    scratch.session("ci_report").expect(1, "CPU tests (pypi_latest) failed")
+    scratch.session("ci_report").expect(1, "CPU tests (nightly) failed")
     scratch.accelci("report", "test-artifacts").expect(0)
     storage.write(dataclasses.replace(record, status=RunStatus.PASSED), scratch.root / "got")
     scratch.session("ci_report", "got", "--result=hardware=skipped").expect(0, "Every job has")
     scratch.session("ci_report", "got", "--result", "test=cancelled").expect(1, "'cancelled'")
+
+
+def test_without_runners_only_a_handed_matrix_makes_jobs_due(scratch):
+    scratch.configure("accelerators = ['cpu']")
+    scratch.session("ci_report").expect(1, "no record of a run")
+    record = Record("cpu_tests-nightly", "cpu", "nightly", status=RunStatus.PASSED, commit="aaa")
+    storage.write(record, scratch.root / "test-artifacts/a")
+    in_ci = {"GITHUB_ACTIONS": "true", "GITHUB_EVENT_NAME": "pull_request", "GITHUB_SHA": "bbb"}
+    scratch.session("ci_report", **in_ci).expect(0, "Every run with a record has passed (1)")
+    scratch.session("ci_report", "--jobs", "cpu_tests-nightly").expect(0, "Every job has passed")
+    for jobs in ("cpu_tests-nightly cpu_tests-pypi_latest", ""):
+        scratch.session("ci_report", "--jobs", jobs).expect(1, "(pypi_latest) has no record")
+    scratch.session("ci_report", "--jobs", "cpu_tests-nighty").expect(2, "Did you mean")
+
+
+RED = {"status": RunStatus.FAILED}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ([{}, {}], None),
+        ([{}, RED], "failed"),
+        ([{}, RED | {"allowed_failure": True}], None),
+        ([{}, {"status": RunStatus.RUNNING}], "did not finish"),
+        ([{}, {"status": RunStatus.LISTED}], None),
+        ([{"status": RunStatus.LISTED}], "no record of a run"),
+        ([{}, {"commit": "other"}], "different commits"),
+        ([{"shard": "1/2"}], "needs each of 2 once"),
+        ([{"shard": "1/2"}, {"shard": "2/2", "lock": "six==2"}], "different locks"),
+        ([RED, {"attempt": 2}], None),
+        ([RED | {"hardware": None, "python": None}, {"attempt": 2}], None),
+        ([RED, {"attempt": 2, "python": "3.13.0"}], "failed"),
+        ([RED, {}, {"attempt": 2}], "failed"),
+        ([{}, RED | {"attempt": 2}], "failed"),
+    ],
+)
+def test_the_records_of_a_workflow_without_a_matrix(changes, message):
+    records = [dataclasses.replace(record_of(JOBS[-1], False), **change) for change in changes]
+    found = "\n".join(gate.problems_without_matrix(without_repeated(records)))
+    assert message in found if message else not found
 
 
 def test_a_red_record_of_the_users_own_is_not_hidden_by_a_job_like_it():
@@ -123,6 +163,8 @@ def test_records_of_another_commit_and_a_pull_request_without_a_job(scratch):
     record = Record("cpu_tests-f", "cpu", "f", status=RunStatus.PASSED, commit="aaa")
     storage.write(record, scratch.root / "got")
     env = {"GITHUB_ACTIONS": "true", "GITHUB_EVENT_NAME": "push", "GITHUB_SHA": "bbb"}
-    scratch.session("ci_report", "got", **env).expect(1, "tested aaa, but this is bbb")
+    scratch.session("ci_report", "got", "--jobs=cpu_tests-f", **env).expect(
+        1, "tested aaa, but this is bbb"
+    )
     env["GITHUB_EVENT_NAME"] = "pull_request"
-    scratch.session("ci_report", "none", **env).expect(1, "gives a pull request no job")
+    scratch.session("ci_report", "none", "--jobs=", **env).expect(1, "gives a pull request no job")

@@ -253,9 +253,8 @@ def show(plan: RunPlan, inherited: Env) -> None:
     for command in plan.before_test:
         log.info(f"Before the tests: {redact.command(command)}")
     if plan.fresh_paths:
-        log.info(
-            f"A fresh process for each file of: {', '.join(map(files.shown, plan.fresh_paths))}"
-        )
+        paths = ", ".join(map(files.shown, plan.fresh_paths))
+        log.info(f"A fresh process for each test file of: {paths}")
     for phase in plan.phases:
         selection = plan.marker if phase.name is PhaseName.MULTI else f"not {plan.marker}"
         log.info(f"Phase {phase.name} ({selection}): {redact.command(phase.argv())}")
