@@ -106,7 +106,8 @@ def labelled(added, *others):
 def test_one_runner_waits_for_another_and_only_its_label_starts_them(scratch, act, github):
     runner = "[[runners]]\ntpu = 'v5e-1'\nruns-on = 'chips'\n"
     scratch.configure(
-        "flavors.toy.wheels = 'toy'\nmatrix.flavors = ['toy']\nworkflow.hardware-label = \"it's go\"\n"
+        "flavors.toy.wheels = 'toy'\nmatrix.flavors = ['toy']\n"
+        'workflow.hardware-label = "it\'s go"\n'
         f"{runner}name = 'large'\nneeds = ['small']\nenv.WANTED = 'nothing'\n"
         f"{runner}name = 'small'\nsecrets = ['MODELS']\nenv.WANTED = 'sesame'\n"
     )

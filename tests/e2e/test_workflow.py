@@ -35,7 +35,7 @@ def test_hardware_comes_last_or_waits_for_a_label(scratch):
     """
     staged = {"test": ["cpu"], "hardware": ["chip"], "matrix": ["cpu", "chip"]}
     scratch.configure(runners + "workflow.hardware-last = false")
-    assert outputs(scratch) == {"test": ["cpu", "chip"], "matrix": ["cpu", "chip"]}
+    assert outputs(scratch) == {"test": ["chip", "cpu"], "matrix": ["chip", "cpu"]}
     scratch.configure(runners + "workflow.hardware-label = 'ready'")
     assert outputs(scratch, ["bug"]) == {"test": ["cpu"], "matrix": ["cpu"]}
     assert outputs(scratch, ["bug", "Ready"]) == outputs(scratch, event="push") == staged

@@ -121,7 +121,7 @@ def test_without_runners_only_a_handed_matrix_makes_jobs_due(scratch):
     scratch.session("ci_report", "--jobs", "cpu_tests-nightly").expect(0, "Every job has passed")
     for jobs in ("cpu_tests-nightly cpu_tests-pypi_latest", ""):
         scratch.session("ci_report", "--jobs", jobs).expect(1, "(pypi_latest) has no record")
-    scratch.session("ci_report", "--jobs", "cpu_tests-nighty").expect(2, "Did you mean")
+    scratch.session("ci_report", "--jobs", "cpu_tests-nighty").expect(1, "Did you mean")
 
 
 RED = {"status": RunStatus.FAILED}

@@ -18,15 +18,19 @@ def test_only_the_commits_newest_run_with_tests_counts(github, repeat):
     github.add("success")
     github.add("cancelled")
     github.add("success", LABEL_TITLE)
-    repeat().expect(1, "/runs/3 has not passed")
+    repeat().expect(1, "tests has not passed", "/runs/3>")
 
 
 def test_it_waits_for_a_run_in_progress_and_outlasts_a_fault(github, repeat):
     github.add("failure")
     running = github.add(None)
     github.on("workflows", (502, {}))
-    github.on("workflows", lambda: None)
-    github.on("workflows", lambda: running.update(status="completed", conclusion="success"))
+
+    def end_at_the_third_request():
+        if github.count("workflows") == 3:
+            running.update(status="completed", conclusion="success")
+
+    github.on("workflows", end_at_the_third_request, times=2)
     repeat().expect(0, "have passed", "/runs/2")
     assert github.count("workflows") == 3
 

@@ -1,5 +1,6 @@
 """Ask GitHub's API how the workflow's other runs of a commit have ended."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,7 @@ def newest_with_tests(env: Mapping[str, str]) -> WorkflowRun | None:
 def _get(env: Mapping[str, str], path: str) -> Any:
     import requests  # Slow to import, and few runs need it.
 
+    logging.getLogger("urllib3").setLevel(logging.WARNING)  # nox would print each request.
     url = f"{env['GITHUB_API_URL']}/repos/{env['GITHUB_REPOSITORY']}/actions/{path}"
     headers = {"Authorization": f"Bearer {env['GITHUB_TOKEN']}"}
     retry = requests.adapters.Retry(6, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=1)

@@ -37,7 +37,7 @@ def write_report(paths: Sequence[str], output: str | None, timings_file: str | N
         raise CheckFailed("\n".join(problems))
 
 
-class _Findings(NamedTuple):
+class _Judgement(NamedTuple):
     records: Sequence[Record]
     problems: list[str]
     heading: str  # It stands if there is no problem.
@@ -69,7 +69,7 @@ def judge_workflow(
     _conclude(project, heading, problems, [report.page(records), cost_section] if records else [])
 
 
-def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record]) -> _Findings:
+def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record]) -> _Judgement:
     # An empty list is also what a failed matrix job leaves, so then config says what was due.
     names = (jobs or "").split()
     due = workflow.named_jobs(project, names) if names else workflow.due_jobs(project)
@@ -85,13 +85,13 @@ def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record
         problems.append(f"{provider.workflow_path} is out of date. Run `accelci init --update`.")
     passed = f"Every job has passed ({len(due.started)})"
     nothing = "Nothing was tested, since config gives this event no job"
-    return _Findings(matched.records, problems, passed if due.started else nothing)
+    return _Judgement(matched.records, problems, passed if due.started else nothing)
 
 
-def _of_any(found: Sequence[Record]) -> _Findings:
+def _of_any(found: Sequence[Record]) -> _Judgement:
     records = without_repeated(found)
     heading = f"Every run with a record has passed ({len(records)})"
-    return _Findings(records, list(gate.problems_without_matrix(records)), heading)
+    return _Judgement(records, list(gate.problems_without_matrix(records)), heading)
 
 
 def repeat_verdict(project: config.Project) -> None:
@@ -104,11 +104,11 @@ def repeat_verdict(project: config.Project) -> None:
     if run is None:
         problems = ["No run has tested this commit. Push again, or add the hardware label."]
     elif not run.has_passed:
-        problems = [f"{run.url} has not passed. Once it has, run this job again."]
+        problems = ["The run of the tests has not passed. Once it has, run this job again."]
     else:
         problems = []
     about = "Adding this label has started no tests, so their verdict stands."
-    details = [about, markdown.text(run.url)] if run else [about]
+    details = [about, f"<{run.url}>"] if run else [about]
     _conclude(project, "The tests of this commit have passed", problems, details)
 
 
