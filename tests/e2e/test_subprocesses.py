@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from support import toy_chip
+from support.pythons import at_both_levels
 from support.scratch import is_alive, wait_for
 
 SERVER = """
@@ -121,8 +122,8 @@ def test_a_crashed_tests_server_gives_the_chip_back(scratch, tpu):
     assert scratch.outcomes("tpu") == {"test_a": "failed", "test_b": "passed"}
 
 
-@pytest.mark.slow
-def test_a_simulation_says_which_subprocesses_ran_outside_it(scratch, tpu):
+@at_both_levels("0.10.2")
+def test_a_simulation_says_which_subprocesses_ran_outside_it(scratch, venv):
     tests = """
 def test_server(): assert serve() == "tpu 1"
 def test_by_a_shell(): subprocess.run("true && python server.py 0", shell=True, check=True)
@@ -130,9 +131,10 @@ def test_with_a_path_of_its_own(): serve(env={**os.environ, "PYTHONPATH": "."})
 def test_without_jax(): subprocess.run([sys.executable, "-c", "pass"]), subprocess.run(["true"])
 """
     scratch.write("test_a.py", STARTS_A_SERVER + tests)
+    scratch.write("server.py", SERVER)
     summary = scratch.root / "summary.md"
     env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary)}
-    result = tpu("--simulate", "v5e-1", **env)
+    result = scratch.accelci("test.tpu", "--python", venv.python, "--simulate", "v5e-1", **env)
     result.expect(1, "A subprocess of test_a.py::test_by_a_shell, ", "in fresh-process-files")
     record = scratch.record("tpu")
     assert [name.partition("::test_")[2] for name in record["simulation"]["subprocess_users"]] == [
