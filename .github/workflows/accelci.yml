@@ -1,4 +1,4 @@
-# `accelci init --update` rewrites this file, and keeps what is between >>> and <<<. Checksum: bf0af41bb3a63dc1
+# `accelci init --update` rewrites this file, and keeps what is between >>> and <<<. Checksum: 79e1453d1c9ebcd5
 # The jobs come from accelci's config: `accelci matrix` prints them.
 name: Accelerator tests
 
@@ -184,15 +184,15 @@ jobs:
           restore-keys: accelci-cost-
       - run: >-
           uvx nox -s ci_report -- --jobs "$JOBS" --base "$BASE"
-          --result "$MATRIX"
-          --result "$TEST"
-          --result "$HARDWARE"
+          --result "$RESULT_MATRIX"
+          --result "$RESULT_TEST"
+          --result "$RESULT_HARDWARE"
         env:
           JOBS: ${{ needs.matrix.outputs.jobs }}
           BASE: ${{ runner.temp }}/accelci-cost
-          MATRIX: matrix=${{ needs.matrix.result }}
-          TEST: test=${{ needs.test.result }}
-          HARDWARE: hardware=${{ needs.hardware.result }}
+          RESULT_MATRIX: matrix=${{ needs.matrix.result }}
+          RESULT_TEST: test=${{ needs.test.result }}
+          RESULT_HARDWARE: hardware=${{ needs.hardware.result }}
       - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         if: ${{ !cancelled() && github.event_name != 'pull_request' }}
         with:

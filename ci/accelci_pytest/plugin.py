@@ -22,6 +22,7 @@ from accelci_pytest.suite.backend import BackendCheck
 from accelci_pytest.suite.deadline import Deadline
 from accelci_pytest.suite.device_questions import DeviceQuestions
 from accelci_pytest.suite.fresh_files import FreshFiles
+from accelci_pytest.suite.last_failed import LastFailed
 from accelci_pytest.suite.outcomes import Outcomes
 from accelci_pytest.suite.reports import ReportMarks
 from accelci_pytest.suite.selection import Selection
@@ -115,6 +116,8 @@ def pytest_configure(config: pytest.Config) -> None:
         parts += [Deadline(plan, config.workerinput["accelci_gateway"]), SendableText()]
     else:
         parts += [Outcomes(plan, config), ExitStatus(plan)]
+        if plan.fresh_file:
+            parts.append(LastFailed(plan))
         if plan.fresh_file and config.option.basetemp:  # Each pytest empties it, under the others.
             config.option.basetemp = f"{Path(config.option.basetemp)}-{plan.first_lane}"
         if plan.marks_reports:

@@ -20,4 +20,6 @@ def initialize() -> None:
     is_our_helper = program.is_relative_to(Path(__file__).resolve().parent)
     if "accelci_pytest.plugin" not in sys.modules and not is_our_helper:
         plan = PluginPlan.read(Path(__file__).parents[1] / PLAN_FILE)
-        plan.emit(SubprocessRan(current_test()))
+        platforms = sys.modules["jax"].config.jax_platforms
+        if plan.simulation or not platforms or plan.backend in platforms:  # Or it wants no chip.
+            plan.emit(SubprocessRan(current_test()))

@@ -70,21 +70,41 @@ def test_a_worker_leaves_the_chip_shut_until_a_test_opens_it(scratch, tpu):
     assert scratch.record("tpu")["phases"][0]["backend"]["platform"] == "tpu"
 
     later = "def test_opens(): jax.devices()\ndef test_late(): assert serve() == 'tpu 1'"
+    later += "\ndef test_other(): assert not serve(env=os.environ | {'JAX_PLATFORMS': 'cpu'})"
     scratch.write("test_a.py", STARTS_A_SERVER + "import jax\n" + later)
     tpu().expect(1, "own process had the chip", "fresh-process-files")
-    assert scratch.outcomes("tpu") == {"test_opens": "passed", "test_late": "failed"}
+    tests = scratch.record("tpu")["phases"][0]["tests"]
+    assert [(test["outcome"], bool(test["advice"])) for test in tests] == [
+        ("passed", False),
+        ("failed", True),
+        ("failed", False),
+    ]
 
 
 @pytest.mark.slow
-def test_a_backend_that_only_the_tests_make_wrong_is_exit_3(scratch, tpu):
+def test_a_backend_that_a_conftest_or_a_test_makes_wrong_is_exit_3(scratch, tpu):
     toy_chip.add_to(scratch, 1)
-    scratch.write("conftest.py", "import jax\njax.config.update('jax_platforms', 'cpu')")
-    scratch.write(
-        "test_a.py", "import jax\n" + "".join(f"def test_{n}(): jax.devices()\n" for n in range(9))
-    )
+    to_the_cpu = "jax.config.update('jax_platforms', 'cpu')"
+    scratch.write("conftest.py", f"import jax\n{to_the_cpu}")
+    tests = "".join(f"def test_{n}(): {to_the_cpu}; jax.devices()\n" for n in range(9))
+    scratch.write("test_a.py", f"import jax\n{tests}")
+    tpu().expect(3, "JAX runs on cpu, not on tpu")
+    assert scratch.outcomes("tpu") == {}
+    # The variable comes too late to count.
+    scratch.write("conftest.py", "import jax, os\nos.environ['JAX_PLATFORMS'] = 'cpu'")
     for args in ([], ["--", "-n0"]):
         tpu(*args).expect(3, "JAX runs on cpu, not on tpu")
         assert list(scratch.outcomes("tpu")) == ["test_0"]
+
+
+@pytest.mark.slow
+def test_a_later_file_cannot_send_its_server_to_the_cpu(scratch, tpu):
+    toy_chip.add_to(scratch, 1)
+    scratch.configure("fresh-process-files = ['test_*.py']")
+    scratch.write("test_a.py", "def test_a(): pass")
+    to_the_cpu = "os.environ['JAX_PLATFORMS'] = 'cpu'\n"
+    scratch.write("test_b.py", f"{STARTS_A_SERVER}{to_the_cpu}def test_b(): serve()")
+    tpu().expect(3, "not on tpu, in worker gw0 of test_b.py")
 
 
 @pytest.mark.slow
@@ -174,6 +194,9 @@ def test_shards_divide_the_named_files(scratch, cpu):
         ran.append([test["id"][-2:] for test in record["phases"][0]["tests"]])
     assert ran == [["a1", "a2"], ["b1", "b2"], ["c1", "c2"], []]
     scratch.accelci("report", "got").expect(0)
+    for shard in (1, 2):
+        cpu("--shard", f"{shard}/2", "--", "-k", "typo", ACCELCI_ARTIFACTS=f"none/{shard}")
+    scratch.session("ci_report", "none").expect(1, "no test ran in any shard")
 
 
 @pytest.mark.slow
@@ -201,6 +224,8 @@ def test_named_files_that_fail_or_never_start_are_counted(scratch, cpu, body, ar
     write_fresh_files(scratch, body)
     cpu(*args).expect(1)
     assert scratch.record("cpu")["counts"] == counts
+    last_failed = json.loads((scratch.root / ".pytest_cache/v/cache/lastfailed").read_text())
+    assert len(last_failed) == counts["failed"]
 
 
 @pytest.mark.slow

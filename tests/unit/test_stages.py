@@ -70,6 +70,12 @@ def test_bad_runners(scratch, tables, message):
     assert not (scratch.root / WORKFLOW).exists()
 
 
+@pytest.mark.parametrize("table", ["env", "suites.s.env", "flavors.nightly.env"])
+def test_no_placeholder_replaces_a_secret(scratch, table):
+    scratch.configure(f"{table}.A = 'b'\n" + runners("runs-on = 'a', secrets = ['A']"))
+    scratch.accelci("matrix").expect(2, "would replace the secret A of the runner a")
+
+
 @pytest.mark.parametrize("provider", ["github", "azure"])
 def test_a_services_text_stays_text(scratch, provider):
     service = (

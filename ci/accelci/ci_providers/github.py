@@ -67,8 +67,10 @@ class GitHub(WorkflowProvider):
             outputs=indented((f"{s}: ${{{{ steps.list.outputs.{s} }}}}" for s in stages), 6),
             stages="\n".join(self._stage(stage, artifacts) for stage in words.stages),
             jobs=", ".join(jobs),
-            result_options=indented((f'--result "${job.upper()}"' for job in jobs), 10),
-            results=indented((f"{j.upper()}: {j}=${{{{ needs.{j}.result }}}}" for j in jobs), 10),
+            result_options=indented((f'--result "$RESULT_{job.upper()}"' for job in jobs), 10),
+            results=indented(
+                (f"RESULT_{j.upper()}: {j}=${{{{ needs.{j}.result }}}}" for j in jobs), 10
+            ),
         )
 
     def _stage(self, stage: Stage, artifacts: str) -> str:

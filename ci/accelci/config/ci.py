@@ -77,8 +77,6 @@ class Runner:
             )
         if self.cuda_builds and (self.suites or self.pytest_args):
             raise ValueError("cuda-builds runs no pytest. Remove suites and pytest-args.")
-        if shadowed := self.env.keys() & self.secrets:
-            raise ValueError(f"`env` would replace the secret {min(shadowed)}. Remove one of them.")
 
 
 @dataclass(frozen=True)

@@ -167,6 +167,7 @@ def load(start: Path | None = None, env: Mapping[str, str] = os.environ) -> Proj
     file, place, found = _find_table(root)
     table = {} if found is None else found
     settings = values.build(Settings, table, place)
+    _refuse_replaced_secrets(settings, place)
     origins = {values.field_name(key): file for key in table}
     changes: dict[str, Any] = {"flavors": _with_built_in_flavors(settings, table, place)}
     for variable, name in _variables(env).items():
@@ -178,6 +179,18 @@ def load(start: Path | None = None, env: Mapping[str, str] = os.environ) -> Proj
     return Project(
         root, dataclasses.replace(settings, **changes), origins, None if found is None else file
     )
+
+
+def _refuse_replaced_secrets(settings: Settings, place: str) -> None:
+    shared = [settings.env, *(flavor.env for flavor in settings.flavors.values())]
+    shared += (suite.env for suite in settings.suites.values())
+    for runner in settings.runners:
+        for name in runner.secrets:
+            if any(name in env for env in (*shared, runner.env)):
+                raise UsageError(
+                    f"{place.rstrip(':')}: an `env` table would replace the secret {name} of the "
+                    f"runner {runner.known_as}. Remove it from that table."
+                )
 
 
 def _find_root(start: Path) -> Path:

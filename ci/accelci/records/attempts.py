@@ -24,18 +24,13 @@ def without_repeated(records: Sequence[Record]) -> list[Record]:
     newest = newest_attempts(records)
 
     def is_repeated(record: Record) -> bool:
-        alike = [other for other in newest if not other.job and _may_be_one_job(record, other)]
-        counts = Counter(other.attempt for other in alike)
+        counts = Counter(r.attempt for r in newest if _what_ran(r) == _what_ran(record))
         return any(counts[n] >= counts[record.attempt] for n in counts if n > record.attempt)
 
     return [record for record in newest if record.job or not is_repeated(record)]
 
 
-def _may_be_one_job(record: Record, other: Record) -> bool:
-    """A run that ended early does not know its hardware, its shard or its Python."""
-    is_same_place = (record.hardware, record.shard) == (other.hardware, other.shard)
-    return (
-        record.title == other.title
-        and (record.hardware is None or is_same_place)
-        and record.python in (None, other.python)
-    )
+def _what_ran(record: Record) -> tuple[object, ...]:
+    where = record.hardware, record.platform, record.python
+    how = record.shard, record.pytest_args, record.env, record.settings
+    return record.job, record.title, where, how

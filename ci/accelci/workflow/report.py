@@ -98,6 +98,8 @@ def problems_of_shards(job: str, group: Sequence[Record]) -> Iterator[str]:
     """Shards run each test once only if all are there and all split the same tests alike."""
     if problem := too_many_skips(group):
         yield f"{job}, over its shards: {problem}"
+    if all(record.status is RunStatus.PASSED and not record.results for record in group):
+        yield f"{job}: no test ran in any shard. Check the paths, -k, -m and test-paths."
     checks = [record.compile_check for record in group if record.compile_check]
     if checks and (problem := too_few_kernels(checks)):
         yield f"{job}: {problem}"

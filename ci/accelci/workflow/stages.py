@@ -42,7 +42,7 @@ def _needed_by(number: int, runners: Sequence[Runner]) -> list[int]:
     others = {other: runner.known_as for other, runner in enumerate(runners) if other != number}
     for name in runners[number].needs:
         if name not in others.values():
-            hint = suggestion(name, dict.fromkeys(others.values()))
+            hint = suggestion(name, dict.fromkeys(others.values())) if others else "Remove it."
             raise UsageError(f"runners[{number}].needs: no other runner is named {name!r}. {hint}")
     return [other for other, name in others.items() if name in runners[number].needs]
 

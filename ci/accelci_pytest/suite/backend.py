@@ -5,6 +5,7 @@ checks the hardware before the tests, and the worker checks its own backend once
 """
 
 import dataclasses
+import hashlib
 import importlib.util
 import json
 import os
@@ -20,6 +21,7 @@ from accelci_pytest import backend_probe
 from accelci_pytest.protocol import Backend, EnvironmentProblem, FailedHoldingChip, PluginPlan
 
 _MAX_ERROR_LENGTH = 2000
+_CHOOSE_DEVICES = ("JAX_", "XLA_", "TPU_", "LIBTPU_", "CUDA_", "PJRT_")
 
 
 class BackendCheck:
@@ -89,11 +91,14 @@ class BackendCheck:
         return None
 
     def _wrong_in_helper(self, config: pytest.Config) -> str | None:
-        """Check each lane once, since starting a backend takes seconds."""
+        """Check a lane once for each choice of devices, since starting a backend takes seconds."""
         lane = getattr(config, "workerinput", {}).get("accelci_lane", self._plan.first_lane)
-        if (done := self._plan.in_phase_folder(f"backend-of-lane-{lane}")).exists():
+        env = {**os.environ, **_configured_platforms()}
+        choice = sorted(item for item in env.items() if item[0].startswith(_CHOOSE_DEVICES))
+        digest = hashlib.sha256(repr(choice).encode()).hexdigest()
+        if (done := self._plan.in_phase_folder(f"backend-of-lane-{lane}-{digest}")).exists():
             return None
-        if not (problem := self._wrong(_described_by_helper())):
+        if not (problem := self._wrong(_described_by_helper(env))):
             done.touch()
         return problem
 
@@ -129,9 +134,17 @@ class BackendCheck:
         return None
 
 
-def _described_by_helper() -> Any:
+def _configured_platforms() -> dict[str, str]:
+    """Once JAX is imported, its config decides and no longer the variables."""
+    values = getattr(getattr(sys.modules.get("jax"), "config", None), "values", {})
+    names = ("jax_platforms", "jax_platform_name")
+    return {name.upper(): values[name] or "" for name in names if name in values}
+
+
+def _described_by_helper(env: Mapping[str, str]) -> Any:
     done = subprocess.run(
         [sys.executable, backend_probe.__file__, *map(str, sys.path)],
+        env=env,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
