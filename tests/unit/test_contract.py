@@ -15,6 +15,7 @@ OPTIONAL = {
     "cloud_tpu_init.running_in_cloud_tpu_vm",
     "mlir._get_override_lowering_rule",
     "util.test_event_listener",
+    "xla_bridge.backends_are_initialized",
 }
 SELF_CHECKING = {"cache.py"}  # Without its names, a run only does without the cache.
 

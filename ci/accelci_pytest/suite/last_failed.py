@@ -2,7 +2,6 @@
 
 import fcntl
 from collections.abc import Generator
-from typing import Any
 
 import pytest
 
@@ -19,19 +18,20 @@ class LastFailed:
         self._at_start: set[str] = set()
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        if keeper := _keeper(session):
-            self._at_start = set(keeper.lastfailed)
+        self._at_start = _stored(session.config)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, object, object]:
         with self._plan.in_phase_folder("last-failed.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if keeper := _keeper(session):
-                own, stored = set(keeper.lastfailed), set(session.config.cache.get(_KEY, {}))
-                mended, broken = self._at_start - own, own - self._at_start
-                keeper.lastfailed = dict.fromkeys(sorted((stored - mended) | broken), True)
-            return (yield)
+            of_others = _stored(session.config)
+            result = yield
+            own = _stored(session.config)
+            mended, broken = self._at_start - own, own - self._at_start
+            if (merged := (of_others - mended) | broken) != own:
+                session.config.cache.set(_KEY, dict.fromkeys(sorted(merged), True))
+            return result
 
 
-def _keeper(session: pytest.Session) -> Any:
-    return session.config.pluginmanager.get_plugin("lfplugin")
+def _stored(config: pytest.Config) -> set[str]:
+    return set(config.cache.get(_KEY, {})) if hasattr(config, "cache") else set()
