@@ -60,6 +60,23 @@ def test_auto_multi_device_accepts_what_passes_with_all_devices(scratch, cpu):
     assert scratch.outcomes("cpu")["test_fails_in_both"] == "failed"
 
 
+@pytest.mark.slow
+def test_repro_repeats_a_moved_test_beside_a_failure_of_phase_one(scratch):
+    scratch.write(
+        "test_a.py",
+        """
+        import os, pytest
+        def test_first(): assert False
+        def test_moved():
+            if "JAX_NUM_CPU_DEVICES" not in os.environ:
+                pytest.skip("one device")
+            assert False
+        """,
+    )
+    scratch.accelci("test.cpu", "--workers=1").expect(1, "2 failed")
+    scratch.accelci("repro", "test-artifacts/cpu").expect(1, "2 failed")
+
+
 def test_tests_that_exist_only_with_many_devices_are_found_without_reading_source(scratch, cpu):
     library = scratch.write(
         "../library/marks.py", "import pytest\nneeds_all = pytest.mark.multiaccelerator"
