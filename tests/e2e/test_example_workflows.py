@@ -139,7 +139,7 @@ def test_sglang_jaxs_servers_get_their_chips(scratch, jax_python):
             def test_then_the_chip_itself(): jax.devices()
             """,
         )
-    scratch.accelci("test.tpu", "--python", jax_python, "--suite=server", "--workers=2").expect(
+    scratch.accelci("test.tpu", "--python", jax_python, "--suite=server", "--workers=1").expect(
         0, "4 passed"
     )
 

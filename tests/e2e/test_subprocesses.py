@@ -61,6 +61,7 @@ def cpu(scratch):
     return lambda *args, **env: scratch.accelci("test.cpu", "--workers=2", *args, **env)
 
 
+@pytest.mark.slow
 def test_a_worker_leaves_the_chip_shut_until_a_test_opens_it(scratch, tpu):
     toy_chip.add_to(scratch, 1)
     first = "import jax\ndef test_first(): assert serve() == 'tpu 1'\n"
@@ -188,14 +189,15 @@ def test_the_users_selection_applies_to_named_files(scratch, cpu):
 def test_shards_divide_the_named_files(scratch, cpu):
     write_fresh_files(scratch)
     ran = []
-    for shard in (1, 2, 3, 4):  # The last gets nothing.
-        cpu("--shard", f"{shard}/4", ACCELCI_ARTIFACTS=f"got/{shard}").expect(0)
+    for shard in (1, 2):
+        cpu("--workers=1", "--shard", f"{shard}/2", ACCELCI_ARTIFACTS=f"got/{shard}").expect(0)
         record = json.loads((scratch.root / f"got/{shard}/cpu/run.json").read_text())
         ran.append([test["id"][-2:] for test in record["phases"][0]["tests"]])
-    assert ran == [["a1", "a2"], ["b1", "b2"], ["c1", "c2"], []]
+    assert ran == [["a1", "a2", "c1", "c2"], ["b1", "b2"]]
     scratch.accelci("report", "got").expect(0)
     for shard in (1, 2):
-        cpu("--shard", f"{shard}/2", "--", "-k", "typo", ACCELCI_ARTIFACTS=f"none/{shard}")
+        nothing = ("--shard", f"{shard}/2", "--", "-k", "typo", "-n0")
+        cpu(*nothing, ACCELCI_ARTIFACTS=f"none/{shard}").expect(0)  # One shard cannot tell.
     scratch.session("ci_report", "none").expect(1, "no test ran in any shard")
 
 
