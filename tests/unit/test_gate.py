@@ -10,7 +10,7 @@ from accelci import config
 from accelci.accelerators.interface import Hardware
 from accelci.config.ci import Matrix, Runner
 from accelci.records import model, storage
-from accelci.records.attempts import without_repeated
+from accelci.records.attempts import newest_attempts
 from accelci.records.model import PhaseResult, Record, RunStatus
 from accelci.workflow import gate, matrix, stages
 from accelci_pytest.protocol import Outcome, PhaseName
@@ -139,7 +139,8 @@ RED = {"status": RunStatus.FAILED}
         ([{}, {"commit": "other"}], "different commits"),
         ([{"shard": "1/2"}], "needs each of 2 once"),
         ([{"shard": "1/2"}, {"shard": "2/2", "lock": "six==2"}], "different locks"),
-        ([RED, {"attempt": 2}], None),
+        ([RED, {"attempt": 2}], "earlier attempt still counts"),
+        ([RED | {"job": "a"}, {"job": "a", "attempt": 2}], None),
         ([RED | {"hardware": None, "python": None}, {"attempt": 2}], "failed"),
         ([RED | {"env": {"JAX_ENABLE_X64": "1"}}, {"attempt": 2}], "failed"),
         ([RED, {"attempt": 2, "python": "3.13.0"}], "failed"),
@@ -149,7 +150,7 @@ RED = {"status": RunStatus.FAILED}
 )
 def test_the_records_of_a_workflow_without_a_matrix(changes, message):
     records = [dataclasses.replace(record_of(JOBS[-1], False), **change) for change in changes]
-    found = "\n".join(gate.problems_without_matrix(without_repeated(records)))
+    found = "\n".join(gate.problems_without_matrix(newest_attempts(records)))
     assert message in found if message else not found
 
 

@@ -10,7 +10,7 @@ from accelci import ci_providers, config, files, git, log, markdown
 from accelci.errors import CheckFailed, UsageError
 from accelci.jobs import cost, workflow
 from accelci.records import storage, timings
-from accelci.records.attempts import without_repeated
+from accelci.records.attempts import newest_attempts
 from accelci.records.model import Record
 from accelci.workflow import gate, publish, report, workflow_file
 from accelci_pytest.protocol import Timings
@@ -89,7 +89,7 @@ def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record
 
 
 def _of_any(found: Sequence[Record]) -> _Judgement:
-    records = without_repeated(found)
+    records = newest_attempts(found)
     heading = f"Every run with a record has passed ({len(records)})"
     return _Judgement(records, list(gate.problems_without_matrix(records)), heading)
 

@@ -104,6 +104,12 @@ def problems_without_matrix(records: Sequence[Record]) -> Iterator[str]:
     for record in runs:
         if ending := _bad_ending(record):
             yield " ".join(filter(None, [record.title, record.shard, ending]))
+    # Two jobs may leave records that look alike, so a later one cannot be taken to replace another.
+    if any(_bad_ending(r) and r.attempt < max(each.attempt for each in runs) for r in runs):
+        yield (
+            "A red record of an earlier attempt still counts. If its job has passed since, give "
+            "that job's artifact the same name in every attempt."
+        )
     yield from _of_commits(runs, None)
     for title, group in report.shard_groups(runs).items():
         yield from _of_one_jobs_shards(f"The shards of {title}", group)
