@@ -6,6 +6,7 @@ No process that it starts outlives accelci, however it ends.
 import contextlib
 import io
 import json
+import math
 import os
 import signal
 import subprocess
@@ -24,6 +25,7 @@ from accelci.errors import CheckFailed, Interrupted, Unavailable
 
 # GitHub allows 7.5 s after SIGINT, and the record still has to be written.
 GRACE_SECONDS = 3.0
+HELPER_SECONDS = 900  # For git and the questions to a Python, which should take a moment.
 
 # No handler sees SIGKILL, but the kernel closes our end of this shell's pipe.
 _GUARD = 'read group && { read released || kill -s KILL -- "-$group"; }'
@@ -111,6 +113,17 @@ def _guard() -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
+def _blocking_afterwards(descriptors: Sequence[int]) -> Iterator[None]:
+    """A command may make a pipe non-blocking, and the next one's writes to it would then fail."""
+    try:
+        yield
+    finally:
+        for descriptor in descriptors:
+            with contextlib.suppress(OSError):
+                os.set_blocking(descriptor, True)
+
+
+@contextlib.contextmanager
 def started(
     argv: Argv,
     *,
@@ -125,7 +138,11 @@ def started(
 
     Only a command that ends by itself when accelci dies may go without the guard.
     """
-    with _guard() if guarded else contextlib.nullcontext(io.BytesIO()) as guard:
+    shared = [number for number, own in enumerate((stdin, stdout, stderr)) if own is None]
+    with (
+        _guard() if guarded else contextlib.nullcontext(io.BytesIO()) as guard,
+        _blocking_afterwards(shared),
+    ):
         try:
             child = subprocess.Popen(
                 argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr,
@@ -159,27 +176,34 @@ def end_together(children: Sequence[subprocess.Popen[bytes]]) -> None:
             child.wait()
 
 
-def run(
-    argv: Argv,
-    *,
-    env: Mapping[str, str] | None = None,
-    cwd: Path | None = None,
-    interactive: bool = False,
-    guarded: bool = True,
-    output: IO[bytes] | None = None,
-) -> int:
-    """Run a command, by default on our output. An interactive one gets our input and Ctrl-C."""
-    stdin = None if interactive else subprocess.DEVNULL
-    with started(
-        argv, env=env, cwd=cwd, stdin=stdin, stdout=output, stderr=output, guarded=guarded
-    ) as child:
-        if not (interactive and os.isatty(0)):
-            return child.wait()
-        previous = signal.signal(signal.SIGINT, lambda number, _: _signal_group(child, number))
-        try:
-            return child.wait()
-        finally:
-            signal.signal(signal.SIGINT, previous)
+def wait(child: subprocess.Popen[bytes], interactive: bool = False) -> int:
+    """Return a command's exit code. An interactive one gets the terminal's Ctrl-C."""
+    if not (interactive and os.isatty(0)):
+        return child.wait()
+    previous = signal.signal(signal.SIGINT, lambda number, _: _signal_group(child, number))
+    try:
+        return child.wait()
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _wait_at_most(child: subprocess.Popen[bytes], seconds: float) -> int | None:
+    """Return None at the deadline. 0 is no limit."""
+    is_late = threading.Event()
+
+    def end() -> None:
+        is_late.set()
+        _signal_group(child, signal.SIGKILL)
+
+    # Waiting with a timeout would poll, and so add up to 50 ms to every command.
+    timer = threading.Timer(min(seconds or math.inf, threading.TIMEOUT_MAX), end)
+    timer.daemon = True
+    timer.start()
+    try:
+        code = child.wait()
+    finally:
+        timer.cancel()
+    return None if is_late.is_set() else code
 
 
 def path_with(folder: Path, env: Mapping[str, str]) -> str:
@@ -195,12 +219,17 @@ def ask_python(argv: Argv, env: Mapping[str, str] | None = None, cwd: Path | Non
     raise Unavailable(f"{argv[0]} is not a working Python 3.10 or newer.\n{output.stderr}".strip())
 
 
-def run_each(commands: Iterable[Sequence[str]], cwd: Path, env: Mapping[str, str]) -> None:
+def run_each(
+    commands: Iterable[Sequence[str]], cwd: Path, env: Mapping[str, str], seconds: float
+) -> None:
     """Run the user's commands, each as a step of the log, up to the first that fails."""
     for command in commands:
-        with log.step(redact.command(command)):
-            if code := run(command, env=env, cwd=cwd):
-                raise CheckFailed(f"`{redact.command(command)}` exited with {code}.")
+        shown = redact.command(command)
+        with log.step(shown), started(command, env=env, cwd=cwd) as child:
+            if (code := _wait_at_most(child, seconds)) is None:
+                raise CheckFailed(f"`{shown}` was ended after command-timeout = {seconds:g} s.")
+            if code:
+                raise CheckFailed(f"`{shown}` exited with {code}.")
 
 
 def capture(
@@ -209,17 +238,16 @@ def capture(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     text_in: str = "",
-    guarded: bool = True,
+    seconds: float = HELPER_SECONDS,
 ) -> Output:
     # We use files, since a grandchild that kept a pipe open would hold us up.
     with contextlib.ExitStack() as stack:
         source, out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
         source.write(text_in.encode())
         source.seek(0)
-        with started(
-            argv, env=env, cwd=cwd, stdin=source, stdout=out, stderr=err, guarded=guarded
-        ) as child:
-            code = child.wait()
+        with started(argv, env=env, cwd=cwd, stdin=source, stdout=out, stderr=err) as child:
+            if (code := _wait_at_most(child, seconds)) is None:
+                raise Unavailable(f"{argv[0]} hung, and was ended after {seconds:g} s.")
         out.seek(0)
         err.seek(0)
         return Output(code, os.fsdecode(out.read()), err.read().decode(errors="replace"))

@@ -1,10 +1,9 @@
-"""This module keeps credentials out of logs, locks and records."""
+"""Tell a credential by its place: in a URL, or under a name that looks secret."""
 
-import json
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from urllib.parse import quote, unquote
+from collections.abc import Collection, Iterator, Sequence
+from urllib.parse import unquote
 
 HIDDEN = "****"
 _WORD = r"[\w.%~+=!$*-]"
@@ -20,15 +19,21 @@ _USER_INFO = re.compile(
     re.VERBOSE,
 )
 _SIGNED_QUERY = re.compile(
-    r"([?&][\w-]*(?:token|sig|signature|key|secret|password|credential)=)[^&\s#'\"`)]+", re.I
+    r"([?&][\w-]*(?:token|sig|signature|key|secret|password|credential)=)[^&\s#'\"`)<>\\]+",
+    re.I,
 )
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|AUTH(ORIZATION)?)S?(?![A-Z])"
     r"|(^|_)(API|ACCESS|SECRET|PRIVATE)?KEYS?($|_)",
     re.I,
 )
-_MIN_LENGTH = 8  # A shorter value would turn up by chance.
-_PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]{,14}|[A-Z_-]{,15}")
+# XLA has passes, and PWD is a folder, so these count only after another word and not for XLA.
+_SECRET_ENDING = re.compile(
+    r"(?!_*(JAX|XLA)_).+_(PASS|PWD?|PAT|CREDS|SAS|JWT|COOKIE|WEBHOOK(_URL)?"
+    r"|CONN(ECTION)?_?STR(ING)?)|SSHPASS|PAT",
+    re.I,
+)
+_MIN_TOKEN_LENGTH = 20  # What stands alone before a URL's `@` may also be an account's name.
 
 
 def urls(text: str) -> str:
@@ -39,9 +44,8 @@ def urls(text: str) -> str:
 def is_secret(variable: str, named: Collection[str] = ()) -> bool:
     """`named` are the variables that config calls secret."""
     # JAX's keys are for random numbers, as in JAX_DEBUG_KEY_REUSE.
-    return variable in named or bool(
-        _SECRET_NAME.search(variable.replace("KEY", "") if variable[:4] == "JAX_" else variable)
-    )
+    name = variable.replace("KEY", "") if variable.startswith("JAX_") else variable
+    return variable in named or bool(_SECRET_NAME.search(name) or _SECRET_ENDING.fullmatch(name))
 
 
 def _secret_in(previous: str, arg: str) -> str:
@@ -68,52 +72,13 @@ def command(argv: Sequence[str]) -> str:
     return shlex.join(arguments(argv))
 
 
-class Secrets:
-    """These are the secret values in some variables and arguments, which a test may print."""
-
-    def __init__(
-        self,
-        envs: Iterable[Mapping[str, str]],
-        args: Sequence[str] = (),
-        named: Collection[str] = (),
-    ) -> None:
-        values = {value for env in envs for value in _in_variables(env, named)}
-        values.update(_in_arguments(args))
-        forms = {form for value in values for form in _forms(value) if len(form) >= _MIN_LENGTH}
-        words = set(filter(_PLAIN_WORD.fullmatch, forms))
-        self._values = sorted(forms - words, key=len, reverse=True)
-        self._words = [re.compile(rf"(?<![\w/.-]){word}(?![\w/-]|\.\w)") for word in sorted(words)]
-
-    def hide_in_name(self, name: str) -> str:
-        """A password such as `postgres` is also an ordinary word, and must rename no test."""
-        for value in self._values:
-            name = name.replace(value, HIDDEN)
-        return urls(name)
-
-    def hide(self, text: str) -> str:
-        text = self.hide_in_name(text)
-        for word in self._words:
-            text = word.sub(HIDDEN, text)
-        return text
-
-
-def _in_variables(env: Mapping[str, str], named: Collection[str]) -> Iterator[str]:
-    for name, value in env.items():
-        if name in named or (is_secret(name) and not value.startswith("/")):
-            yield value
-        yield from _in_arguments(value.split())
-
-
-def _in_arguments(args: Sequence[str]) -> Iterator[str]:
+def secrets_in(args: Sequence[str]) -> Iterator[str]:
+    """Yield the values of secret options, and the credentials in URLs."""
     yield from map(_secret_in, ["", *args], args)
     for arg in args:
         for match in _USER_INFO.finditer(arg):
             if password := match["password"]:
                 yield from (password, unquote(password))
-
-
-def _forms(value: str) -> Iterator[str]:
-    """Yield the ways in which Python and pytest print a value. A key may come a line at a time."""
-    yield from (value, *value.splitlines(), repr(value)[1:-1], json.dumps(value)[1:-1])
-    yield value.encode("unicode_escape").decode()
-    yield quote(value, safe="", errors="replace")
+            elif len(token := match["token"] or "") >= _MIN_TOKEN_LENGTH:
+                yield token
+        yield from (match[0].removeprefix(match[1]) for match in _SIGNED_QUERY.finditer(arg))

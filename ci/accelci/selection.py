@@ -1,6 +1,17 @@
-"""This module combines the choices of tests that two lists of pytest arguments make."""
+"""Read and combine the choices of tests that pytest's arguments make."""
 
+import re
 from collections.abc import Sequence
+
+_LISTING = re.compile(
+    r"--(co|collect-?only|fixtures(-per-test)?|funcargs|markers|setup-?(plan|only)|cache-show(=.*)?"
+    r"|help|version)|-[hV]"
+)
+
+
+def only_lists(args: Sequence[str]) -> bool:
+    """Tell whether pytest will list something, and run no test."""
+    return any(map(_LISTING.fullmatch, args))
 
 
 def narrowed(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:

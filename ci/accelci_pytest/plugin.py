@@ -1,4 +1,4 @@
-"""This module is the entry point. It gives each pytest process the parts that its role needs."""
+"""The entry point for test runs, which gives each process the parts that its role needs."""
 
 import functools
 import os
@@ -18,17 +18,14 @@ from accelci_pytest.simulation.fixture import CompilerFixture, tpu_compiler
 from accelci_pytest.simulation.simulator import Simulator
 from accelci_pytest.simulation.stand_in_users import StandInUsers
 from accelci_pytest.suite import cov
+from accelci_pytest.suite.accounting import Accounting
 from accelci_pytest.suite.backend import BackendCheck
-from accelci_pytest.suite.deadline import Deadline
 from accelci_pytest.suite.device_questions import DeviceQuestions
 from accelci_pytest.suite.fresh_files import FreshFiles
 from accelci_pytest.suite.last_failed import LastFailed
-from accelci_pytest.suite.outcomes import Outcomes
 from accelci_pytest.suite.reports import ReportMarks
 from accelci_pytest.suite.selection import Selection
 from accelci_pytest.suite.sendable import SendableText
-from accelci_pytest.suite.session_failures import ExitStatus, SharedTeardowns
-from accelci_pytest.suite.watchdog import Watchdog
 from accelci_pytest.suite.workers import Workers
 
 __all__ = ["tpu_compiler"]  # pytest finds the fixture here.
@@ -42,6 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     plan = PluginPlan.read(Path(early_config.known_args_namespace.accelci_plan))
+    early_config.pluginmanager.register(Accounting(plan, tells_failures_apart=True))
     cov.span_phases(plan, early_config, args)
     runs_tests = plan.in_process or "PYTEST_XDIST_WORKER" in os.environ
     parts = _test_process_parts(plan, early_config) if runs_tests else []
@@ -83,7 +81,6 @@ def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
         *parts,
         BackendCheck(plan, _backend_has_started, objection),
         Selection(plan, questions, fresh_files.set_aside),
-        SharedTeardowns(plan),
     ]
 
 
@@ -104,7 +101,7 @@ def _watch_device_questions(listener: DeviceQuestions) -> None:
 
         questions.watch(listener.note)
     except (ImportError, AttributeError):  # With this JAX we cannot tell, so any test may have.
-        listener.shared_code_has_asked = True
+        listener.has_asked = True
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -113,9 +110,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if not any(isinstance(part, check.CompileCheck) for part in parts):
         config.addinivalue_line("markers", check.MARKER_HELP)
     if hasattr(config, "workerinput"):
-        parts += [Deadline(plan, config.workerinput["accelci_gateway"]), SendableText()]
+        parts.append(SendableText())
     else:
-        parts += [Outcomes(plan, config), ExitStatus(plan)]
         if plan.fresh_file:
             parts.append(LastFailed(plan))
         if plan.fresh_file and config.option.basetemp:  # Each pytest empties it, under the others.
@@ -123,6 +119,6 @@ def pytest_configure(config: pytest.Config) -> None:
         if plan.marks_reports:
             parts.append(ReportMarks())
         if not plan.in_process:
-            parts += [watchdog := Watchdog(plan), Workers(plan, config, watchdog)]
+            parts.append(Workers(plan, config))
     for part in parts:
         config.pluginmanager.register(part, f"accelci-{type(part).__name__.lower()}")

@@ -59,18 +59,10 @@ class _Jax:
             join()
 
 
-class _Pytest:
-    def __init__(self) -> None:
-        self.has_tested = False
-
+class _WithoutWorkers:
     def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> None:
         if early_config.pluginmanager.has_plugin("xdist"):
             args.insert(args.index("--") if "--" in args else len(args), "--numprocesses=0")
-
-    def pytest_runtest_logreport(self, report: Any) -> None:
-        self.has_tested |= hasattr(report, "accelci_stand_in_outcome") or (
-            report.when == "call" and not report.skipped
-        )
 
 
 def _pytest(args: list[str], junit: str, plugins: list[object]) -> object:
@@ -78,8 +70,7 @@ def _pytest(args: list[str], junit: str, plugins: list[object]) -> object:
 
     # The ranks must meet in the same tests in the same order. After a failure they would not.
     ours = ["--exitfirst", "--tb=short", "-p", "no:randomly", f"--junitxml={junit}"]
-    code = pytest.main([*ours, *args], plugins=[plugin := _Pytest(), *plugins])
-    return int(code) or (None if plugin.has_tested else "Every test was skipped.")
+    return int(pytest.main([*ours, *args], plugins=[_WithoutWorkers(), *plugins]))
 
 
 def _script(words: list[str]) -> None:
@@ -123,7 +114,7 @@ def _interrupt(number: int, _frame: object) -> None:
 
 def main() -> None:
     kind, signature, junit, seconds, plan, *words = sys.argv[1:]
-    # A node gets only this script's part of the package. All of it is beside a simulation's plan.
+    # A node gets the package without the simulation. All of it is beside a simulation's plan.
     sys.path.insert(0, str(Path(plan).parent if plan else Path(__file__).parents[1]))
     from accelci_pytest.imports import after_import
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelci import redact
+from accelci.known_secrets import Secrets
 
 
 @pytest.mark.parametrize(
@@ -47,14 +48,14 @@ def test_any_password_leaves_a_url(password, url):
 @given(PASSWORDS, st.sampled_from([str, repr, json.dumps]), st.text())
 def test_a_value_is_hidden_however_it_is_printed(value, write, around):
     for secrets in (
-        redact.Secrets([{"DB_PASSWORD": value}]),
-        redact.Secrets([], ["--token", value]),
+        Secrets([{"DB_PASSWORD": value}]),
+        Secrets([], ["--token", value]),
     ):
         assert secrets.hide(f"{around} {write(value)}").rstrip("'\"").endswith(redact.HIDDEN)
 
 
 def test_a_plain_word_is_hidden_in_messages_but_renames_nothing():
-    secrets = redact.Secrets([{"PGPASSWORD": "postgres"}])
+    secrets = Secrets([{"PGPASSWORD": "postgres"}])
     assert secrets.hide_in_name("postgres/t.py::test[postgres]") == "postgres/t.py::test[postgres]"
     assert secrets.hide("test_postgres: bad login postgres.") == "test_postgres: bad login ****."
 

@@ -11,7 +11,7 @@ from accelci import git
 from accelci.config.cluster import Cluster
 from accelci.errors import UsageError
 
-RANK_RUNNER = "accelci_pytest/rank.py"
+PLUGIN_FOLDER = "plugin"  # On each host, the package of the pytest plugin is in here.
 _NOT_OF_THE_VENV = re.compile(
     r"pyvenv\.cfg|lib64|bytecode|bin/(python[\d.t]*|(de)?activate.*|pydoc.*)|.*/__pycache__"
 )
@@ -51,12 +51,15 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def write_tree(root: Path, paths: Collection[Path], target: Path) -> None:
-    plugin = Path(accelci_pytest.__file__).parents[1]
+    plugin = Path(accelci_pytest.__file__).parent
     with tarfile.open(target, "w") as archive:
         for path in paths:
             archive.add(path, f"tree/{path.relative_to(root)}", recursive=False, filter=_anonymous)
-        for name in (RANK_RUNNER, "accelci_pytest/imports.py", "accelci_pytest/__init__.py"):
-            archive.add(plugin / name, name, filter=_anonymous)
+        for path in sorted(plugin.rglob("*.py")):
+            if (name := path.relative_to(plugin)).parts[0] != "simulation":
+                archive.add(
+                    path.resolve(), f"{PLUGIN_FOLDER}/{plugin.name}/{name}", filter=_anonymous
+                )
 
 
 def write_venv(venv: Path, target: Path) -> None:

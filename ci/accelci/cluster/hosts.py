@@ -21,6 +21,7 @@ from accelci.errors import Unavailable
 
 STOP_SECONDS, CONTAINER_SECONDS = 20, 8
 CLOSE_SECONDS = 4  # A keeper that needs longer goes on without us.
+_MAX_ERROR_LINES = 10
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "RemoteCommand=none", "LogLevel=ERROR")
 _HINTS = {
     "HOST IDENTIFICATION HAS CHANGED": "If you know why its key changed, update known_hosts.",
@@ -225,7 +226,10 @@ class Hosts:
             started = process.started(argv, stdin=pipe, stdout=pipe, stderr=pipe, guarded=False)
             self._open_shells[host.index] = self._stack.enter_context(started)
         shell = self._open_shells[host.index]
-        text = f"{marker} setsid sh <<'{signature}'\nexec 2>&1\n{script}{signature}\n"
+        # With a pipe of its own, a step cannot leave the shell's output non-blocking or in use.
+        # `cat` stays to pass on what a step says when it is told to stop.
+        relay = f"{marker} setsid sh -c 'trap \"\" TERM; exec cat'"
+        text = f"{marker} setsid sh <<'{signature}' | {relay}\nexec 2>&1\n{script}{signature}\n"
         assert shell.stdin is not None
         with contextlib.suppress(OSError):  # The stream then ends without a status.
             shell.stdin.write(f"{text}echo {signature}-over\n".encode(errors="surrogateescape"))
@@ -271,7 +275,8 @@ class Hosts:
             for index, (running, out, err) in children.items():
                 try:
                     code = running.wait(max(deadline - time.monotonic(), 0))
-                    why = err.read_text(errors="replace").strip()[-1000:] or "the connection ended"
+                    said = err.read_text(errors="replace").strip().splitlines()
+                    why = "\n".join(said[-_MAX_ERROR_LINES:]) or "the connection ended"
                 except subprocess.TimeoutExpired:
                     code, why = 1, f"not done within {seconds:g} s"
                 if code:

@@ -1,7 +1,6 @@
 """This module deploys to the connected hosts, runs the steps and collects what they left."""
 
 import contextlib
-import os
 import random
 import secrets
 import socket
@@ -11,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from accelci import log, redact
-from accelci.cluster import steps, transfer
+from accelci import log
+from accelci.account import exit_codes
+from accelci.cluster import pytest_steps, steps, transfer
 from accelci.cluster.hosts import Hosts
 from accelci.cluster.planning import ClusterPlan
 from accelci.cluster.scripts import Scripts, python_command
@@ -20,6 +20,7 @@ from accelci.config.cluster import Step
 from accelci.errors import CheckFailed, Unavailable
 from accelci.hardware.confinement import ProcessGrid
 from accelci.records import junit
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import StepResult, StepStatus, TestResult
 from accelci_pytest.protocol import Outcome
 
@@ -55,12 +56,14 @@ class Deployment:
         plan: ClusterPlan,
         hosts: Hosts,
         payload: Payload,
-        artifacts: Path,
+        artifacts: Artifacts,
         simulation: RankSimulation | None,
+        max_skipped: float,
     ) -> None:
-        self._simulation = simulation
+        self._simulation, self._max_skipped = simulation, max_skipped
         self._plan, self._hosts, self._payload, self._artifacts = plan, hosts, payload, artifacts
-        self._due_junit: dict[Path, str] = {}
+        self._due_junit: dict[str, str] = {}
+        self._caveat: str | None = None  # Why the last step has proved less than it should.
 
     def deploy(self) -> None:
         with log.step(f"Deploy to {len(self._hosts.all)} nodes"):
@@ -82,7 +85,7 @@ class Deployment:
             finally:
                 result.seconds = round(time.monotonic() - start, 3)
             is_too_late = time.monotonic() >= end_of_life
-            left_out = self._simulation and self._simulation.left_out()
+            left_out = (self._simulation and self._simulation.left_out()) or self._caveat
             if result.cause is None and left_out:
                 result.status, result.cause = StepStatus.WARNING, left_out
             elif result.cause is None:
@@ -118,10 +121,25 @@ class Deployment:
             grid=None if self._simulation else grid,
             simulation=simulation,
         )
-        for rank, host in enumerate(scripts.ranks if scripts.runs_pytest else ()):
-            path = transfer.folder_of(host, self._artifacts) / scripts.junit_name(rank)
-            self._due_junit[path] = f"rank {rank} of {step.name}"
-        return steps.run(hosts, plan.access, scripts, seconds, self._artifacts, result)
+        has_junit = step.is_one_job and scripts.pytest_args is not None
+        for rank, host in enumerate(scripts.ranks if has_junit else ()):
+            name = f"{transfer.folder_of(host)}/{scripts.junit_name(rank)}"
+            self._due_junit[name] = f"rank {rank} of {step.name}"
+        self._caveat, started = None, time.time()
+        code = steps.run(hosts, plan.access, scripts, seconds, self._artifacts, result)
+        return self._judge_tests(scripts, result, started, code) if scripts.runs_tests else code
+
+    def _judge_tests(
+        self, scripts: Scripts, result: StepResult, started: float, code: int | None
+    ) -> int | None:
+        pytest_steps.add_accounts(self._hosts, scripts, result, started, self._artifacts.secrets)
+        if not all(rank.pytest for rank in result.ranks):
+            self._caveat = pytest_steps.TOO_OLD
+        if not (objection := pytest_steps.objection(scripts, result, self._max_skipped)):
+            return code
+        is_only_fault = result.cause is None or code in scripts.step.warn_exit_codes
+        result.cause = "; ".join(filter(None, [objection, result.cause]))
+        return exit_codes.FAILED if is_only_fault else code
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
@@ -143,11 +161,12 @@ class Deployment:
         with log.step("Collect the results"):
             limit = seconds or self._plan.cluster.transfer_timeout
             problems = transfer.collect(self._hosts, self._artifacts, limit)
-        for path, rank in self._due_junit.items():
+        for name, rank in self._due_junit.items():
             # A rank that hangs in a collective cannot write its own report.
-            stopped = TestResult(f"accelci::{rank}", Outcome.ERROR, message=_NO_REPORT)
-            junit.ensure(path, [stopped], 0)
-            junit.hide_secrets(path, redact.Secrets([os.environ, self._plan.env]))
+            if not junit.is_whole(self._artifacts.folder / name):
+                stopped = TestResult(f"accelci::{rank}", Outcome.ERROR, message=_NO_REPORT)
+                junit.write_new(scratch := self._hosts.scratch / "junit.xml", [stopped], 0)
+                self._artifacts.write_junit(name, scratch)
         return problems
 
 

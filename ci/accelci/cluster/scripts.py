@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from accelci import selection
 from accelci.accelerators import ACCELERATORS, CPU
-from accelci.cluster.bundles import RANK_RUNNER
+from accelci.cluster.bundles import PLUGIN_FOLDER
 from accelci.cluster.hosts import Host
 from accelci.config.cluster import Cluster, Step
 from accelci.hardware.confinement import ProcessGrid
+from accelci_pytest.protocol import NONE_LOST_FILE
 
 LAUNCHER = "mpirun"  # A status line of mpirun itself has this in place of a rank.
+_IGNORES_PYTHONPATH = re.compile(r"-[A-Za-z]*[IE][A-Za-z]*")
 
 
 def python_command(run: Sequence[str]) -> tuple[list[str], list[str]] | None:
@@ -61,10 +64,30 @@ class Scripts:
     def ranks(self) -> list[Host]:
         return [host for host in self.participants for _ in range(self.step.processes_per_node)]
 
+    def label(self, rank: int | None) -> str:
+        if rank is None:
+            return f"{LAUNCHER} on {self.hosts[0].name}"
+        name = self.ranks[rank].name
+        return f"rank {rank} on {name}" if self.step.is_one_job else name
+
     @property
-    def runs_pytest(self) -> bool:
+    def pytest_args(self) -> list[str] | None:
+        """Return the arguments for pytest, if the step runs it and it can load our plugin."""
         command = python_command(self.step.run)
-        return self.step.is_one_job and command is not None and command[1][:2] == ["-m", "pytest"]
+        if command is None or command[1][:2] != ["-m", "pytest"]:
+            return None
+        is_isolated = any(map(_IGNORES_PYTHONPATH.fullmatch, command[0][1:]))
+        return None if is_isolated and not self.step.is_one_job else command[1][2:]
+
+    @property
+    def runs_tests(self) -> bool:
+        added = {**self.env, **self.step.env}.get("PYTEST_ADDOPTS", "").split()
+        return self.pytest_args is not None and not selection.only_lists(self.pytest_args + added)
+
+    @property
+    def events_folder(self) -> str:
+        """Below the run's folder. Each rank has a folder in there."""
+        return f"events/{self.number}"
 
     def junit_name(self, rank: object) -> str:
         return f"junit-{self.step.slug}-rank{rank}.xml"
@@ -116,25 +139,56 @@ class Scripts:
         }
         lines = [f"cd {shlex.quote(f'{folder}/tree')} || exit"]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
+        lines.append(self._bypassing_proxies())
         if self.venv and not self.step.container:
             venv = shlex.quote(str(PurePosixPath(folder, self.venv)))
             lines.append(f'export VIRTUAL_ENV={venv} PATH={venv}/bin:"$PATH"')
         return "\n".join(lines) + "\n"
 
+    def _bypassing_proxies(self) -> str:
+        """Add the nodes to the host's own lists. gRPC, and so JAX, would ask a proxy for each."""
+        nodes = dict.fromkeys(["localhost", "127.0.0.1", *(host.address for host in self.hosts)])
+        lists = {
+            "no_grpc_proxy": "${no_grpc_proxy:-${no_proxy:-$NO_PROXY}}",
+            "no_proxy": "${no_proxy:-$NO_PROXY}",
+            "NO_PROXY": "${NO_PROXY:-$no_proxy}",
+        }
+        ours = shlex.quote(",".join(nodes))
+        return "\n".join(
+            # Most programs take `*` for every host only if it stands alone. gRPC never does.
+            f'own={own}; [ "$own" = "*" -a {name} != no_grpc_proxy ] || '
+            f'export {name}="${{own:+$own,}}"{ours}'
+            for name, own in lists.items()
+        )
+
     def command(self, host: Host) -> str:
         """Return what one rank runs. The caller sets the shell variable `rank`."""
-        step, python = self.step, python_command(self.step.run)
-        if not step.is_one_job:
-            return f"exec {shlex.join(step.run)}"
-        argv = step.run
-        if python:
-            folder = self.folder(host)
+        step, python, folder = self.step, python_command(self.step.run), self.folder(host)
+        argv = list(step.run)
+        if python and step.is_one_job:
             junit = f"{folder}/results/{self.junit_name('{rank}')}"
-            ours = (f"{folder}/{RANK_RUNNER}", step.on, self.signature, junit, str(step.timeout))
-            argv = (*python[0], *ours, str(self.simulation or ""), *python[1])
+            runner = f"{folder}/{PLUGIN_FOLDER}/accelci_pytest/rank.py"
+            ours = (runner, step.on, self.signature, junit, str(step.timeout))
+            argv = [*python[0], *ours, str(self.simulation or ""), *python[1]]
+        command = (
+            self._with_account(argv, folder) if self.runs_tests else f"exec {shlex.join(argv)}"
+        )
+        if not step.is_one_job:
+            return command
         own_ranks = (rank for rank, each in enumerate(self.ranks) if each is host)
         cases = " ".join(f"{rank}) export {self._variables(rank)} ;;" for rank in own_ranks)
-        return f"case $rank in {cases} esac; exec {shlex.join(argv)}"
+        return f"case $rank in {cases} esac; {command}"
+
+    def _with_account(self, argv: Sequence[str], folder: str) -> str:
+        """Make a command's pytest write its events."""
+        own = len(argv) - len(self.pytest_args or ())
+        events, plugin = (shlex.quote(f"{folder}/{n}") for n in (self.events_folder, PLUGIN_FOLDER))
+        return (
+            f'events={events}/$rank; mkdir -p "$events" && : >"$events/{NONE_LOST_FILE}" || exit; '
+            f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{plugin}; '
+            f"unset PYTEST_XDIST_WORKER; exec {shlex.join(argv[:own])} "
+            f'-p accelci_pytest.step_plugin --accelci-events="$events" {shlex.join(argv[own:])}'
+        )
 
     def _variables(self, rank: int) -> str:
         sharing = len(self.ranks) if self.is_local else self.step.processes_per_node

@@ -1,23 +1,21 @@
 """This module runs one step with live output and a deadline, and names its first failure."""
 
 import contextlib
-import os
 import re
 import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import TextIO
+from collections.abc import Callable, Iterator, Mapping
 
-from accelci import log, process, redact, terminal_text
+from accelci import log, process
 from accelci.cluster import mpi, streams, transfer
-from accelci.cluster.hosts import Host, Hosts
+from accelci.cluster.hosts import Hosts
 from accelci.cluster.login import Login
 from accelci.cluster.scripts import LAUNCHER, Scripts
 from accelci.cluster.streams import Stream
 from accelci.errors import Unavailable
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import RankResult, StepResult
 
 SETTLE_SECONDS = 0.5  # Ranks that fail together all get to say so.
@@ -30,7 +28,9 @@ _ABORTED = 128 + signal.SIGABRT  # JAX aborts when it loses a peer.
 class _Watch:
     """This class follows what the processes of a step print, and how they end."""
 
-    def __init__(self, scripts: Scripts, logs: Mapping[int, TextIO], result: StepResult) -> None:
+    def __init__(
+        self, scripts: Scripts, logs: Mapping[int, Callable[[str], str]], result: StepResult
+    ) -> None:
         self.streams: dict[Stream, int | None] = {}  # Each stream has a rank, except mpirun's.
         # Each is a rank and its exit code, in the order in which they came.
         self.failures: list[tuple[int | None, int | None]] = []
@@ -38,17 +38,9 @@ class _Watch:
         self.is_stopping = False
         self._scripts, self._logs, self._result = scripts, logs, result
         self._ranks = scripts.ranks
-        inherited = os.environ if scripts.is_local else {}
-        self._secrets = redact.Secrets([inherited, scripts.env, scripts.step.env], scripts.step.run)
         self._status = re.compile(rf"{scripts.signature}:(\d+|{LAUNCHER}):(\d+)")
         self._mpi_output = mpi.TaggedOutput(scripts.signature)
         self._ended: set[int | None] = set()
-
-    def label(self, rank: int | None) -> str:
-        if rank is None:
-            return f"{LAUNCHER} on {self._ranks[0].name}"
-        name = self._ranks[rank].name
-        return f"rank {rank} on {name}" if self._scripts.step.is_one_job else name
 
     @property
     def running(self) -> list[int | None]:
@@ -75,11 +67,11 @@ class _Watch:
                 return
         if self.is_stopping and line == "Terminated":  # The shell says this about our own signal.
             return
-        host, line = self._ranks[rank or 0], self._secrets.hide(line)
+        host = self._ranks[rank or 0]
         is_shared = self._scripts.step.processes_per_node > 1 and rank is not None
-        label = f"{host.name} {rank}" if is_shared else host.name
-        print(f"[{rank}] " * is_shared + line, file=self._logs[host.index], flush=True)
-        log.info(f"[{label}] {terminal_text.without_colour(line)}")
+        label, start = (f"{host.name} {rank}", f"[{rank}] ") if is_shared else (host.name, "")
+        written = self._logs[host.index](f"{start}{line}\n")
+        log.info(f"[{label}] {written[len(start) : -1]}")
 
     def _end(self, rank: int | None, code: int | None) -> None:
         if rank not in self._ended and not self.is_stopping:
@@ -110,7 +102,7 @@ def run(
     access: Login | None,
     scripts: Scripts,
     seconds: float,
-    artifacts: Path,
+    artifacts: Artifacts,
     result: StepResult,
 ) -> int | None:
     """Fill in the result's ranks and its cause of failure, and return that cause's exit code."""
@@ -118,7 +110,10 @@ def run(
     deadline = time.monotonic() + seconds
     with contextlib.ExitStack() as stack:
         logs = {
-            h.index: stack.enter_context(_log(h, scripts, artifacts)) for h in scripts.participants
+            host.index: stack.enter_context(
+                artifacts.log(f"{transfer.folder_of(host)}/{scripts.step.slug}.log")
+            )
+            for host in scripts.participants
         }
         watch = _Watch(scripts, logs, result)
         try:
@@ -139,13 +134,13 @@ def run(
         raise Unavailable(f"In the step {scripts.step.name}, {result.cause}.")
     if watch.failures:
         culprit, code = watch.first_failure()
-        result.cause = f"{watch.label(culprit)} {_ending(code)}"
+        result.cause = f"{scripts.label(culprit)} {_ending(code)}"
         return code
     if watch.running:
-        late = ", ".join(map(watch.label, watch.running[:8]))
+        late = ", ".join(map(scripts.label, watch.running[:8]))
         result.cause = f"{late} had not ended after {round(seconds, 1):g} s"
     elif watch.tolerated:
-        result.cause = ", ".join(f"{watch.label(r)} {_ending(c)}" for r, c in watch.tolerated[:8])
+        result.cause = ", ".join(f"{scripts.label(r)} {_ending(c)}" for r, c in watch.tolerated[:8])
         return watch.tolerated[0][1]
     return None
 
@@ -176,12 +171,6 @@ def _ending(code: int | None) -> str:
     with contextlib.suppress(ValueError):
         return f"exited with {code} ({signal.Signals(code - 128).name})"
     return f"exited with {code}" + " (command not found)" * (code == 127)
-
-
-def _log(host: Host, scripts: Scripts, artifacts: Path) -> TextIO:
-    folder = transfer.folder_of(host, artifacts)
-    folder.mkdir(parents=True, exist_ok=True)
-    return (folder / f"{scripts.step.slug}.log").open("w", encoding="utf-8", errors="replace")
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-MAX_LINE_BYTES = 2**16
+MAX_LINE_BYTES, _MAX_WORD_BYTES = 2**16, 2**20
 _KEPT_TAIL = 256  # A line that is cut for its length keeps its end, where a status may begin.
 _BREAK = re.compile(rb"(?<!\r)\r*\n|\r(?=[^\r\n])")
 
@@ -34,8 +34,11 @@ class Stream:
         if is_over and self._rest:
             whole.append(self._rest)
         elif len(self._rest) > MAX_LINE_BYTES:
-            whole.append(self._rest[:-_KEPT_TAIL])
-            self._rest = self._rest[-_KEPT_TAIL:]
+            # Each line is redacted by itself, so the cut must not fall within a word.
+            cut = 1 + max(self._rest.rfind(gap, 0, -_KEPT_TAIL) for gap in b" \t,'\"")
+            if cut or len(self._rest) > _MAX_WORD_BYTES:
+                whole.append(self._rest[: cut or -_KEPT_TAIL])
+                self._rest = self._rest[cut or -_KEPT_TAIL :]
         self.pending += (line.decode(errors="replace") for line in whole)
         if is_over:
             self.is_over = True

@@ -1,15 +1,18 @@
 """This module sends archives to every host, and fetches the results."""
 
 import re
+import secrets
 import shlex
-import shutil
 import tarfile
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from accelci import log
 from accelci.cluster.hosts import Host, Hosts
 from accelci.errors import Unavailable
+from accelci.records.artifacts import Artifacts
 
 _DESCRIBE = (
     "import platform, sys; "
@@ -56,41 +59,66 @@ def _as_glob(pattern: str) -> str:
     return "".join(part if n % 2 else shlex.quote(part) for n, part in enumerate(parts) if part)
 
 
-def collect(hosts: Hosts, folder: Path, seconds: float) -> list[str]:
+def collect(hosts: Hosts, artifacts: Artifacts, seconds: float) -> list[str]:
     """Fetch each host's results into its own folder, and return what could not be fetched."""
-    globs = " ".join(f"tree/{_as_glob(pattern)}" for pattern in hosts.cluster.collect)
-    commands = {
-        host.index: f"cd {shlex.quote(host.folder)} || exit; set -- results; for path in {globs}; "
-        # tar exits with 1 for a file that changed while it was read.
-        'do [ ! -e "$path" ] || set -- "$@" "$path"; done; tar -chf - "$@"; [ $? -le 1 ]'
-        for host in hosts.all
-    }
-    archives, problems = hosts.each("collect the results", commands, seconds)
-    for index, archive in archives.items():
-        host = hosts.all[index]
-        try:  # What did arrive is kept, also from a host that had a problem.
-            _unpack(archive, folder_of(host, folder))
-        except (tarfile.TarError, KeyError, OSError) as error:
-            if not any(f" on {host.name}: " in problem for problem in problems):
-                problems.append(f"Cannot unpack the results of {host.name}: {error}.")
-    for pattern in hosts.cluster.collect:
-        if not any(folder.glob(f"hosts/*/tree/{pattern}")):
+    patterns, names = hosts.cluster.collect, set[tuple[int, PurePosixPath]]()
+
+    def keep(host: Host, name: PurePosixPath, source: IO[bytes]) -> None:
+        if (host.index, name) not in names:  # Several patterns may match one file.
+            names.add((host.index, name))
+            artifacts.add(folder_of(host) / str(name).removeprefix("results/"), source)
+
+    paths = " ".join(["./results", *(f"./tree/{_as_glob(pattern)}" for pattern in patterns)])
+    problems = fetch(hosts, hosts.all, "collect the results", paths, seconds, keep)
+    for pattern in patterns:
+        if not any(artifacts.folder.glob(f"hosts/*/tree/{pattern}")):
             log.warning(f"collect: nothing matched {pattern!r} on any host.")
     return problems
 
 
-def folder_of(host: Host, artifacts: Path) -> Path:
-    return artifacts / "hosts" / host.name
+def folder_of(host: Host) -> PurePosixPath:
+    """Return a host's folder within the artifacts."""
+    return PurePosixPath("hosts", host.name)
 
 
-def _unpack(archive: Path, folder: Path) -> None:
-    """Unpack only plain files, and only below the folder, whatever the host sent."""
-    with tarfile.open(archive, "r:") as members:
-        for member in members:
-            parts = PurePosixPath(member.name.lstrip("/").removeprefix("results/")).parts
-            if parts and ".." not in parts and (member.isfile() or member.islnk()):
-                source, path = members.extractfile(member), folder.joinpath(*parts)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                if source:
-                    with path.open("wb") as file:
-                        shutil.copyfileobj(source, file)
+def fetch(
+    hosts: Hosts,
+    senders: Sequence[Host],
+    goal: str,
+    paths: str,
+    seconds: float,
+    keep: Callable[[Host, PurePosixPath, IO[bytes]], None],
+) -> list[str]:
+    """Hand `keep` each file at or below the paths, which are shell words. Return the problems."""
+    start = f"accelci-archive-{secrets.token_hex(4)}"  # A login may print before it.
+    script = shlex.quote(Path(__file__).with_name("pack.sh").read_text())
+    commands = {
+        host.index: f"cd {shlex.quote(host.folder)} || exit; export PACK={script}; "
+        f'echo {start}; exec sh -c "$PACK" sh "" {paths}'
+        for host in senders
+    }
+    outputs, problems = hosts.each(goal, commands, seconds)
+    for index, output in outputs.items():
+        host = hosts.all[index]
+        try:  # What did arrive is kept, also from a host that had a problem.
+            for name, source in _files_in(output, start):
+                keep(host, name, source)
+        except (tarfile.TarError, KeyError, OSError) as error:
+            if not any(f" on {host.name}: " in problem for problem in problems):
+                problems.append(f"Cannot {goal} on {host.name}: {error}.")
+    return problems
+
+
+def _files_in(output: Path, start: str) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
+    """Yield only plain files, with names that stay below a folder, whatever the host sent."""
+    with output.open("rb") as file:
+        if not any(line.endswith(f"{start}\n".encode()) for line in file):
+            raise tarfile.ReadError("its login did not run the command")
+        if output.stat().st_size - file.tell() < tarfile.BLOCKSIZE:  # There was no file to send.
+            return
+        with tarfile.open(fileobj=file, mode="r:", ignore_zeros=True) as members:
+            for member in members:
+                name = PurePosixPath(member.name.lstrip("/"))
+                if name.parts and ".." not in name.parts and (member.isfile() or member.islnk()):
+                    if source := members.extractfile(member):
+                        yield name, source

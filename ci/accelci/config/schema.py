@@ -109,6 +109,7 @@ class Settings:
     artifacts: str = "test-artifacts"
     cache_dir: str | None = None
     verbose: bool | None = None
+    command_timeout: Seconds = 6 * 3600
 
     # These say what a venv holds.
     install: Literal["auto", "editable", "wheel", "dependencies", "none"] = "auto"

@@ -34,8 +34,10 @@ class Uv:
         argv += ["--python", self.interpreter.path, *args]
         with log.progress(lambda: f"uv is working to {goal}"), contextlib.ExitStack() as stack:
             moved = stack.enter_context(_setuptools_elsewhere()) if builds_elsewhere else {}
-            env = self._env | moved
-            output = process.capture(argv, env=env, cwd=self.project.root, text_in=text_in)
+            env, seconds = self._env | moved, self.project.settings.command_timeout
+            output = process.capture(
+                argv, env=env, cwd=self.project.root, text_in=text_in, seconds=seconds
+            )
         if output.code:
             raise uv_errors.explain(goal, output.stderr, self.project.settings)
         return output

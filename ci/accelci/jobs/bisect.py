@@ -9,13 +9,13 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from accelci import config, log
+from accelci.account.objections import TestsFailed
 from accelci.errors import Unavailable, UsageError
 from accelci.flavors import candidates, interpreter
 from accelci.jobs import recording, test, venv
 from accelci.jobs.bisect_state import BisectState, Question
 from accelci.jobs.libtpu_choice import LibtpuChoice
 from accelci.testrun import hardware
-from accelci.testrun.verdict import TestsFailed
 
 NAME = "bisect"
 

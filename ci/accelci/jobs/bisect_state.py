@@ -23,7 +23,7 @@ _LATER_FIELDS = {
     "Settings": (
         "auto_multi_device min_kernels max_skipped compile_only cpu_time_limit tpu_identity "
         "tpu_precision accelerator_extras suites suite workflow job cost "
-        "uv_lock index_strategy verbose libtpu fresh_process_files"
+        "uv_lock index_strategy verbose libtpu fresh_process_files command_timeout"
     ),
     "Flavor": "when resolution",
     "Runner": (

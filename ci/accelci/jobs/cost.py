@@ -112,7 +112,9 @@ def against_base(records: Sequence[Record], base: Path, limits: Cost) -> tuple[s
     if not (heads := profiles.of_records(records)):
         return "", gaps
     try:
-        bases = profiles.of_records(storage.read_any(base) if base.exists() else [])
+        bases = profiles.of_records(
+            storage.read_all(base, may_be_empty=True) if base.exists() else []
+        )
     except UsageError as error:  # A base is never a reason to fail.
         log.warning(str(error))
         bases = []

@@ -18,6 +18,7 @@ from accelci.flavors.lockfile import Lock
 from accelci.flavors.uv import Uv
 from accelci.hardware.machine import Machine
 from accelci.jobs import recording
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import BuildResult, Record
 from accelci.workflow import halt
 
@@ -97,15 +98,15 @@ def install(job: BuildJob) -> Lock:
 
 
 def run(job: BuildJob) -> None:
-    artifacts = recording.artifacts_folder(job.project, job.cell.session)
+    folder = recording.artifacts_folder(job.project, job.cell.session)
     record = Record(
         job.cell.session, CudaAccelerator.name, build=BuildResult(job.cell.label, job.cell.mode)
     )
     settings, env = job.project.settings, dict(os.environ)
     with (
-        recording.exclusive(artifacts),
+        recording.exclusive(folder),
         halt.on_failure(settings, record.name, lambda: (job.source, env)),
-        recording.recorded(job.project, record, artifacts),
+        recording.recorded(job.project, record, folder) as artifacts,
     ):
         assert record.build is not None
         recipe, cuda = job.recipe(), job.cuda
@@ -124,10 +125,10 @@ def run(job: BuildJob) -> None:
         if job.folder.exists() and not job.keep_installed:
             shutil.rmtree(job.folder)  # What an earlier build left must not pass for this one's.
         job.folder.mkdir(exist_ok=True)
-        process.run_each(recipe.bootstrap, job.source, env)
-        process.run_each(recipe.build, job.folder, env)
+        process.run_each(recipe.bootstrap, job.source, env, settings.command_timeout)
+        process.run_each(recipe.build, job.folder, env, settings.command_timeout)
         try:
-            process.run_each(recipe.test, job.folder, env)
+            process.run_each(recipe.test, job.folder, env, settings.command_timeout)
         except CheckFailed as error:
             try:
                 _check_linkage(job, record.build, env, artifacts)  # It often names the cause.
@@ -139,7 +140,7 @@ def run(job: BuildJob) -> None:
 
 
 def _check_linkage(
-    job: BuildJob, built: BuildResult, env: Mapping[str, str], artifacts: Path
+    job: BuildJob, built: BuildResult, env: Mapping[str, str], artifacts: Artifacts
 ) -> None:
     if built.toolkit_version is None:
         return
@@ -151,6 +152,6 @@ def _check_linkage(
     with log.step(f"Check that the linkage is {built.mode}"):
         library_path = env["LD_LIBRARY_PATH"].split(os.pathsep)
         report = check.check(job.build.check, job.folder, rules, selection, library_path)
-        files.write_text(artifacts / "linkage.json", report.as_json())
+        artifacts.write("linkage.json", report.as_json())
         report.show()
         report.conclude()

@@ -21,6 +21,7 @@ from accelci.cluster.run import Deployment, Payload, RankSimulation
 from accelci.config.cluster_providers import CLUSTER_PROVIDERS
 from accelci.errors import AccelciError, Unavailable, UsageError, either
 from accelci.jobs import recording
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import ClusterResult, Record, StepResult, StepStatus
 from accelci.testrun.libtpu import Absence
 from accelci.workflow import halt
@@ -87,30 +88,31 @@ def _install(job: ClusterJob, choice: "LibtpuChoice | None") -> "Lock | None":
 
 def run(job: ClusterJob) -> None:
     project, plan, cluster = job.project, job.plan, job.plan.cluster
-    artifacts, token = _artifacts(project, plan), secrets.token_hex(4)
+    folder, token = _artifacts(project, plan), secrets.token_hex(4)
     steps = [
         StepResult(s.name, s.on, StepStatus.NOT_RUN if s.enabled else StepStatus.DISABLED)
         for s in cluster.steps
     ]
     result = ClusterResult(cluster.provider, [], steps)
-    whole = Record(artifacts.name, plan.accelerator.name, cluster.flavor, cluster=result)
+    whole = Record(folder.name, plan.accelerator.name, cluster.flavor, cluster=result)
     with (
-        recording.exclusive(artifacts),
-        recording.recorded(project, whole, artifacts),
+        recording.exclusive(folder),
+        recording.recorded(project, whole, folder) as artifacts,
         private_folder() as scratch,
     ):
-        shutil.rmtree(artifacts / "hosts", ignore_errors=True)
+        shutil.rmtree(folder / "hosts", ignore_errors=True)
         machines = plan.provider.borrowed(token)
         # This comes before any machine is billed.
         choice = _libtpu_choice(job)
         packed = _venv(job, _install(job, choice), whole, artifacts)
-        payload = _payload(job, packed, artifacts, scratch)
+        payload = _payload(job, packed, folder, scratch)
         absence = choice.absence if choice else None
         end_of_life = time.monotonic() + cluster.max_lifetime
         with machines as nodes, _simulation(job, whole, scratch, absence) as simulation:
             result.hosts = [node.name for node in nodes]
-            with _connected(plan, nodes, token, artifacts) as hosts:
-                running = Deployment(plan, hosts, payload, artifacts, simulation)
+            with _connected(plan, nodes, token, folder) as hosts:
+                max_skipped = project.settings.max_skipped
+                running = Deployment(plan, hosts, payload, artifacts, simulation, max_skipped)
                 _on_hosts(job, hosts, running, result, end_of_life)
 
 
@@ -179,7 +181,7 @@ def _payload(
     env = dict(os.environ)
     if job.python:
         env["PATH"] = process.path_with(job.python.parent, env)
-    process.run_each(plan.cluster.build, project.root, env)
+    process.run_each(plan.cluster.build, project.root, env, project.settings.command_timeout)
     key = [plan.access.key] if plan.access and plan.access.key else []
     never = [*key, artifacts, project.cache_dir, project.root / ".nox", project.root / ".git"]
     paths = bundles.tree_files(project.root, plan.cluster, plan.place, never)
@@ -192,7 +194,7 @@ def _payload(
 
 
 def _venv(
-    job: ClusterJob, lock: "Lock | None", whole: Record, artifacts: Path
+    job: ClusterJob, lock: "Lock | None", whole: Record, artifacts: Artifacts
 ) -> transfer.Venv | None:
     if job.python is None or lock is None:
         return None

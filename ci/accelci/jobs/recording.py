@@ -1,22 +1,23 @@
 """This module keeps a run's artifacts folder, and writes its record however the run ends."""
 
 import contextlib
+import dataclasses
 import datetime
-import itertools
 import os
 import platform
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import filelock
 
-from accelci import ci_providers, config, files, git, log, redact
-from accelci.config.ci import Runner, Suite
+from accelci import ci_providers, config, files, git, log
 from accelci.errors import AllowedFailure, Unavailable, describe, exit_code_of
+from accelci.known_secrets import Secrets
 from accelci.records import storage
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import Record, RunStatus
 from accelci.testrun import pytest_log, summary
 from accelci.workflow import publish
@@ -43,10 +44,10 @@ def artifacts_folder(project: config.Project, name: str, suite: str | None = Non
     return project.root / project.settings.artifacts / name.replace("/", "_")
 
 
-def add_lock(record: Record, lock: "Lock", folder: Path) -> None:
+def add_lock(record: Record, lock: "Lock", artifacts: Artifacts) -> None:
     record.lock = str(lock)
     record.packages = {name: str(version) for name, version in lock.versions.items()}
-    files.write_text(folder / "lock.txt", record.lock)
+    artifacts.write("lock.txt", record.lock)
 
 
 @contextlib.contextmanager
@@ -75,7 +76,7 @@ def recorded(
     folder: Path,
     args: Sequence[str] = (),
     is_verbose: bool = False,
-) -> Iterator[storage.Recorder]:
+) -> Iterator[Artifacts]:
     """`args` are the run's own arguments, which may hold secrets."""
     start = time.monotonic()
     for name in _OUR_FILES:  # Neither a kill nor a full disk may leave the last run's verdict.
@@ -84,10 +85,10 @@ def recorded(
     record.platform = f"{sys.platform}-{platform.machine()}"
     record.job, record.attempt = project.settings.job, ci_providers.attempt()
     record.commit, record.dirty = git.state(project.root)
-    recorder = storage.Recorder(folder, _secrets(project.settings, args))
-    recorder.save(record)
+    artifacts = Artifacts(folder, _secrets(project.settings, args))
+    artifacts.save(record)
     try:
-        yield recorder
+        yield artifacts
         record.exit_code = 0
         if record.status is RunStatus.RUNNING:
             record.status = RunStatus.PASSED
@@ -101,22 +102,28 @@ def recorded(
         raise
     finally:
         record.seconds = round(time.monotonic() - start, 3)
-        _show(project, recorder.save(record), folder, is_verbose)
+        _show(project, artifacts.save(record), folder, is_verbose)
 
 
-def _secrets(settings: config.Settings, args: Sequence[str]) -> redact.Secrets:
-    flavors = settings.flavors.values()
-    tables: list[config.Flavor | Suite | Runner] = [
-        *flavors,
-        *settings.suites.values(),
-        *settings.runners,
-    ]
-    configured = [settings.pytest_args, *settings.before_test, *(t.pytest_args for t in tables)]
-    return redact.Secrets(
-        [os.environ, settings.env, *(table.env for table in tables)],
-        [*args, *itertools.chain(*configured)],
-        settings.named_secrets,
-    )
+def _secrets(settings: config.Settings, args: Sequence[str]) -> Secrets:
+    """Look in all of config, so that a new table of variables or commands is never forgotten."""
+    envs: list[Mapping[str, str]] = [os.environ]
+    words = list(args)
+
+    def search(value: object) -> None:
+        if isinstance(value, str):
+            words.append(value)
+        elif isinstance(value, tuple):
+            for item in value:
+                search(item)
+        elif isinstance(value, dict):
+            envs.append({key: item for key, item in value.items() if isinstance(item, str)})
+            search(tuple(value.values()))
+        elif dataclasses.is_dataclass(value):
+            search(tuple(vars(value).values()))
+
+    search(settings)
+    return Secrets(envs, words, settings.named_secrets)
 
 
 def _show(project: config.Project, record: Record, folder: Path, is_verbose: bool) -> None:

@@ -12,6 +12,7 @@ from accelci.jobs import cost, workflow
 from accelci.records import storage, timings
 from accelci.records.attempts import newest_attempts
 from accelci.records.model import Record
+from accelci.records.packing import PackedRecord
 from accelci.workflow import gate, publish, report, workflow_file
 from accelci_pytest.protocol import Timings
 
@@ -22,11 +23,12 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1, 60
 def write_report(paths: Sequence[str], output: str | None, timings_file: str | None) -> None:
     if folders := [path for path in (output, timings_file) if path and Path(path).is_dir()]:
         raise UsageError(f"{folders[0]} is a folder. Name a file to write.")
-    records = [record for path in dict.fromkeys(paths) for record in storage.read_all(Path(path))]
-    if timings_file:
-        merged = Timings()
-        for record in records:
+    records, merged = list[Record](), Timings()
+    for record in (r for path in dict.fromkeys(paths) for r in storage.read_each(Path(path))):
+        if timings_file:
             timings.add(merged, record)
+        records.append(PackedRecord.of(record))
+    if timings_file:
         timings.write(merged, Path(timings_file))
     problems = list(report.shard_problems(records))
     if output:
@@ -54,7 +56,7 @@ def judge_workflow(
 
     `jobs` is the output of that name from `ci_matrix`.
     """
-    found = _downloaded(paths or [str(project.root / project.settings.artifacts)])
+    found = _downloaded(paths or [str(project.root / project.settings.artifacts)], bool(base))
     has_matrix = jobs is not None or project.settings.runners
     records, problems, heading = _of_matrix(project, jobs, found) if has_matrix else _of_any(found)
     problems += _bad_results(results)
@@ -123,13 +125,13 @@ def _conclude(
         raise CheckFailed("\n".join(problems))
 
 
-def _downloaded(paths: Sequence[str]) -> list[Record]:
+def _downloaded(paths: Sequence[str], keeps_cost: bool) -> list[Record]:
     """If no job has uploaded anything, there is not even a folder."""
     return [
-        r
+        PackedRecord.of(record, keeps_cost)
         for path in map(Path, dict.fromkeys(paths))
         if path.exists()
-        for r in storage.read_any(path)
+        for record in storage.read_each(path, may_be_empty=True)
     ]
 
 

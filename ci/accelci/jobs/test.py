@@ -13,8 +13,8 @@ from accelci.accelerators import Accelerator
 from accelci.flavors import interpreter, verify
 from accelci.jobs import missing_modules, recording, venv
 from accelci.jobs.libtpu_choice import LibtpuChoice
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import Record, RunStatus, title_of
-from accelci.records.storage import Recorder
 from accelci.testrun import (
     diagnosis,
     hardware,
@@ -108,17 +108,15 @@ def test(job: TestJob) -> None:
             job.artifacts,
             job.options.pytest_args,
             job.options.is_verbose(job.project.settings),
-        ) as recorder,
+        ) as artifacts,
     ):
-        _test(job, record, recorder)
+        _test(job, record, artifacts)
 
 
 def _plan(job: TestJob) -> planning.RunPlan:
     options = job.options.over(job.project.settings, job.accelerator)
     found = hardware.find(job.project, job.accelerator, options, {**job.env, **_own_env(job)})
-    return planning.make(
-        job.project, job.flavor, found, options, job.python, job.artifacts, job.env
-    )
+    return planning.make(job.project, job.flavor, found, options, job.python, job.env)
 
 
 def _own_env(job: TestJob) -> dict[str, str]:
@@ -164,7 +162,7 @@ def _dry_run(job: TestJob) -> None:
     planning.show(plan, os.environ)
 
 
-def _test(job: TestJob, record: Record, recorder: Recorder) -> None:
+def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     # This comes before any download, so that a runner without its TPU says so at once.
     plan = _plan(job)
     record.hardware, record.simulated = plan.target.hardware, plan.target.hardware.simulated
@@ -174,7 +172,7 @@ def _test(job: TestJob, record: Record, recorder: Recorder) -> None:
     record.env = replay.variables(job.env, settings)
     record.settings = replay.settings_of(settings, job.flavor)
     record.max_skipped = settings.max_skipped
-    recorder.save(record)
+    artifacts.save(record)
     choice = _choice_for(job, plan)
 
     def announce() -> None:
@@ -191,9 +189,9 @@ def _test(job: TestJob, record: Record, recorder: Recorder) -> None:
     _warn(job, plan)
     if job.request:
         lock = choice.build_venv(job.request, job.python, announce)
-        recording.add_lock(record, lock, job.artifacts)
-        recorder.save(record)
-    process.run_each(plan.before_test, plan.cwd, plan.env)
+        recording.add_lock(record, lock, artifacts)
+        artifacts.save(record)
+    process.run_each(plan.before_test, plan.cwd, plan.env, settings.command_timeout)
 
     found = installed.inspect(plan) if found is None or plan.before_test else found
     installed.require_test_runner(found, plan)
@@ -210,7 +208,7 @@ def _test(job: TestJob, record: Record, recorder: Recorder) -> None:
         verify.installed(lock, found.packages)
     else:  # Where the user's own Python finds its modules is the user's business.
         found = dataclasses.replace(found, origins={})
-    recorder.save(record)
+    artifacts.save(record)
     summary.versions(record, plan.is_verbose)
     if job.before_tests:
         job.before_tests(record)
@@ -220,7 +218,7 @@ def _test(job: TestJob, record: Record, recorder: Recorder) -> None:
         missing_modules.advise(job.project, job.python, record, has_own_venv=lock is not None)
 
     with plan.target.claim():
-        run.phases(job.project, plan, found, record, recorder, advise)
+        run.phases(job.project, plan, found, record, artifacts, advise)
     if plan.simulation and plan.simulation.compile_check and record.compile_check:
         record.compile_check.min_kernels = settings.min_kernels
     evidence = verdict.Evidence(

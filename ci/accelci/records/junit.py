@@ -1,15 +1,15 @@
-"""This module writes the JUnit files that pytest could not, and amends those that it did."""
+"""Write the JUnit files that pytest could not, and amend those that it did."""
 
 import html
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 import junitparser
 from junitparser import xunit2
 
-from accelci import files, redact
+from accelci.known_secrets import Secrets
 from accelci.records.model import TestResult
 from accelci_pytest.protocol import Outcome
 
@@ -29,67 +29,65 @@ def _xml_text(text: str) -> str:
     return _NOT_XML.sub("\ufffd", text)
 
 
-def _names(test: TestResult) -> tuple[str, str]:
-    """Return the name and the class name that pytest gives a test in its JUnit file."""
-    address, bracket, parameters = _xml_text(test.id).partition("[")
-    *scopes, name = re.sub(r"\.py(?=::|$)", "", address).replace("/", ".").split("::")
-    return name + bracket + parameters, ".".join(scopes)
+def _names(test: TestResult, prefix: str | None = None) -> tuple[str, str]:
+    """Return the name and the class name that pytest gives a test, under its --junit-prefix."""
+    path, _, rest = test.id.partition("::")
+    address, bracket, parameters = rest.partition("[")
+    *scopes, name = [path.replace("/", ".").removesuffix(".py"), *address.split("::") * bool(rest)]
+    name = _NOT_XML.sub(lambda match: f"#x{ord(match[0]):02X}", name + bracket + parameters)
+    return name, _xml_text(".".join([prefix, *scopes] if prefix else scopes))
 
 
-def _is_whole(path: Path) -> bool:
+def is_whole(path: Path) -> bool:
     return path.exists() and path.read_bytes().rstrip().endswith(b"</testsuites>")
 
 
-def _change(
-    path: Path,
-    tests: Iterable[TestResult],
-    change: Callable[[junitparser.TestCase, TestResult], None],
+def amend(
+    path: Path, prefix: str | None, gone: Iterable[TestResult], changed: Iterable[TestResult]
 ) -> None:
-    by_names = {_names(test): test for test in tests}
-    if not by_names or not _is_whole(path):
-        return
-    document = xunit2.JUnitXml.fromfile(str(path))
-    for case in (case for suite in document for case in suite):
-        if test := by_names.get((case.name, case.classname)):
-            change(case, test)
+    """Drop the tests that are `gone`, and say of the `changed` ones what the record does."""
+    dropped = {_names(test, prefix) for test in gone}
+    waiting = {_names(test, prefix): test for test in changed}
+    document = xunit2.JUnitXml()
+    # Removing the cases one by one would take junitparser a time of the square of their number.
+    for old in xunit2.JUnitXml.fromfile(str(path)):
+        suite = xunit2.TestSuite(old.name)
+        suite.extend(list(old.iterchildren(junitparser.Properties)))
+        for case in old:
+            names = case.name or "", case.classname or ""
+            if test := waiting.pop(names, None):
+                _restate(case, test)
+                suite.append(case)
+                if test.outcome is Outcome.FLAKY:  # A rerun plugin leaves a case for each attempt.
+                    dropped.add(names)
+            elif names not in dropped:
+                suite.append(case)
+        suite.time, suite.hostname, suite.timestamp = old.time, old.hostname, old.timestamp
+        document.append(suite)
+    suite.extend([_case(test, prefix) for test in waiting.values()])
     _write(path, document)
 
 
-def mark_flaky(path: Path, tests: Iterable[TestResult]) -> None:
-    """Mark these tests as Maven's Surefire does, which most readers of JUnit files know."""
-
-    def mark(case: junitparser.TestCase, _: TestResult) -> None:
-        for result in case.result:
-            kind = xunit2.FlakyFailure if case.is_failure else xunit2.FlakyError
+def _restate(case: junitparser.TestCase, test: TestResult) -> None:
+    own = [result for result in case.result if not isinstance(result, junitparser.Skipped)]
+    if test.outcome is Outcome.FLAKY:
+        case.result = []
+        # Maven's Surefire marks them so, which most readers of JUnit files know.
+        for result in own or [junitparser.Failure(_xml_text(test.message or ""))]:
+            is_error = isinstance(result, junitparser.Error)
+            kind = xunit2.FlakyError if is_error else xunit2.FlakyFailure
             first_try = kind(result.message, result.type)
             first_try.text = result.text
-            case.remove(result)
             case.append(first_try)
-
-    _change(path, tests, mark)
-
-
-def restate(path: Path, tests: Iterable[TestResult]) -> None:
-    """Give these tests the outcome and the message that the record has."""
-
-    def replace(case: junitparser.TestCase, test: TestResult) -> None:
+    elif not (own and test.outcome.is_bad):
         case.result = _results(test)
-
-    _change(path, tests, replace)
-
-
-def add_advice(path: Path, tests: Iterable[TestResult]) -> None:
-    def add(case: junitparser.TestCase, test: TestResult) -> None:
+    elif test.advice:
         advice = _xml_text(f"\n\n{test.advice}")
-        for result in case.result:
+        for result in own:
             result.message, result.text = f"{result.message}{advice}", f"{result.text}{advice}"
-
-    _change(path, tests, add)
 
 
 def add_properties(path: Path, facts: Mapping[str, str]) -> None:
-    if not _is_whole(path):
-        return
     tree = ElementTree.parse(path)
     for suite in tree.iter("testsuite"):
         if (properties := suite.find("properties")) is None:
@@ -100,46 +98,23 @@ def add_properties(path: Path, facts: Mapping[str, str]) -> None:
             ElementTree.SubElement(
                 properties, "property", name=f"accelci.{name}", value=_xml_text(value)
             )
-    with files.replacing(path) as scratch:
-        tree.write(scratch, encoding="utf-8", xml_declaration=True)
-
-
-def remove(path: Path, tests: Iterable[TestResult]) -> None:
-    if not (names := set(map(_names, tests))) or not _is_whole(path):
-        return
-    document = xunit2.JUnitXml()
-    # Removing the cases one by one would take junitparser a time of the square of their number.
-    for old in xunit2.JUnitXml.fromfile(str(path)):
-        suite = xunit2.TestSuite(old.name)
-        suite.extend(
-            [
-                *old.iterchildren(junitparser.Properties),
-                *(c for c in old if (c.name, c.classname) not in names),
-            ]
-        )
-        suite.time, suite.hostname, suite.timestamp = old.time, old.hostname, old.timestamp
-        document.append(suite)
-    _write(path, document)
+    tree.write(path, encoding="utf-8", xml_declaration=True)
 
 
 def join(parts: Sequence[Path], path: Path) -> None:
-    """Make one file of several pytests' files. If one is not whole, leave the job to `ensure`."""
-    if parts == [path]:
+    """Make one file of several pytests' files, unless one of those is not whole."""
+    if not parts or not all(map(is_whole, parts)):
         return
-    if not parts or not all(map(_is_whole, parts)):
-        path.unlink(missing_ok=True)
+    if len(parts) == 1:
+        parts[0].rename(path)
         return
     tree = ElementTree.parse(parts[0])
     for part in parts[1:]:
         tree.getroot().extend(ElementTree.parse(part).getroot())
-    with files.replacing(path) as scratch:
-        tree.write(scratch, encoding="utf-8", xml_declaration=True)
+    tree.write(path, encoding="utf-8", xml_declaration=True)
 
 
-def ensure(path: Path, tests: Iterable[TestResult], seconds: float) -> None:
-    """Write a file of these tests, unless pytest has left a whole one."""
-    if _is_whole(path):
-        return
+def write_new(path: Path, tests: Iterable[TestResult], seconds: float) -> None:
     suite, document = xunit2.TestSuite("pytest"), xunit2.JUnitXml()
     suite.add_testcases(list(map(_case, tests)))
     suite.time = round(seconds, 3)
@@ -147,9 +122,9 @@ def ensure(path: Path, tests: Iterable[TestResult], seconds: float) -> None:
     _write(path, document)
 
 
-def _case(test: TestResult) -> junitparser.TestCase:
-    case = xunit2.TestCase(*_names(test), time=round(test.seconds, 3))
-    case.result = _results(test)
+def _case(test: TestResult, prefix: str | None = None) -> junitparser.TestCase:
+    case = xunit2.TestCase(*_names(test, prefix), time=round(test.seconds, 3))
+    _restate(case, test)
     return case
 
 
@@ -168,24 +143,23 @@ def _write(path: Path, document: junitparser.JUnitXml) -> None:
         seconds = suite.time
         suite.update_statistics()
         suite.time = seconds  # The update adds up the tests' times, though workers overlap.
-    with files.replacing(path) as scratch:
-        document.write(str(scratch))
+    document.write(str(path))
 
 
-def hide_secrets(path: Path, secrets: redact.Secrets) -> None:
-    """pytest writes the file itself, so its values are decoded, redacted and encoded again."""
-    if not _is_whole(path):
-        path.unlink(missing_ok=True)
-        return
-    decoded = html.unescape(path.read_text(encoding="utf-8", errors="replace"))
+def without_secrets(document: bytes, secrets: Secrets) -> bytes | None:
+    """Redact the decoded values of an XML file. Return None for one that is not XML."""
+    decoded = html.unescape(document.decode(errors="replace"))
     if secrets.hide(decoded) == decoded:
-        return
-    tree = ElementTree.parse(path)
-    for element in tree.iter():
+        return document
+    try:
+        root = ElementTree.fromstring(document)
+    except (ElementTree.ParseError, ValueError, LookupError):
+        return None
+    for element in root.iter():
         element.text = element.text and secrets.hide(element.text)
+        element.tail = element.tail and secrets.hide(element.tail)
         for key, value in element.items():
-            element.set(
-                key, secrets.hide(value) if key == "message" else secrets.hide_in_name(value)
-            )
-    with files.replacing(path) as scratch:
-        tree.write(scratch, encoding="utf-8", xml_declaration=True)
+            is_name = key in ("name", "classname", "file")
+            element.set(key, secrets.hide_in_name(value) if is_name else secrets.hide(value))
+    redacted: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return redacted

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from accelci.records.model import CompileCheckResult, Record
+from accelci.records.model import CompileCheckResult
 
 
 def too_few_kernels(checks: Sequence[CompileCheckResult]) -> str | None:
@@ -16,12 +16,9 @@ def too_few_kernels(checks: Sequence[CompileCheckResult]) -> str | None:
     )
 
 
-def too_many_skips(records: Sequence[Record]) -> str | None:
-    """Apply `max-skipped` to one run, or to all its shards."""
-    results = {test.id: test for record in records for test in record.results}.values()
-    skipped, limit = sum(t.was_skipped for t in results), min(r.max_skipped for r in records)
-    if results and skipped == len(results):
+def too_many_skips(skipped: int, total: int, max_skipped: float) -> str | None:
+    if total and skipped == total:
         return "Every test was skipped, so nothing was tested."
-    if 100 * skipped > limit * len(results):
-        return f"{skipped} of {len(results)} tests were skipped, and max-skipped is {limit:g}%."
+    if 100 * skipped > max_skipped * total:
+        return f"{skipped} of {total} tests were skipped, and max-skipped is {max_skipped:g}%."
     return None

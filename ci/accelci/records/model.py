@@ -96,6 +96,7 @@ class PhaseResult:
     # Each of these was skipped as a whole, or went on with stand-in values.
     skipped_modules: list[TestResult] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)  # The collected tests without an outcome.
 
     @property
     def modules(self) -> list[TestResult]:
@@ -194,6 +195,7 @@ class RankResult:
     rank: int
     host: str
     exit_code: int | None = None  # A rank that was stopped has none.
+    pytest: PhaseResult | None = None  # The account of a step that runs pytest.
 
 
 @dataclass
@@ -323,7 +325,7 @@ class Record:
 
     @property
     def failures(self) -> list[TestResult]:
-        tests = (test for phase in self.phases for test in phase.collection_errors + phase.tests)
+        tests = [test for phase in self.phases for test in phase.collection_errors] + self.tests
         return list({test.id: test for test in tests if test.outcome.is_bad}.values())
 
 

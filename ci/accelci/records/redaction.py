@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from accelci.records.model import CostResult, PhaseResult, Record, TestResult
-from accelci.redact import Secrets
+from accelci.known_secrets import Secrets
+from accelci.records.model import CostResult, PhaseResult, Record, StepResult, TestResult
 
 
 def of_record(record: Record, secrets: Secrets) -> Record:
@@ -31,12 +31,12 @@ def of_record(record: Record, secrets: Secrets) -> Record:
             subprocess_users=list(map(secrets.hide_in_name, simulation.subprocess_users)),
         )
     if cluster:
-        steps = [replace(s, cause=s.cause and secrets.hide(s.cause)) for s in cluster.steps]
-        cluster = replace(cluster, steps=steps)
+        cluster = replace(cluster, steps=[_of_step(step, secrets) for step in cluster.steps])
     return replace(
         record,
         error=record.error and secrets.hide(record.error),
         pytest_args=list(map(secrets.hide_in_name, record.pytest_args)),
+        lock=record.lock and secrets.hide_in_name(record.lock),
         env=in_values(record.env),
         settings=in_values(record.settings),
         phases=[_of_phase(phase, secrets) for phase in record.phases],
@@ -45,6 +45,11 @@ def of_record(record: Record, secrets: Secrets) -> Record:
         cluster=cluster,
         cost=record.cost and _of_cost(record.cost, secrets),
     )
+
+
+def _of_step(step: StepResult, secrets: Secrets) -> StepResult:
+    ranks = [replace(r, pytest=r.pytest and _of_phase(r.pytest, secrets)) for r in step.ranks]
+    return replace(step, cause=step.cause and secrets.hide(step.cause), ranks=ranks)
 
 
 def _of_cost(cost: CostResult, secrets: Secrets) -> CostResult:
@@ -58,14 +63,16 @@ def _of_cost(cost: CostResult, secrets: Secrets) -> CostResult:
 def _of_phase(phase: PhaseResult, secrets: Secrets) -> PhaseResult:
     return replace(
         phase,
-        tests=of_tests(phase.tests, secrets),
-        collection_errors=of_tests(phase.collection_errors, secrets),
-        skipped_modules=of_tests(phase.skipped_modules, secrets),
+        tests=_of_tests(phase.tests, secrets),
+        collection_errors=_of_tests(phase.collection_errors, secrets),
+        skipped_modules=_of_tests(phase.skipped_modules, secrets),
+        lanes=[{k: secrets.hide_in_name(v) for k, v in lane.items()} for lane in phase.lanes],
+        not_run=list(map(secrets.hide_in_name, phase.not_run)),
         problems=list(map(secrets.hide, phase.problems)),
     )
 
 
-def of_tests(tests: Iterable[TestResult], secrets: Secrets) -> list[TestResult]:
+def _of_tests(tests: Iterable[TestResult], secrets: Secrets) -> list[TestResult]:
     return [_of_test(test, secrets) for test in tests]
 
 

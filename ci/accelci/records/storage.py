@@ -4,16 +4,13 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from accelci import files
 from accelci.errors import UsageError
-from accelci.records import redaction
 from accelci.records.model import Record
-from accelci.redact import Secrets
 
 FORMAT_VERSION = 1
 MAX_RECORD_BYTES = 256 * 2**20
@@ -30,28 +27,18 @@ def write(record: Record, folder: Path) -> None:
     files.write_text(folder / NAME, f'{text},\n "cost": {cost}\n}}\n')
 
 
-@dataclass(frozen=True)
-class Recorder:
-    """A run saves its record as it goes, so that a kill loses little."""
-
-    folder: Path
-    secrets: Secrets
-
-    def save(self, record: Record) -> Record:
-        """Write the record without the secrets, and return it as it was written."""
-        redacted = redaction.of_record(record, self.secrets)
-        write(redacted, self.folder)
-        return redacted
-
-
-def read_any(path: Path) -> list[Record]:
-    return [_parse(text, name) for name, text in _texts(path)]
-
-
-def read_all(path: Path) -> list[Record]:
-    if not (records := read_any(path)):
+def read_each(path: Path, may_be_empty: bool = False) -> Iterator[Record]:
+    """Yield the records one at a time, since each may be large."""
+    is_empty = True
+    for name, text in _texts(path):
+        is_empty = False
+        yield _parse(text, name)
+    if is_empty and not may_be_empty:
         raise UsageError(f"There is no {NAME} in {path}. Give a run's artifacts or their zip.")
-    return records
+
+
+def read_all(path: Path, may_be_empty: bool = False) -> list[Record]:
+    return list(read_each(path, may_be_empty))
 
 
 def _texts(path: Path) -> Iterator[tuple[str, str]]:

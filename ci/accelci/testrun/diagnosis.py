@@ -12,8 +12,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from accelci import log
+from accelci.account import events
+from accelci.account.tally import Tally
+from accelci.known_secrets import Secrets
 from accelci.records.model import PhaseResult, Record, TestResult
-from accelci.testrun import events, pytest_processes
+from accelci.testrun import pytest_processes
 from accelci.testrun.launch import Launcher
 from accelci.testrun.planning import PhasePlan
 from accelci_pytest.protocol import (
@@ -113,12 +116,12 @@ def _passing(
         tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
     ):
         folder = Path(scratch)
-        again = planned.for_only([test.id for test in tests], folder / "junit.xml")
+        again = planned.for_only([test.id for test in tests])
         # pytest's own cache must go on listing these tests as failed.
         again = dataclasses.replace(
             again, options=(*again.options, "-o", f"cache_dir={folder / 'cache'}")
         )
         pytest_processes.run(launcher, again, folder, is_quiet=True)
-        events.apply(events.read(folder), result, 0, launcher.plan.cwd)
+        Tally(result, 0, launcher.plan.cwd, Secrets([])).add(events.read(folder))
     passed = {test.id for test in result.tests if test.outcome is Outcome.PASSED}
     return [test for test in tests if test.id in passed]

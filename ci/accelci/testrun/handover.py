@@ -1,10 +1,11 @@
-"""This module moves the tests that need more devices from phase one to phase two."""
+"""Move the tests that need more devices to phase two, and give each test one outcome in the end."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
+from accelci.account.tally import MAX_MESSAGE_LENGTH
+from accelci.known_secrets import Secrets
 from accelci.records.model import PhaseResult, TestResult
 from accelci.testrun.planning import PhasePlan, Takeover
 from accelci_pytest.protocol import (
@@ -13,18 +14,29 @@ from accelci_pytest.protocol import (
     FilesSetAside,
     Handover,
     Outcome,
+    PhaseName,
     PhaseTwoForecast,
+    PhaseTwoLeftOut,
 )
 
-# A test that passed has asked about devices if one of its subtests skipped.
-_MOVABLE = (Outcome.SKIPPED, Outcome.COMPILED_ONLY, Outcome.LOWERED_ONLY, Outcome.PASSED)
+# A test that passed is among them if one of its subtests skipped.
+_MOVABLE = (
+    Outcome.SKIPPED,
+    Outcome.XFAILED,
+    Outcome.COMPILED_ONLY,
+    Outcome.LOWERED_ONLY,
+    Outcome.PASSED,
+)
 _NO_PARAMETERS = "[NOTSET]"  # pytest skips a test of this name when its list of cases is empty.
+_DESELECTED = "phase one left it to phase two, where it was deselected"
 
 
-class Settlement(NamedTuple):
-    moved: list[TestResult]  # These are no longer in phase one.
-    unskipped: list[TestResult]  # These modules gave tests after all.
-    still_failed: list[TestResult]  # Their failure stands, since phase two did not run them.
+@dataclass
+class Settlement:
+    """How each phase's results now differ from what its pytest reported."""
+
+    gone: dict[PhaseName, list[TestResult]] = field(default_factory=lambda: defaultdict(list))
+    restated: set[str] = field(default_factory=set)
 
 
 def phase_two(planned: PhasePlan, events: Sequence[Event], single: PhaseResult) -> PhasePlan | None:
@@ -44,7 +56,8 @@ def phase_two(planned: PhasePlan, events: Sequence[Event], single: PhaseResult) 
         own = forecasts[file]
         if own and not deferred[file] and not any(forecast.is_needed for forecast in own):
             return None
-        return Handover([*deferred[file]], next((f.seen for f in own if f.seen is not None), None))
+        seen = next((forecast.seen for forecast in own if forecast.seen is not None), None)
+        return Handover([name for f in own for name in f.marked], [*deferred[file]], seen)
 
     # A file without a forecast has not started, which has failed the run already.
     of_files = {f: left for f in filter(None, list(forecasts)) if (left := handover(f))}
@@ -54,34 +67,101 @@ def phase_two(planned: PhasePlan, events: Sequence[Event], single: PhaseResult) 
     return replace(planned, takeover=takeover) if takeover.shared or of_files else None
 
 
-def settle(events: Sequence[Event], single: PhaseResult, multi: PhaseResult) -> Settlement:
-    """Report each deferred test once, in phase two if it got there."""
-    failures = {e.id: e.deferred_failure for e in events if isinstance(e, AskedAboutDevices)}
-    later = {test.id: test for test in multi.tests}
-    functions = {name.partition("[")[0] for name in later}
-    moved, still_failed = [], []
-    for test in single.tests:
-        if test.id not in failures or test.outcome not in _MOVABLE:
+def settle(
+    events: Sequence[Event], single: PhaseResult, multi: PhaseResult, secrets: Secrets
+) -> Settlement:
+    settled = Settlement()
+    _account_for_marked(events, multi, settled)
+    _keep_deferred_failures(events, single, multi, secrets, settled)
+    _report_once(events, single, multi, settled)
+    _drop_modules_that_gave_tests((single, multi), settled)
+    return settled
+
+
+def _function(test: str) -> str:
+    module, _, name = test.partition("::")
+    return f"{module}::{name.partition('[')[0]}"
+
+
+def _account_for_marked(events: Sequence[Event], multi: PhaseResult, settled: Settlement) -> None:
+    """Give an outcome to each test that phase one left to phase two, which then did not take it."""
+    marked = {t: None for e in events if isinstance(e, PhaseTwoForecast) for t in e.marked}
+    left_out = [event for event in events if isinstance(event, PhaseTwoLeftOut)]
+    taken = {test.id for test in multi.tests}.union(multi.not_run)
+    taken.update(*(event.of_other_shards for event in left_out))
+    deselected = {name for event in left_out for name in event.deselected}
+    # With more devices, a function may have other cases in the place of phase one's.
+    with_new_cases = set(map(_function, taken.difference(marked)))
+    for name in marked:
+        if name in taken or _function(name) in with_new_cases:
             continue
+        skipped = (m for m in multi.skipped_modules if name.startswith((f"{m.id}::", f"{m.id}/")))
+        if module := next(skipped, None):
+            multi.tests.append(replace(module, id=name, start=0))
+        elif name in deselected:
+            multi.tests.append(TestResult(name, Outcome.SKIPPED, skip_reason=_DESELECTED))
+        else:
+            multi.not_run.append(name)
+        settled.restated.add(name)
+        multi.collected += 1
+        if multi.tests_in_all_shards is not None:
+            multi.tests_in_all_shards += 1
+
+
+def _keep_deferred_failures(
+    events: Sequence[Event],
+    single: PhaseResult,
+    multi: PhaseResult,
+    secrets: Secrets,
+    settled: Settlement,
+) -> None:
+    """A failure that was left to phase two stands, unless the test has run there."""
+    asked = (event for event in events if isinstance(event, AskedAboutDevices))
+    failures = {event.id: event.deferred_failure for event in asked if event.deferred_failure}
+    later = {test.id: test for test in multi.tests}
+
+    def fail(test: TestResult, outcome: Outcome) -> None:
+        test.message = secrets.hide(failures[test.id])[-MAX_MESSAGE_LENGTH:]
+        test.outcome, test.skip_reason = outcome, None
+        settled.restated.add(test.id)
+
+    for test in single.tests:
+        if test.id in failures and test.outcome in _MOVABLE:
+            if (again := later.get(test.id)) is None or again.was_skipped:
+                fail(again or test, Outcome.FAILED)
+    still_skipped = {module.id for module in multi.skipped_modules if module.was_skipped}
+    for module in [m for m in single.skipped_modules if m.id in still_skipped & failures.keys()]:
+        fail(module, Outcome.ERROR)
+        single.skipped_modules.remove(module)
+        single.collection_errors.append(module)
+
+
+def _report_once(
+    events: Sequence[Event], single: PhaseResult, multi: PhaseResult, settled: Settlement
+) -> None:
+    """Of a test that ran in both phases, the later outcome stands unless only the first is bad."""
+    later = {test.id: test for test in multi.tests}
+    functions = set(map(_function, later))
+    deferred = {event.id for event in events if isinstance(event, AskedAboutDevices)}
+    for test in single.tests:
         again = later.get(test.id)
-        if failures[test.id] and (again is None or again.outcome is Outcome.SKIPPED):
-            target = again or test
-            target.outcome, target.message = Outcome.FAILED, failures[test.id]
-            target.skip_reason = None
-            still_failed.append(target)
-        has_cases_now = test.id.endswith(_NO_PARAMETERS) and test.id.partition("[")[0] in functions
-        if again or has_cases_now:
-            moved.append(test)
-    moved_ids = {test.id for test in moved}
-    single.tests = [test for test in single.tests if test.id not in moved_ids]
-    single.collected -= len(moved)
-    return Settlement(moved, _drop_modules_that_gave_tests(single, multi), still_failed)
+        has_failed = test.outcome.is_bad or test.outcome is Outcome.FLAKY
+        if again and has_failed and not again.outcome.is_bad:
+            settled.gone[multi.name].append(again)
+        elif again:
+            settled.gone[single.name].append(test)
+        elif test.id in deferred and test.id.endswith(_NO_PARAMETERS):
+            if _function(test.id) in functions:
+                settled.gone[single.name].append(test)
+    for phase in (single, multi):
+        gone = {test.id for test in settled.gone[phase.name]}
+        phase.tests = [test for test in phase.tests if test.id not in gone]
+        phase.collected -= len(gone)
 
 
-def _drop_modules_that_gave_tests(*phases: PhaseResult) -> list[TestResult]:
+def _drop_modules_that_gave_tests(phases: Sequence[PhaseResult], settled: Settlement) -> None:
     """A module that skips with one count of devices may have run with the other."""
     collected = {t.id.partition("::")[0] for p in phases for t in p.tests + p.collection_errors}
-    dropped = [m for phase in phases for m in phase.skipped_modules if m.id in collected]
     for phase in phases:
+        settled.gone[phase.name] += [m for m in phase.skipped_modules if m.id in collected]
         phase.skipped_modules = [m for m in phase.skipped_modules if m.id not in collected]
-    return dropped

@@ -19,6 +19,7 @@ HAS_REAPER = sys.platform == "linux"
 _SUBPROCESS_REPORTER = installed.PLUGIN / "subprocess_reporter.py"
 _REAPER = str(Path(__file__).with_name("reaper.py"))
 _REAPING_SECONDS = 0.5
+_JUNIT = "own-junit.xml"
 
 
 def write_plan(plan: protocol.PluginPlan, folder: Path) -> None:
@@ -37,7 +38,12 @@ def write_plan(plan: protocol.PluginPlan, folder: Path) -> None:
 class PytestCommand(NamedTuple):
     argv: list[str]
     env: dict[str, str]
-    junit: Path
+    folder: Path  # The pytest's own, for its plan and its JUnit file.
+    fresh_file: str | None
+
+    @property
+    def junit(self) -> Path:
+        return self.folder / _JUNIT
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Launcher:
     ) -> PytestCommand:
         """Prepare a pytest for one file, in a new folder within the phase's."""
         own = Path(tempfile.mkdtemp(dir=folder))
-        phase = phase.on_lane(lane, own / "junit.xml")
+        phase = phase.on_lane(lane)
         for_plugin = dataclasses.replace(
             self._for_plugin(phase, own),
             fresh_file=file,
@@ -86,12 +92,15 @@ class Launcher:
             (jax_plugins := folder / "jax_plugins").mkdir()
             (jax_plugins / "accelci_reporter.py").symlink_to(_SUBPROCESS_REPORTER)
         path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), str(folder)]))
-        argv = phase.argv(f"--accelci-plan={folder / protocol.PLAN_FILE}")
+        argv = phase.argv(
+            [f"--accelci-plan={folder / protocol.PLAN_FILE}"], [f"--junitxml={folder / _JUNIT}"]
+        )
         if HAS_REAPER:
             # In a debugger, Ctrl-C does not mean the end.
             grace = 0 if plan.in_process else process.GRACE_SECONDS - _REAPING_SECONDS
             argv = [sys.executable, "-IS", _REAPER, str(os.getpid()), str(grace), *argv]
-        return PytestCommand(argv, {**plan.env, **phase.env, "PYTHONPATH": path}, phase.junit)
+        env = {**plan.env, **phase.env, "PYTHONPATH": path}
+        return PytestCommand(argv, env, folder, for_plugin.fresh_file)
 
     def _for_plugin(self, phase: PhasePlan, folder: Path) -> protocol.PluginPlan:
         plan, contents = self.plan, self.contents

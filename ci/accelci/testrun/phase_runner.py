@@ -1,4 +1,4 @@
-"""This module runs one phase and its retries, and keeps the record up to date meanwhile."""
+"""Run one phase and its retries, and keep the record up to date meanwhile."""
 
 import contextlib
 import tempfile
@@ -9,86 +9,95 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelci import log
+from accelci.account import events, exit_codes, retries
+from accelci.account.tally import PytestEnding, Tally
 from accelci.errors import Unavailable, UsageError
-from accelci.records import junit, redaction
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import PhaseResult, Record
-from accelci.records.storage import Recorder
-from accelci.testrun import events, pytest_log, pytest_processes
+from accelci.testrun import pytest_log, pytest_processes
+from accelci.testrun.junit_files import JunitFiles
 from accelci.testrun.launch import Launcher
 from accelci.testrun.planning import PhasePlan
 from accelci_pytest import protocol
-from accelci_pytest.protocol import Outcome
 
-_PYTEST_USAGE_ERROR = 4
 _MIN_SAVE_INTERVAL, _SAVE_TIME_SHARE = 2, 0.02
 
 
 class PhaseRunner:
-    def __init__(self, root: Path, launcher: Launcher, record: Record, recorder: Recorder) -> None:
-        self._root, self._launcher, self._record, self._recorder = root, launcher, record, recorder
+    def __init__(
+        self,
+        root: Path,
+        launcher: Launcher,
+        record: Record,
+        artifacts: Artifacts,
+        junits: JunitFiles,
+    ) -> None:
+        self._root, self._launcher, self._record = root, launcher, record
+        self._artifacts, self._junits = artifacts, junits
         self.events: list[protocol.Event] = []
 
     def with_retries(self, planned: PhasePlan, phase: PhaseResult) -> None:
         if planned.only is not None and not planned.only:
             phase.pytest_exit_code = 0
             return
-        self._run(planned, phase, f"{phase.name}-device tests")
-        self._retry(planned, phase)
+        self._run(planned, phase, f"{phase.name}-device tests", is_retry=False)
+        for attempt in range(1, self._launcher.plan.retries + 1):
+            if failed := retries.candidates(phase, self.events):
+                again, title = PhaseResult(phase.name), f"Retry {attempt} of {len(failed)} failed"
+                self._run(planned.for_only(failed), again, title, is_retry=True)
+                retries.merge(phase, again)
 
-    def _run(self, planned: PhasePlan, phase: PhaseResult, title: str) -> None:
-        workers, is_quiet = len(planned.lanes), not self._launcher.plan.is_verbose
+    def _run(self, planned: PhasePlan, phase: PhaseResult, title: str, is_retry: bool) -> None:
+        plan, workers = self._launcher.plan, len(planned.lanes)
         with (
             log.step(f"{title}, {workers} worker{'s' * (workers > 1)}"),
             tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
         ):
-            folder, started = Path(scratch), time.time()
+            folder, started, endings = Path(scratch), time.time(), list[PytestEnding]()
             try:
                 with _now_and_then(lambda: self._save_so_far(phase, folder, started)):
-                    code = pytest_processes.run(self._launcher, planned, folder, is_quiet)
-                phase.pytest_exit_code = code
+                    is_quiet = not plan.is_verbose
+                    endings = pytest_processes.run(self._launcher, planned, folder, is_quiet)
             finally:
                 phase.seconds = round(time.time() - started, 3)
-                self.events += events.apply(events.read(folder), phase, started, self._root)
-                junit.hide_secrets(planned.junit, self._recorder.secrets)
+                tally = self._tally(phase, folder, started)
+                tally.close(endings, plan.only_lists)
+                self.events += tally.others
+                if not is_retry:
+                    self._junits.keep(phase, folder / pytest_processes.JUNIT)
                 if (output := folder / pytest_processes.OUTPUT).exists():
-                    pytest_log.keep(output, self._recorder.folder, phase, self._recorder.secrets)
-        self._recorder.save(self._record)
+                    pytest_log.keep(output, self._artifacts, phase)
+            self._artifacts.save(self._record)
+            _require_room(folder, phase)
         for event in self.events:
             if isinstance(event, protocol.EnvironmentProblem):
                 raise Unavailable(event.message)
         is_ours = phase.problems or phase.collection_errors
-        if phase.pytest_exit_code == _PYTEST_USAGE_ERROR and not is_ours:
+        if phase.pytest_exit_code == exit_codes.USAGE_ERROR and not is_ours:
             raise UsageError(
                 "pytest refused its arguments or configuration; see its message above."
             )
 
+    def _tally(self, phase: PhaseResult, folder: Path, started: float) -> Tally:
+        tally = Tally(phase, started, self._root, self._artifacts.secrets)
+        tally.add(events.read(folder))
+        return tally
+
     def _save_so_far(self, phase: PhaseResult, folder: Path, started: float) -> None:
         so_far = PhaseResult(phase.name, phase.lanes, seconds=round(time.time() - started, 3))
-        events.apply(events.read(folder), so_far, started, self._root)
+        self._tally(so_far, folder, started)
         phases = [so_far if each is phase else each for each in self._record.phases]
-        self._recorder.save(replace(self._record, phases=phases))
+        self._artifacts.save(replace(self._record, phases=phases))
 
-    def _retry(self, planned: PhasePlan, phase: PhaseResult) -> None:
-        """Rerun failed tests in new processes. One that then passes is flaky."""
-        for attempt in range(1, self._launcher.plan.retries + 1):
-            # Such a teardown has judged other tests too, which a retry would leave out.
-            shared = {e.id for e in self.events if isinstance(e, protocol.SharedTeardownFailed)}
-            failed = {t.id: t for t in phase.tests if t.outcome.is_bad and t.id not in shared}
-            if not failed:
-                return
-            again = PhaseResult(phase.name)
-            with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
-                retried = planned.for_only(list(failed), Path(scratch, "junit.xml"))
-                self._run(retried, again, f"Retry {attempt} of {len(failed)} failed")
-            flaky = [
-                failed[t.id] for t in again.tests if t.outcome is Outcome.PASSED and t.id in failed
-            ]
-            for test in flaky:
-                test.outcome = Outcome.FLAKY
-            junit.mark_flaky(planned.junit, redaction.of_tests(flaky, self._recorder.secrets))
-            phase.problems += again.problems
-            if len(flaky) == len(failed) and again.pytest_exit_code:
-                phase.problems.append(f"pytest exited with {again.pytest_exit_code} in a retry.")
+
+def _require_room(folder: Path, phase: PhaseResult) -> None:
+    """A full disk loses results, and makes pytest fail in ways that say nothing of the tests."""
+    has_passed = phase.pytest_exit_code in exit_codes.NOT_FAILED and not phase.problems
+    if events.have_lost_some(folder) or (not has_passed and events.is_disk_full(folder)):
+        raise Unavailable(
+            f"The results cannot be trusted: the disk of {folder.parent} is or was full, or a "
+            "test has emptied that folder. Free some space, or set TMPDIR."
+        )
 
 
 @contextlib.contextmanager

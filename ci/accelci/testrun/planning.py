@@ -26,10 +26,6 @@ _WITHOUT_CWD = (
     "runpy.run_module('pytest', run_name='__main__', alter_sys=True)",
 )
 _DEBUGGERS = {"--pdb", "--trace"}
-_LISTING = re.compile(
-    r"--(co|collect-?only|fixtures(-per-test)?|funcargs|markers|setup-?(plan|only)|cache-show(=.*)?"
-    r"|help|version)|-[hV]"
-)
 
 
 class Takeover(NamedTuple):
@@ -51,26 +47,25 @@ class PhasePlan:
     has_workers: bool
     devices: int | None
     chip_nodes: tuple[tuple[str, ...], ...]
-    junit: Path
     only: Sequence[str] | None = None
     takeover: Takeover | None = None  # Phase two gets one, unless `only` names its tests.
 
-    def argv(self, *first: str) -> list[str]:
+    def argv(self, first: Sequence[str] = (), last: Sequence[str] = ()) -> list[str]:
         # Other schedulers regroup chosen tests, and every one of those must run.
         ours = [] if self.only is None else ["--dist=load", "--maxfail=0"]
-        ours += [f"--numprocesses={len(self.lanes) * self.has_workers}", f"--junitxml={self.junit}"]
-        return [*self.pytest, *first, *self.options, *ours, *self.paths]
+        ours.append(f"--numprocesses={len(self.lanes) * self.has_workers}")
+        return [*self.pytest, *first, *self.options, *ours, *last, *self.paths]
 
     def with_at_most(self, workers: int) -> "PhasePlan":
         return dataclasses.replace(self, lanes=self.lanes[: max(workers, 1)])
 
-    def for_only(self, tests: Sequence[str], junit: Path) -> "PhasePlan":
-        chosen = dataclasses.replace(self, junit=junit, only=tests, takeover=None)
+    def for_only(self, tests: Sequence[str]) -> "PhasePlan":
+        chosen = dataclasses.replace(self, only=tests, takeover=None)
         return chosen.with_at_most(len(tests))
 
-    def on_lane(self, lane: int, junit: Path) -> "PhasePlan":
+    def on_lane(self, lane: int) -> "PhasePlan":
         lanes, nodes = self.lanes[lane : lane + 1], self.chip_nodes[lane : lane + 1]
-        return dataclasses.replace(self, lanes=lanes, chip_nodes=nodes, junit=junit)
+        return dataclasses.replace(self, lanes=lanes, chip_nodes=nodes)
 
 
 @dataclass(frozen=True)
@@ -109,7 +104,6 @@ def make(
     target: Target,
     options: RunOptions,
     python: Path,
-    artifacts: Path,
     inherited: Env,
 ) -> RunPlan:
     settings = project.settings
@@ -128,7 +122,7 @@ def make(
     args, paths = args[:split], args[split:]
     _refuse_what_accelci_owns(args)
     every_arg = [*args, *env.get("PYTEST_ADDOPTS", "").split()]
-    only_lists = any(map(_LISTING.fullmatch, every_arg))
+    only_lists = selection.only_lists(every_arg)
     debugging = bool(_DEBUGGERS.intersection(every_arg))
     in_process = only_lists or debugging or "0" in _worker_counts(args)
 
@@ -144,7 +138,6 @@ def make(
         lanes = lanes[:1] if in_process else lanes
         # The controller imports conftests too, and must never open a device.
         controller = {"JAX_PLATFORMS": "cpu", **target.controller}
-        junit = artifacts / f"junit-{name}.xml"
         # Phase two has a worker as well, so that a crash or a hang costs one test, not the rest.
         whole = PhasePlan(
             name=name,
@@ -156,9 +149,8 @@ def make(
             has_workers=not in_process,
             devices=workers.devices,
             chip_nodes=workers.chip_nodes,
-            junit=junit,
         )
-        return whole if options.only is None else whole.for_only(options.only.get(name, ()), junit)
+        return whole if options.only is None else whole.for_only(options.only.get(name, ()))
 
     return RunPlan(
         target=target,

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from accelci.testrun import events
+from accelci.account import events
+from accelci.account.tally import DueTests
 from accelci_pytest import protocol
 
 
 class Progress:
     def __init__(self, folder: Path) -> None:
         self._events = events.Follower(folder)
-        self._collected = events.CollectedTests()
+        self._due = DueTests()
         self._ended: set[str] = set()
         self._failed: set[str] = set()
         self._compiling: dict[int, str | None] = {}
@@ -17,7 +18,9 @@ class Progress:
     def describe(self) -> str:
         for event in self._events.new():
             if isinstance(event, protocol.Collected | protocol.FilesSetAside):
-                self._collected.note(event)
+                self._due.note(event)
+            elif isinstance(event, protocol.Repeated):
+                self._failed.discard(event.id)
             elif isinstance(event, protocol.Compiling):
                 self._compiling[event.process] = event.name
             elif isinstance(event, protocol.StageEnded) and event.outcome:
@@ -25,7 +28,7 @@ class Progress:
                     self._ended.add(event.id)
                 if event.outcome.is_bad:
                     self._failed.add(event.id)
-        total = self._collected.total
+        total = len(self._due.ids) + len(self._due.unstarted_files)
         parts = [f"{len(self._ended)} of {total} tests" if total else "collecting"]
         if self._failed:
             parts.append(f"{len(self._failed)} failed")

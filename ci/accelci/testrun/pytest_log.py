@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
-from accelci import log, redact, terminal_text
+from accelci import log, terminal_text
+from accelci.account import exit_codes
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import PhaseResult
 from accelci_pytest.protocol import REPORTS_END, REPORTS_START
 
@@ -11,17 +13,16 @@ NAME = "pytest.log"
 MAX_SHOWN_LINES = 40
 _REPORTS = re.compile(rf"^{REPORTS_START}\n(.*?)^{REPORTS_END}\n", re.M | re.S)
 _OURS = re.compile(r"^[-=]+ (generated xml file: .*|xdist: .*) [-=]+\n", re.M)
-_PASSED, _FAILED, _INTERRUPTED, _NO_TESTS = 0, 1, 2, 5
 
 
-def keep(output: Path, artifacts: Path, phase: PhaseResult, secrets: redact.Secrets) -> None:
+def keep(output: Path, artifacts: Artifacts, phase: PhaseResult) -> None:
     """Add one pytest's output to the log, and show the reports that the user has asked for."""
-    text = secrets.hide(terminal_text.without_colour(output.read_text("utf-8", "replace")))
-    whole = _REPORTS.sub(r"\1", text)
-    with (artifacts / NAME).open("a", encoding="utf-8") as file:
-        file.write(whole)
+    text = terminal_text.without_colour(output.read_text("utf-8", "replace"))
+    with artifacts.log(NAME) as append:
+        whole = append(_REPORTS.sub(r"\1", text))
     if _is_explained(phase):
-        shown = _OURS.sub("", "".join(_REPORTS.findall(text))).strip("\n")
+        reports = _OURS.sub("", "".join(_REPORTS.findall(text)))
+        shown = artifacts.secrets.hide(reports).strip("\n")
     else:
         shown = "\n".join(whole.strip().splitlines()[-MAX_SHOWN_LINES:])
     if shown:
@@ -30,7 +31,7 @@ def keep(output: Path, artifacts: Path, phase: PhaseResult, secrets: redact.Secr
 
 def _is_explained(phase: PhaseResult) -> bool:
     """Tell whether the summary will say why pytest ended as it did."""
-    if phase.pytest_exit_code in (None, _PASSED, _NO_TESTS):
+    if phase.pytest_exit_code in (None, *exit_codes.NOT_FAILED):
         return True
     has_failures = any(test.outcome.is_bad for test in phase.modules + phase.tests)
-    return phase.pytest_exit_code in (_FAILED, _INTERRUPTED) and has_failures
+    return phase.pytest_exit_code in exit_codes.FOR_FAILED_TESTS and has_failures

@@ -4,29 +4,32 @@ Each takes its turn on the chips, and all that it has started is ended before th
 """
 
 import contextlib
+import os
 import subprocess
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from accelci import log, process
+from accelci.account import events, exit_codes
+from accelci.account.tally import PytestEnding
 from accelci.records import junit
-from accelci.testrun import events
 from accelci.testrun.launch import HAS_REAPER, Launcher, PytestCommand
+from accelci.testrun.overseer import Overseer
 from accelci.testrun.planning import PhasePlan
 from accelci.testrun.progress import Progress
 from accelci_pytest import protocol
 from accelci_pytest.protocol import FilesSetAside, Handover
 
-OUTPUT = "output.txt"
+OUTPUT, JUNIT = "output.txt", "junit.xml"
 _POLL_SECONDS = 0.02
-_USAGE_ERROR, _NO_TESTS = 4, 5
 
 
-def run(launcher: Launcher, phase: PhasePlan, folder: Path, is_quiet: bool) -> int:
-    """Return the gravest exit code. A quiet phase writes to the file OUTPUT in the folder."""
+def run(launcher: Launcher, phase: PhasePlan, folder: Path, is_quiet: bool) -> list[PytestEnding]:
+    """Leave the events and the file JUNIT in the folder, and for a quiet phase the file OUTPUT."""
+    events.begin(folder)
     pytests = _Pytests(launcher, phase, folder, is_quiet)
     with log.progress(Progress(folder).describe) if is_quiet else contextlib.nullcontext():
         try:
@@ -42,17 +45,21 @@ def run(launcher: Launcher, phase: PhasePlan, folder: Path, is_quiet: bool) -> i
                 if takeover.shared:  # It comes last, to judge the coverage of all.
                     pytests.run_shared(takeover.shared)
         finally:
-            junit.join(pytests.junits, phase.junit)
-    return max(pytests.codes, key=_gravity, default=_NO_TESTS)
+            junit.join(pytests.junits, folder / JUNIT)
+    return pytests.endings
 
 
-def _gravity(code: int) -> tuple[bool, bool, int]:
-    """A negative code is a signal's."""
-    return code < 0, code != _NO_TESTS, code
+class _RunningPytest(NamedTuple):
+    command: PytestCommand
+    child: subprocess.Popen[bytes]
+    overseer: Overseer
+
+    def ending(self, code: int) -> PytestEnding:
+        return PytestEnding(code, self.command.fresh_file, self.overseer.hang)
 
 
 class _FileRun(NamedTuple):
-    child: subprocess.Popen[bytes]
+    pytest: _RunningPytest
     ending: contextlib.ExitStack  # Closing it ends the process, and passes its output on.
 
 
@@ -63,26 +70,41 @@ class _Pytests:
         self._events = events.Follower(folder)
         self._failed: set[str] = set()
         self._is_void = False
-        self.codes: list[int] = []
+        self.endings: list[PytestEnding] = []
         self.junits: list[Path] = []
 
     def run_shared(self, handover: Handover) -> None:
         self._run(self._launcher.command(self._phase, self._folder, handover))
 
-    def _run(self, command: PytestCommand) -> None:
+    @contextlib.contextmanager
+    def _started(
+        self, command: PytestCommand, output: IO[bytes] | None
+    ) -> Iterator[_RunningPytest]:
         plan = self._launcher.plan
         self.junits.append(command.junit)
+        has_input = plan.in_process and output is None
+        # Someone may be sitting at a breakpoint.
+        is_attended = has_input and (plan.is_debugging or os.isatty(0))
+        with process.started(
+            command.argv,
+            env=command.env,
+            cwd=plan.cwd,
+            stdin=None if has_input else subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            guarded=not HAS_REAPER,
+        ) as child:
+            overseer = Overseer(child, str(command.folder), 0 if is_attended else plan.test_timeout)
+            with overseer.watching():
+                yield _RunningPytest(command, child, overseer)
+
+    def _run(self, command: PytestCommand) -> None:
         with contextlib.ExitStack() as stack:
             log_file = self._folder / OUTPUT
-            code = process.run(
-                command.argv,
-                env=command.env,
-                cwd=plan.cwd,
-                interactive=plan.in_process and not self._is_quiet,
-                guarded=not HAS_REAPER,
-                output=stack.enter_context(log_file.open("ab")) if self._is_quiet else None,
-            )
-        self.codes.append(code)
+            output = stack.enter_context(log_file.open("ab")) if self._is_quiet else None
+            pytest = stack.enter_context(self._started(command, output))
+            is_interactive = self._launcher.plan.in_process and not self._is_quiet
+            self.endings.append(pytest.ending(process.wait(pytest.child, is_interactive)))
 
     def run_files(self, set_aside: FilesSetAside | None, handovers: Mapping[str, Handover]) -> None:
         if set_aside is None:
@@ -108,7 +130,7 @@ class _Pytests:
                         ending = endings.enter_context(contextlib.ExitStack())
                         running[lane] = self._start(file, command, ending)
             finally:
-                process.end_together([each.child for each in running.values()])
+                process.end_together([each.pytest.child for each in running.values()])
 
     def _free_lanes(self, set_aside: FilesSetAside) -> list[int]:
         """List the lanes on which files may run at the same time."""
@@ -124,29 +146,22 @@ class _Pytests:
             self._is_void |= isinstance(event, protocol.EnvironmentProblem)
             if isinstance(event, protocol.StageEnded) and event.outcome and event.outcome.is_bad:
                 self._failed.add(event.id)
-        is_misused = _USAGE_ERROR in self.codes and not self._failed
+            elif isinstance(event, protocol.Repeated):
+                self._failed.discard(event.id)
+        codes = [ending.code for ending in self.endings]
+        is_misused = exit_codes.USAGE_ERROR in codes and not self._failed
         return self._is_void or is_misused or 0 < max_failures <= len(self._failed)
 
     def _start(self, file: str, command: PytestCommand, ending: contextlib.ExitStack) -> _FileRun:
-        self.junits.append(command.junit)
-        path = command.junit.with_name(OUTPUT)
-        output = ending.enter_context(path.open("wb"))
+        output = ending.enter_context((path := command.folder / OUTPUT).open("wb"))
         ending.callback(lambda: self._show(_heading(file) + path.read_bytes()))
-        started = process.started(
-            command.argv,
-            env=command.env,
-            cwd=self._launcher.plan.cwd,
-            stdout=output,
-            stderr=output,
-            guarded=not HAS_REAPER,
-        )
-        return _FileRun(ending.enter_context(started), ending)
+        return _FileRun(ending.enter_context(self._started(command, output)), ending)
 
     def _collect_ended(self, running: dict[int, _FileRun]) -> None:
         time.sleep(_POLL_SECONDS)
         for lane, each in list(running.items()):
-            if (code := each.child.poll()) is not None:
-                self.codes.append(code)
+            if (code := each.pytest.child.poll()) is not None:
+                self.endings.append(each.pytest.ending(code))
                 running.pop(lane).ending.close()
 
     def _show(self, output: bytes) -> None:

@@ -1,11 +1,13 @@
 """This module carries out a plan: it runs the phases, and writes what they leave."""
 
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from accelci import config, files, log, redact
-from accelci.records import junit, redaction, timings
+from accelci import config, log
+from accelci.records import redaction, timings
+from accelci.records.artifacts import Artifacts
 from accelci.records.model import PhaseResult, Record
-from accelci.records.storage import Recorder
 from accelci.testrun import (
     caches,
     costs,
@@ -15,6 +17,7 @@ from accelci.testrun import (
     simulation,
     timeline,
 )
+from accelci.testrun.junit_files import JunitFiles
 from accelci.testrun.launch import Launcher
 from accelci.testrun.phase_runner import PhaseRunner
 from accelci.testrun.planning import RunPlan
@@ -27,7 +30,7 @@ def phases(
     plan: RunPlan,
     contents: installed.Contents,
     record: Record,
-    recorder: Recorder,
+    artifacts: Artifacts,
     advise: Callable[[], None],
 ) -> None:
     """`advise` adds what the caller knows about the failures, before they are written."""
@@ -35,35 +38,51 @@ def phases(
     shared = _shared_timings(project)
     own = timings.read(timings_file)
     launcher = Launcher(plan, contents, own if own.tests else shared, shared)
-    run = PhaseRunner(project.root, launcher, record, recorder)
     record.phases = [PhaseResult(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
-    (single, multi), (first, second) = plan.phases, record.phases
-    try:
-        run.with_retries(single, first)
-        if taking_over := handover.phase_two(multi, run.events, first):
-            run.with_retries(taking_over, second)
-        else:
-            second.pytest_exit_code = 0
-    finally:
-        _amend_junit(plan, record, handover.settle(run.events, first, second), recorder.secrets)
-        libtpu = contents.libtpu if plan.may_use_libtpu else None
-        simulation.add_results(record, plan.simulation, libtpu, run.events, plan.only_lists)
-        is_checked = record.compile_check and not record.compile_check.off
-        is_compiled = is_checked and record.level is LevelName.COMPILER
-        if plan.simulation and plan.simulation.keeps_cost and is_compiled:
-            record.cost = costs.gather(run.events, project.root)
-        record.utilisation = round(timeline.utilisation(record), 3)
-    if not plan.is_debugging:
-        diagnosis.advise(launcher, record, run.events)
-    advise()
-    redacted = redaction.of_record(record, recorder.secrets)
-    for planned, phase in zip(plan.phases, redacted.phases, strict=True):
-        junit.add_advice(planned.junit, [t for t in phase.modules + phase.tests if t.advice])
-        if record.simulated:
-            junit.add_properties(planned.junit, redacted.simulation_facts)
-    files.write_text(single.junit.with_name("timeline.svg"), timeline.svg(redacted))
+    single, multi = record.phases
+    with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
+        junits, settled = JunitFiles(Path(scratch), artifacts), handover.Settlement()
+        run = PhaseRunner(project.root, launcher, record, artifacts, junits)
+        try:
+            try:
+                _both_phases(run, plan, record)
+            finally:
+                settled = handover.settle(run.events, single, multi, artifacts.secrets)
+                _add_findings(project, plan, contents, record, run.events)
+            if not plan.is_debugging:
+                diagnosis.advise(launcher, record, run.events)
+            advise()
+        finally:
+            junits.finish(record, settled, run.events)
+    redacted = redaction.of_record(record, artifacts.secrets)
+    artifacts.write("timeline.svg", timeline.svg(redacted))
     timings.merge(timings_file, redacted)
     caches.prune(plan.cache_dir, project.settings.cache_max_mib * 2**20)
+
+
+def _both_phases(run: PhaseRunner, plan: RunPlan, record: Record) -> None:
+    (single, multi), (first, second) = plan.phases, record.phases
+    run.with_retries(single, first)
+    if taking_over := handover.phase_two(multi, run.events, first):
+        run.with_retries(taking_over, second)
+    else:
+        second.pytest_exit_code = 0
+
+
+def _add_findings(
+    project: config.Project,
+    plan: RunPlan,
+    contents: installed.Contents,
+    record: Record,
+    events: Sequence[protocol.Event],
+) -> None:
+    libtpu = contents.libtpu if plan.may_use_libtpu else None
+    simulation.add_results(record, plan.simulation, libtpu, events, plan.only_lists)
+    is_checked = record.compile_check and not record.compile_check.off
+    is_compiled = is_checked and record.level is LevelName.COMPILER
+    if plan.simulation and plan.simulation.keeps_cost and is_compiled:
+        record.cost = costs.gather(events, project.root)
+    record.utilisation = round(timeline.utilisation(record), 3)
 
 
 def _shared_timings(project: config.Project) -> protocol.Timings:
@@ -73,17 +92,3 @@ def _shared_timings(project: config.Project) -> protocol.Timings:
     if not found.tests:
         log.warning(f"{project.place('shard_timings')} gives no timings; shards get equal counts.")
     return found
-
-
-def _amend_junit(
-    plan: RunPlan, record: Record, settled: handover.Settlement, secrets: redact.Secrets
-) -> None:
-    """Make the JUnit files say what the record does."""
-    junit.remove(plan.phases[0].junit, redaction.of_tests(settled.moved, secrets))
-    for planned, phase in zip(plan.phases, record.phases, strict=True):
-        results = phase.modules + phase.tests
-        failed = {module.id for module in phase.collection_errors}
-        junit.remove(planned.junit, [m for m in settled.unskipped if m.id not in failed])
-        junit.ensure(planned.junit, redaction.of_tests(results, secrets), phase.seconds)
-        changed = [t for t in results if t.outcome.had_stand_ins or t in settled.still_failed]
-        junit.restate(planned.junit, redaction.of_tests(changed, secrets))

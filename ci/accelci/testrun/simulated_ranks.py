@@ -8,11 +8,12 @@ from accelci import config
 from accelci.accelerators import TPU
 from accelci.accelerators.interface import Hardware
 from accelci.accelerators.tpu import refuse_too_many_devices
+from accelci.account import events
 from accelci.errors import Unavailable
 from accelci.hardware import catalog
 from accelci.hardware.confinement import ProcessGrid
 from accelci.records.model import Record
-from accelci.testrun import caches, events, launch, libtpu, simulation
+from accelci.testrun import caches, launch, libtpu, simulation
 from accelci.testrun.options import RunOptions
 from accelci_pytest import protocol
 

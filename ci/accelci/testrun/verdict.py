@@ -1,18 +1,12 @@
-"""This module judges whether a finished run tested what was asked, and passed."""
+"""Judge whether a finished run tested what was asked, and passed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from accelci.account.objections import TestsFailed, beyond_failed_tests
 from accelci.errors import AccelciError, AllowedFailure, CheckFailed, Unavailable
 from accelci.records.limits import too_few_kernels, too_many_skips
-from accelci.records.model import PhaseResult, Record, describe_counts
-from accelci_pytest.protocol import Outcome
-
-_PYTEST_FAILED, _PYTEST_INTERRUPTED, _PYTEST_INTERNAL_ERROR, _PYTEST_NO_TESTS = 1, 2, 3, 5
-
-
-class TestsFailed(CheckFailed):
-    """Tests ran and failed, which is the only kind of failure that `allow-failure` excuses."""
+from accelci.records.model import Record, describe_counts
 
 
 @dataclass(frozen=True)
@@ -44,29 +38,11 @@ def _objections(evidence: Evidence) -> Iterator[AccelciError]:
     if record.failures:
         yield TestsFailed(f"Tests failed: {describe_counts(record.counts)}.")
     for phase in record.phases:
-        yield from map(CheckFailed, phase.problems)
-        yield from _to_the_ending(phase, evidence.only_lists)
+        yield from beyond_failed_tests(phase, f"in phase {phase.name}", evidence.only_lists)
     if evidence.simulation_breakage:
         yield Unavailable(evidence.simulation_breakage)
     if not evidence.only_lists:
         yield from _to_the_coverage(evidence)
-
-
-def _to_the_ending(phase: PhaseResult, only_lists: bool) -> Iterator[AccelciError]:
-    code, counts = phase.pytest_exit_code, phase.counts
-    failures = counts[Outcome.FAILED] + counts[Outcome.ERROR]
-    # pytest and xdist end with these when tests have failed, also at --maxfail.
-    is_for_failures = code in (_PYTEST_FAILED, _PYTEST_INTERRUPTED)
-    if code is not None and code < 0:
-        yield Unavailable(f"Signal {-code} ended pytest in phase {phase.name}. Out of memory?")
-    elif code == _PYTEST_INTERNAL_ERROR:
-        yield Unavailable(f"pytest had an internal error in phase {phase.name}; see above.")
-    elif code not in (0, _PYTEST_NO_TESTS):
-        if not (is_for_failures and (failures or counts[Outcome.FLAKY])):
-            yield CheckFailed(f"pytest exited with {code} in phase {phase.name}.")
-    if not only_lists and (counts[Outcome.NOT_RUN] or counts[Outcome.UNFINISHED]):
-        kind = TestsFailed if is_for_failures and failures else CheckFailed
-        yield kind(f"pytest stopped without running every test: {describe_counts(counts)}.")
 
 
 def _to_the_coverage(evidence: Evidence) -> Iterator[AccelciError]:
@@ -78,7 +54,7 @@ def _to_the_coverage(evidence: Evidence) -> Iterator[AccelciError]:
         yield Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
     if sum(phase.tests_in_all_shards or 0 for phase in record.phases) > len(record.tests):
         return  # One shard may get nothing, or only skipped tests. `report` judges them together.
-    if problem := too_many_skips([record]):
+    if problem := too_many_skips(record.skip_reasons.total(), len(ids), record.max_skipped):
         yield CheckFailed(f"{problem} The summary gives the reasons.")
     elif all(test.was_skipped for test in record.tests) and not any(
         o.had_stand_ins for o in record.counts

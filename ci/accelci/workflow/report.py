@@ -1,5 +1,7 @@
 """This module writes the records of a matrix as one Markdown page."""
 
+import heapq
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from accelci import markdown
@@ -96,9 +98,9 @@ def shard_problems(records: Sequence[Record]) -> Iterator[str]:
 
 def problems_of_shards(job: str, group: Sequence[Record]) -> Iterator[str]:
     """Shards run each test once only if all are there and all split the same tests alike."""
-    if problem := too_many_skips(group):
+    if problem := too_many_skips(*_skipped_and_all(group), min(r.max_skipped for r in group)):
         yield f"{job}, over its shards: {problem}"
-    if all(record.status is RunStatus.PASSED and not record.results for record in group):
+    if all(record.status is RunStatus.PASSED and not record.counts for record in group):
         yield f"{job}: no test ran in any shard. Check the paths, -k, -m and test-paths."
     checks = [record.compile_check for record in group if record.compile_check]
     if checks and (problem := too_few_kernels(checks)):
@@ -113,6 +115,16 @@ def problems_of_shards(job: str, group: Sequence[Record]) -> Iterator[str]:
             f"{job}: the shards disagree on the tests or their timings, "
             "so a test may have run twice or not at all."
         )
+
+
+def _skipped_and_all(shards: Sequence[Record]) -> tuple[int, int]:
+    """Count the tests. A module that skips as a whole does so in every shard, and counts once."""
+    skipped, others = set[str](), 0
+    for record in shards:
+        results = record.results
+        skipped.update(result.id for result in results if result.was_skipped)
+        others += sum(not result.was_skipped for result in results)
+    return len(skipped), len(skipped) + others
 
 
 def page(records: Sequence[Record], of_shards: Sequence[str] = ()) -> str:
@@ -150,14 +162,16 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
     failed = sorted({test.id for record in records for test in record.failures})
     if not failed:
         return
-    outcomes = []
+    listed, outcomes = failed[:MAX_LISTED_TESTS], []
     for record in records:
-        own = {test.id: test.outcome for test in record.tests}
+        results = record.results
         # A module that failed to import elsewhere is fine where its tests ran.
-        modules = dict.fromkeys((test.partition("::")[0] for test in own), Outcome.PASSED)
-        outcomes.append(modules | own | {test.id: test.outcome for test in record.failures})
+        own = {r.id.partition("::")[0]: Outcome.PASSED for r in results if "::" in r.id}
+        own |= {r.id: r.outcome for r in results if "::" in r.id}
+        own |= {r.id: r.outcome for r in results if r.outcome.is_bad}
+        outcomes.append({test: own[test] for test in listed if test in own})
     rows = []
-    for test in failed[:MAX_LISTED_TESTS]:
+    for test in listed:
         ran = [(r, o[test]) for r, o in zip(records, outcomes, strict=True) if o.get(test) in _RAN]
         failing = [record for record, outcome in ran if outcome.is_bad]
         passing = [record for record, outcome in ran if not outcome.is_bad]
@@ -169,12 +183,19 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
 
 
 def _never_ran(records: Sequence[Record]) -> Iterator[str]:
-    results = [result for record in records for result in record.results]
-    ran = {r.id for r in results if not r.was_skipped and r.outcome is not Outcome.UNFINISHED}
-    ran |= {result.id.partition("::")[0] for result in results if "::" in result.id}
-    reasons = {r.id: r.skip_reason or "" for r in results if r.was_skipped and r.id not in ran}
+    reasons = {
+        result.id: sys.intern(result.skip_reason or "")
+        for record in records
+        for result in record.results
+        if result.was_skipped
+    }
+    for result in (result for record in records if reasons for result in record.results):
+        if "::" in result.id:
+            reasons.pop(result.id.partition("::")[0], None)
+        if not result.was_skipped and result.outcome is not Outcome.UNFINISHED:
+            reasons.pop(result.id, None)
     if reasons:
         yield "## Tests that ran in no job"
-        yield markdown.table(("Test", "Reason"), sorted(reasons.items())[:MAX_LISTED_TESTS])
+        yield markdown.table(("Test", "Reason"), heapq.nsmallest(MAX_LISTED_TESTS, reasons.items()))
     if len(reasons) > MAX_LISTED_TESTS:
         yield f"And {len(reasons) - MAX_LISTED_TESTS} more."

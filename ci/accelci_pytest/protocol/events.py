@@ -16,6 +16,7 @@ class ReportDetails:
     file: str
     line: int | None
     frames: Sequence[tuple[str, int]]  # These are the project's lines, innermost first.
+    is_ours: bool = False  # The simulation wrote the message, and every part of it matters.
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,28 @@ class StageEnded:
 
 
 @dataclass(frozen=True)
-class Collected:
-    """A worker has collected this many tests of the phase."""
+class Repeated:
+    """A rerun plugin has begun another attempt at a test that failed."""
 
-    count: int
-    fresh_file: str | None  # The file that the worker's process is for, if it is for one alone.
+    id: str
+    failure: str | None  # Given if the plugin may have kept the failure from being reported.
+
+
+@dataclass(frozen=True)
+class Collected:
+    """A process has collected these tests, and each is due to run."""
+
+    tests: Sequence[str]
+    fresh_file: str | None  # The file that the process is for, if it is for one alone.
+
+
+@dataclass(frozen=True)
+class SessionEnded:
+    """A pytest's main process has got to the end of its tests."""
+
+    fresh_file: str | None
+    status: int  # The exit code that pytest chose, before any conftest could change it.
+    junit_prefix: str | None
 
 
 @dataclass(frozen=True)
@@ -64,13 +82,23 @@ class PhaseTwoForecast:
     """A worker of phase one says whether phase two may have any work."""
 
     is_needed: bool
-    seen: Sequence[str] | None  # One worker lists its tests, if more devices may bring others.
     fresh_file: str | None
+    # Only the first worker gives these lists.
+    marked: Sequence[str] = ()
+    seen: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class PhaseTwoLeftOut:
+    """A worker of phase two has collected these tests, but will not run them."""
+
+    of_other_shards: Sequence[str]
+    deselected: Sequence[str]  # By pytest or a plugin, though phase one found them marked.
 
 
 @dataclass(frozen=True)
 class AskedAboutDevices:
-    """A test of phase one has asked about devices, and has then skipped or failed."""
+    """A test of phase one has skipped or failed, after its worker had asked about devices."""
 
     id: str
     deferred_failure: str | None  # pytest was told that the test skipped, though it failed so.
@@ -213,10 +241,13 @@ class RankUsedStandIns:
 
 Event = (
     StageEnded
+    | Repeated
     | Collected
+    | SessionEnded
     | FilesSetAside
     | ShardsSplit
     | PhaseTwoForecast
+    | PhaseTwoLeftOut
     | Backend
     | SubprocessRan
     | FailedHoldingChip

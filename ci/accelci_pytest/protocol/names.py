@@ -27,7 +27,7 @@ class Outcome(StrEnum):
     LOWERED_ONLY = "lowered only"  # The same without libtpu, where JAX's lowering is the judge.
     ERROR = "error"
     FAILED = "failed"
-    # Only accelci can give these two, since they take more than one pytest process to find.
+    # No single report gives these two. accelci finds them in its account of the run.
     FLAKY = "flaky"
     NOT_RUN = "not run"
 

@@ -1,5 +1,6 @@
 """What accelci tells each pytest process that it starts."""
 
+import contextlib
 import functools
 import json
 import os
@@ -14,6 +15,11 @@ from accelci_pytest.protocol.names import PhaseName
 XDIST_VERSIONS = ">=3.6,<4"  # The scheduler and the watchdog use internals of these.
 PLAN_FILE = "plan.json"
 EVENTS_FILE = "events.jsonl"
+# A process that cannot write an event removes this empty file, which works on a full disk too.
+NONE_LOST_FILE = "no-event-lost"
+TOO_OLD_FILE = "too-old"  # A step's pytest leaves it if it cannot give events.
+# pytest exits with 1 for many reasons. Under accelci it exits so if failed tests are the only one.
+ONLY_TESTS_FAILED = 86
 # The large inputs have files of their own, so that only a process that needs one reads it.
 TIMINGS_FILE = "timings.json"
 SHARD_TIMINGS_FILE = "shard-timings.json"
@@ -25,9 +31,10 @@ REPORTS_START, REPORTS_END = "accelci: reports start", "accelci: reports end"
 
 @dataclass(frozen=True)
 class Handover:
-    """Phase one leaves these tests to phase two, beside those that have the marker."""
+    """The tests that phase one leaves to phase two."""
 
-    deferred: Sequence[str] = ()  # These asked about devices, and did not get enough.
+    marked: Sequence[str] = ()  # These had the marker in phase one.
+    deferred: Sequence[str] = ()  # These may have skipped or failed for want of devices.
     # Phase one collected these. If they are given, any other test exists only with more devices.
     seen: Sequence[str] | None = None
 
@@ -146,20 +153,19 @@ class PluginPlan:
     def worker_title(self, worker: str) -> str:
         return f"{worker} of {self.fresh_file}" if self.fresh_file else worker
 
-    def stack_file(self, worker: str) -> Path:
-        return Path(self.folder, f"stack-{worker}.txt")
-
-    def deadline_file(self, worker: str) -> Path:
-        return Path(self.folder, f"deadline-{worker}")
-
     def emit(self, event: Event) -> None:
         """Append one line, so that what has happened survives any process being killed."""
-        os.write(self._events, line_of(event))
+        line = line_of(event)
+        with contextlib.suppress(OSError):
+            if os.write(self._events, line) == len(line):
+                return
+        self.in_phase_folder(NONE_LOST_FILE).unlink(missing_ok=True)
 
     @functools.cached_property
     def _events(self) -> int:
+        # The folder is private. On a host, another user than a container's may fetch the file.
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        return os.open(self.in_phase_folder(EVENTS_FILE), flags, 0o600)
+        return os.open(self.in_phase_folder(EVENTS_FILE), flags, 0o644)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -100,4 +100,4 @@ def _expect(ledger: Ledger, what: str, function: Any, phrase: str | None) -> Non
     if failure is None and phrase:
         raise Disproved(f"{what} was not rejected")
     if failure and not (phrase and phrase in failure.message):
-        raise Disproved(f"{what} gave this: {failure.message[:300]}")
+        raise Disproved(f"{what} gave this: {failure.message[:300]}...")

@@ -20,7 +20,7 @@ import pytest
 from accelci_pytest import backend_probe
 from accelci_pytest.protocol import Backend, EnvironmentProblem, FailedHoldingChip, PluginPlan
 
-_MAX_ERROR_LENGTH = 2000
+_MAX_ERROR_LINES = 30
 _CHOOSE_DEVICES = ("JAX_", "XLA_", "TPU_", "LIBTPU_", "CUDA_", "PJRT_")
 
 
@@ -153,7 +153,7 @@ def _described_by_helper(env: Mapping[str, str]) -> Any:
     # A runtime may print on its way out, or crash after it has answered.
     if answer := done.stdout.partition(backend_probe.ANSWER)[2]:
         return json.loads(answer.partition("\n")[0])
-    ending = done.stderr.strip()[-_MAX_ERROR_LENGTH:]
+    ending = "\n".join(done.stderr.strip().splitlines()[-_MAX_ERROR_LINES:])
     return {"error": f"its process ended with {done.returncode}.\n{ending}".strip()}
 
 

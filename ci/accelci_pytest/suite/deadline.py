@@ -1,74 +1,78 @@
-"""This module tells the controller's watchdog by when a worker must have done what it is doing."""
+"""Say what this process is doing, for the one that keeps its deadline."""
 
-import contextlib
-import enum
 import faulthandler
 import os
-import signal
-import struct
-import time
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 
-from accelci_pytest.protocol import PluginPlan
-
-# Importing a large suite takes longer than a short test-timeout.
-MIN_COLLECTION_SECONDS = 900
-STACK_SIGNAL = signal.SIGVTALRM  # Neither pytest-timeout nor most profilers use it.
-_LAYOUT = struct.Struct("id")
-
-
-class Activity(enum.IntEnum):
-    STARTING = 0
-    TESTING = 1
-    WAITING = 2  # The worker waits for the controller, which has no deadline.
-    FINISHING = 3
-
-
-def activity_of(plan: PluginPlan, worker: str) -> tuple[Activity, float] | None:
-    """Return what a worker does and since when, on the clock that all processes share."""
-    with contextlib.suppress(OSError, struct.error):
-        activity, since = _LAYOUT.unpack(plan.deadline_file(worker).read_bytes())
-        return Activity(activity), since
-    return None
+from accelci_pytest.protocol import PluginPlan, activity
+from accelci_pytest.protocol.activity import Activity
 
 
 class Deadline:
-    """A file carries the news, since xdist's messages wait whenever the controller is held up."""
+    def __init__(self, plan: PluginPlan, process: str) -> None:
+        # Neither file is ever closed, since the process may hang or crash as it exits.
+        self._stamps = activity.StampWriter(plan.folder, process)
+        self._stack = os.open(activity.stack_file(plan.folder, process), os.O_WRONLY | os.O_CREAT)
+        self._is_worker = process != activity.MAIN
+        self._test_start: float | None = None
+        self._stamps.write(Activity.STARTING)
+        # The handler needs no GIL, so it also shows a test that is stuck in native code.
+        # The default handler then ends the process, or the signal might only wake the test up.
+        faulthandler.register(activity.STACK_SIGNAL, self._stack, chain=True)
 
-    def __init__(self, plan: PluginPlan, worker: str) -> None:
-        self._stack = plan.stack_file(worker).open("w")
-        self._file = os.open(plan.deadline_file(worker), os.O_WRONLY | os.O_CREAT, 0o600)
+    def _keep_the_stack_of_a_crash(self) -> None:
+        """pytest sends it to standard error from its start to its end."""
+        if self._is_worker:
+            faulthandler.enable(self._stack)
 
-    def _begin(self, activity: Activity) -> None:
-        os.pwrite(self._file, _LAYOUT.pack(activity, time.monotonic()), 0)
-
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        faulthandler.enable(self._stack)
-        # This handler needs no GIL, so it also shows a test that is stuck in native code.
-        # The default handler then ends the worker, or the signal might only wake the test up.
-        faulthandler.register(STACK_SIGNAL, self._stack, chain=True)
+        self._keep_the_stack_of_a_crash()
         try:
             return (yield)
         finally:
-            self._begin(Activity.WAITING)
+            self._stamps.write(Activity.WAITING)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        self._begin(Activity.TESTING)
+        self._test_start = activity.now()
+        self._stamps.write(Activity.TESTING, self._test_start)
         try:
             return (yield)
         finally:
-            self._begin(Activity.WAITING)
+            self._test_start = None
+            self._stamps.write(Activity.WAITING)
+
+    def _within_the_test(self, doing: Activity) -> None:
+        if self._test_start:
+            self._stamps.write(doing, self._test_start)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: Any, request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            if fixturedef.scope != "function":  # The last finalizer runs first.
+                request.addfinalizer(lambda: self._within_the_test(Activity.ENDING_SHARED_FIXTURE))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        if fixturedef.scope != "function":
+            self._within_the_test(Activity.TESTING)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self) -> None:
+        self._stamps.write(Activity.WAITING)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, object, object]:
-        self._begin(Activity.FINISHING)
+        self._stamps.write(Activity.FINISHING)
         return (yield)
 
-    def pytest_unconfigure(self) -> None:
-        faulthandler.unregister(STACK_SIGNAL)
-        faulthandler.disable()
-        self._stack.close()
+    def begin_to_exit(self) -> None:
+        self._keep_the_stack_of_a_crash()
+        self._stamps.write(Activity.EXITING)

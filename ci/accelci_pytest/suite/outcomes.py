@@ -1,4 +1,4 @@
-"""This module sends each report to accelci as it arrives."""
+"""Send each report to accelci as it arrives, whole: accelci redacts text before it cuts it."""
 
 import os
 import re
@@ -14,12 +14,12 @@ from accelci_pytest.protocol import (
     MayHaveRounded,
     Outcome,
     PluginPlan,
+    Repeated,
     ReportDetails,
     StageEnded,
 )
+from accelci_pytest.suite.attempts import has_failed
 
-MAX_MESSAGE_LENGTH = 4000
-_MAX_REASON_LENGTH = 200
 _MAX_FRAMES = 5
 _ERROR_LINES = re.compile(r"(?:^E .*\n?)+", re.M)
 _FRAME = re.compile(r"^(\S.*):(\d+): in ", re.M)
@@ -31,10 +31,12 @@ class Outcomes:
         self._setups: dict[str, tuple[float, float]] = {}
         # A test has one of its skipped subtests here, or None once any subtest has run.
         self._skipped_subtests: dict[str, pytest.TestReport | None] = {}
+        self._awaiting_rerun: set[str] = set()
         self._root = config.rootpath
         self._start_dir = config.invocation_params.dir
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._note_reruns(report)
         outcome = _outcome_of(report)
         start, seconds, setup = getattr(report, "start", 0), report.duration, 0.0
         if report.when == "setup" and outcome is None:
@@ -54,6 +56,15 @@ class Outcomes:
             report, outcome = skip, Outcome.SKIPPED
         if outcome or setup or seconds > 0.002 or report.skipped:
             self._emit(report, outcome, start, seconds + setup, setup)
+
+    def _note_reruns(self, report: pytest.TestReport) -> None:
+        """After a crash, the next attempt is in a worker that does not know of the last."""
+        failure = getattr(report, "accelci_earlier_failure", None)
+        if failure or (report.when == "setup" and report.nodeid in self._awaiting_rerun):
+            self._awaiting_rerun.discard(report.nodeid)
+            self._plan.emit(Repeated(report.nodeid, failure))
+        if has_failed(report) and not report.failed:
+            self._awaiting_rerun.add(report.nodeid)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: Any) -> tuple[str, str, str] | None:
@@ -77,7 +88,7 @@ class Outcomes:
             seconds=seconds,
             setup_seconds=setup,
             worker=self._plan.worker_title(gateway.id if gateway else "main"),
-            lane=self._plan.first_lane + (gateway.spec.accelci_lane if gateway else 0),
+            lane=self._plan.first_lane + ((gateway and gateway.spec.accelci_lane) or 0),
             details=self._details(report),
             is_collection=report.when == "collect",
             skip_reason=_skip_reason(report, outcome),
@@ -85,14 +96,13 @@ class Outcomes:
         self._plan.emit(event)
         if hasattr(report, "accelci_asked_about_devices"):
             failure = getattr(report, "accelci_deferred_failure", None)
-            failure = failure and failure[-MAX_MESSAGE_LENGTH:]
             self._plan.emit(AskedAboutDevices(report.nodeid, failure, self._plan.fresh_file))
         if hasattr(report, "accelci_may_have_rounded"):
             self._plan.emit(MayHaveRounded(report.nodeid))
 
     def _details(self, report: Any) -> ReportDetails | None:
         reason = getattr(report, "accelci_stand_in_reason", None)
-        if not (report.failed or reason):
+        if not (has_failed(report) or reason):
             return None
         crash = getattr(report.longrepr, "reprcrash", None)
         message = reason or (crash.message if crash else str(report.longrepr))
@@ -107,8 +117,6 @@ class Outcomes:
                 message += (
                     f"\nA dependency raised it, at {innermost.rpartition('site-packages/')[2]}."
                 )
-        if not hasattr(report, "accelci_is_whole"):
-            message = message[:MAX_MESSAGE_LENGTH]
         paths = ((Path(os.path.normpath(self._start_dir / f)), line) for f, line in traceback[::-1])
         frames = [
             (str(path), line)
@@ -121,7 +129,8 @@ class Outcomes:
         own = (str(self._root / file), None if line is None else line + 1)
         # The deepest frame in the project's own files is the line that its owner wants.
         place = getattr(report, "accelci_place", None) or next(iter(frames), own)
-        return ReportDetails(message, place[0], place[1], frames[:_MAX_FRAMES])
+        is_ours = hasattr(report, "accelci_is_whole")
+        return ReportDetails(message, place[0], place[1], frames[:_MAX_FRAMES], is_ours)
 
 
 def _skip_reason(report: Any, outcome: Outcome | None) -> str | None:
@@ -134,12 +143,12 @@ def _skip_reason(report: Any, outcome: Outcome | None) -> str | None:
         )
     else:
         return None
-    return reason.strip().partition("\n")[0][:_MAX_REASON_LENGTH]
+    return reason.strip()
 
 
 def _outcome_of(report: pytest.TestReport | pytest.CollectReport) -> Outcome | None:
     """Return what one report says about its whole test, if it says anything."""
-    if report.failed:
+    if has_failed(report):
         return Outcome.ERROR if report.when in ("setup", "teardown") else Outcome.FAILED
     if outcome := getattr(report, "accelci_stand_in_outcome", None):
         return Outcome(outcome)

@@ -25,6 +25,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
         self._queues = queues.Queues([], [])
         self._seconds: list[float] = []
         self._recent: dict[Any, float] = {}
+        self._last_removed_lane = 0
 
     @property
     def has_pending(self) -> bool:
@@ -67,10 +68,11 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
         )
         self._queues = queues.Queues(lanes, overheads)
 
+    def mark_test_pending(self, item: str) -> None:
+        """A rerun plugin gives a crashed test back, for the replacement of its worker."""
+        self._give_back(self._last_removed_lane, [self.collection.index(item)])
+
     def check_schedule(self, node: Any, duration: float = math.inf) -> None:
-        if self.pending:  # Another plugin wants these run again.
-            self._give_back(node, self.pending)
-            self.pending.clear()
         # One slow test ends the batches at once; only a run of quick ones brings them back.
         recent = self._recent[node] = max(min(duration, 1.0), self._recent.get(node, 0.1) * 0.7)
         batch = min(len(self._queues.lanes[_lane_of(node)].units) // _BATCHES_LEFT, _MAX_BATCH)
@@ -101,15 +103,15 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
                 busy[_lane_of(node)] = sum(self._seconds[index] for index in in_hand)
         return busy
 
-    def _give_back(self, node: Any, tests: list[int]) -> None:
+    def _give_back(self, lane: int, tests: list[int]) -> None:
         seconds = sum(self._seconds[index] for index in tests)
-        self._queues.give_back(_lane_of(node), queues.Unit(list(tests), seconds, 0))
+        self._queues.give_back(lane, queues.Unit(list(tests), seconds, 0))
 
     def remove_node(self, node: Any) -> str | None:
         """What a crashed worker had in hand goes to its replacement, but for the test that ran."""
-        in_hand = self.node2pending.pop(node)
+        in_hand, self._last_removed_lane = self.node2pending.pop(node), _lane_of(node)
         if in_hand[1:]:
-            self._give_back(node, in_hand[1:])
+            self._give_back(_lane_of(node), in_hand[1:])
         return str(self.collection[in_hand[0]]) if in_hand else None
 
 

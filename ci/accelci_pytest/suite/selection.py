@@ -12,10 +12,10 @@ import pytest
 from accelci_pytest.protocol import (
     SHARD_TIMINGS_FILE,
     TIMINGS_FILE,
-    Collected,
     FilesSetAside,
     PhaseName,
     PhaseTwoForecast,
+    PhaseTwoLeftOut,
     PluginPlan,
     ShardsSplit,
 )
@@ -44,38 +44,49 @@ class Selection:
         self._set_aside = set_aside
         self._questions = questions
         self._collected_whole = True
+        self._every_item: list[pytest.Item] = []
+        self._of_other_shards: list[str] = []
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._every_item.append(item)
         if any(fnmatch.fnmatchcase(item.nodeid, glob) for glob in self._plan.multi_device_tests):
             item.add_marker(self._plan.marker)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collected_whole &= report.passed
 
-    def _forecast(self, config: pytest.Config, items: list[pytest.Item], has_marked: bool) -> None:
+    def _forecast(self, config: pytest.Config, items: list[pytest.Item], marked: list[str]) -> None:
         """Phase two is left out only if it would collect these very tests, and keep none."""
-        may_differ = bool(self._questions and self._questions.were_asked_while_collecting)
+        may_differ = bool(self._questions and self._questions.has_asked)
         file = self._plan.fresh_file
         judges_coverage = cov.is_on(config) and not file
-        is_needed = has_marked or may_differ or not self._collected_whole or judges_coverage
-        is_first_worker = file or os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0"
-        seen = [item.nodeid for item in items] if may_differ and is_first_worker else None
-        self._plan.emit(PhaseTwoForecast(is_needed, seen, file))
+        is_needed = bool(marked) or may_differ or not self._collected_whole or judges_coverage
+        if not file and os.environ.get("PYTEST_XDIST_WORKER", "gw0") != "gw0":
+            self._plan.emit(PhaseTwoForecast(is_needed, file))
+            return
+        seen = None
+        # Under --lf, the tests that this phase mends make the next one collect many others.
+        if may_differ or not config.getoption("lf", False):
+            seen = list({item.nodeid for item in self._every_item + items})
+        self._plan.emit(PhaseTwoForecast(is_needed, file, marked, seen))
 
     @pytest.hookimpl(trylast=True)  # This must come after conftests have added their markers.
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
         plan, handover = self._plan, self._plan.handover()
-        is_multi, seen = plan.phase is PhaseName.MULTI, handover.seen and set(handover.seen)
+        is_multi, seen = plan.phase is PhaseName.MULTI, set(handover.seen or ())
+        marked = set(handover.marked)
 
         def needs_all_devices(item: pytest.Item) -> bool:
-            is_new = handover.seen is not None and item.nodeid not in (seen or ())
-            return is_new or item.get_closest_marker(plan.marker) is not None
+            is_new = handover.seen is not None and item.nodeid not in seen
+            return is_new or item.nodeid in marked or bool(item.get_closest_marker(plan.marker))
 
-        kept = [item for item in items if needs_all_devices(item) == is_multi]
+        kept, left = list[pytest.Item](), list[pytest.Item]()
+        for item in items:
+            (kept if needs_all_devices(item) == is_multi else left).append(item)
         if not is_multi:
-            self._forecast(config, items, has_marked=len(kept) < len(items))
+            self._forecast(config, items, [item.nodeid for item in left])
         files = [] if is_multi else list(self._set_aside)  # Phase one says which phase two needs.
         if plan.shard:
             kept, files = self._of_shard(kept, files, *plan.shard)
@@ -117,6 +128,7 @@ class Selection:
         seconds |= {file: estimates.of_module(self._set_aside[file]) for file in files}
         shard_of = shards.split(seconds, count)
         own = [item for item, u in zip(items, units, strict=True) if shard_of[u] == number - 1]
+        self._of_other_shards = list({item.nodeid for item in items} - {i.nodeid for i in own})
         own_files = [file for file in files if shard_of[file] == number - 1]
         # Another shard's file is never imported here, so it counts as one test.
         total = len(items) + len(files) - len(own_files)
@@ -125,8 +137,10 @@ class Selection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        count = len({item.nodeid for item in session.items})
-        self._plan.emit(Collected(count, self._plan.fresh_file))
+        if self._plan.phase is PhaseName.MULTI and (marked := self._plan.handover().marked):
+            others = {item.nodeid for item in self._every_item} - {i.nodeid for i in session.items}
+            deselected = others.intersection(marked).difference(self._of_other_shards)
+            self._plan.emit(PhaseTwoLeftOut(self._of_other_shards, list(deselected)))
 
 
 def _in_order(items: list[pytest.Item], wanted: Sequence[str]) -> list[pytest.Item]:

@@ -1,5 +1,6 @@
-"""This module ends a worker that is past its deadline. It runs in xdist's controller."""
+"""End a worker that is past its deadline. The watchdog runs in xdist's controller."""
 
+import contextlib
 import os
 import subprocess
 import threading
@@ -7,12 +8,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from accelci_pytest.protocol import PluginPlan
-from accelci_pytest.suite import deadline, leftovers
-from accelci_pytest.suite.deadline import Activity
+from accelci_pytest.protocol import PluginPlan, activity
+from accelci_pytest.protocol.activity import Activity
+from accelci_pytest.suite import leftovers
 
 _INTERVAL = 0.2
-_STACK_SECONDS = 0.3  # A worker gets this long to write its stack.
+# A thread that a test has left running must not keep a chip for a whole test-timeout.
+_MAX_EXIT_SECONDS = 60
 
 
 class Watchdog:
@@ -20,31 +22,43 @@ class Watchdog:
 
     def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.overdue: set[str] = set()  # These workers were ended at their deadline.
 
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
+        if not gateway.spec.popen:  # It is on another machine.
+            return
+        with contextlib.closing(activity.StampWriter(self._plan.folder, gateway.id)) as stamps:
+            stamps.write(Activity.STARTING)
         nodes = self._plan.chip_nodes[gateway.spec.accelci_lane] if self._plan.chip_nodes else ()
-        arguments = (gateway.id, gateway._io.popen, nodes)
-        threading.Thread(target=self._watch, args=arguments, daemon=True).start()
+        self.processes[gateway.id] = gateway._io.popen
+        threading.Thread(target=self._watch, args=(gateway.id, nodes), daemon=True).start()
 
-    def _watch(self, worker: str, process: subprocess.Popen[bytes], nodes: Sequence[str]) -> None:
+    def _watch(self, worker: str, nodes: Sequence[str]) -> None:
+        process = self.processes[worker]
         assert process.stdout is not None
-        pipe, started = os.fstat(process.stdout.fileno()).st_ino, time.monotonic()
+        pipe = os.fstat(process.stdout.fileno()).st_ino
         while process.poll() is None:
-            if self._is_overdue(worker, started):
+            if self._is_overdue(worker):
                 self.overdue.add(worker)
-                process.send_signal(deadline.STACK_SIGNAL)
-                time.sleep(_STACK_SECONDS)
+                process.send_signal(activity.STACK_SIGNAL)
+                time.sleep(activity.STACK_SECONDS)
                 process.kill()
             time.sleep(_INTERVAL)
         leftovers.kill_forks(pipe)
         if process.returncode and nodes:
             leftovers.kill_holders(nodes)
 
-    def _is_overdue(self, worker: str, started: float) -> bool:
-        activity, since = deadline.activity_of(self._plan, worker) or (Activity.STARTING, started)
-        if not (seconds := self._plan.test_timeout) or activity is Activity.WAITING:
+    def activity_of(self, worker: str) -> Activity | None:
+        stamp = activity.stamp_of(self._plan.folder, worker)
+        return stamp.activity if stamp else None
+
+    def _is_overdue(self, worker: str) -> bool:
+        stamp = activity.stamp_of(self._plan.folder, worker)
+        # A worker may wait for long. If all do, accelci ends the whole pytest.
+        if stamp is None or stamp.activity is Activity.WAITING:
             return False
-        if activity is Activity.STARTING:
-            seconds = max(seconds, deadline.MIN_COLLECTION_SECONDS)
-        return time.monotonic() > since + seconds
+        deadline = stamp.deadline(self._plan.test_timeout)
+        if stamp.activity is Activity.EXITING:
+            deadline = min(deadline, stamp.since + _MAX_EXIT_SECONDS)
+        return activity.now() > deadline

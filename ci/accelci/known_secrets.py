@@ -1,0 +1,162 @@
+"""Find the secrets that a run was given, and hide them however a program prints them."""
+
+import base64
+import contextlib
+import html
+import itertools
+import json
+import mmap
+import operator
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from urllib.parse import quote
+
+from accelci import redact
+from accelci.redact import HIDDEN
+
+_MIN_LENGTH = 8  # A shorter value would turn up by chance.
+_MIN_BESIDE_CUT = 4
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]{,14}|[A-Z_-]{,15}")
+_RANDOM_RUN = re.compile(r"(?=[a-z+/]*[A-Z\d])(?=[A-Z+/]*[a-z\d])[A-Za-z\d+/]{16,}")
+_CUT = re.compile(r"\.{3,}")
+_PAIR = re.compile(r"(?:^|[;&,\s])([A-Za-z][\w.]*)=([^;&\s]+)")
+# A test may read a token from a file, so these are hidden wherever they come from.
+_TOKEN = re.compile(
+    r"""gh[oprsu]_[A-Za-z0-9]{36,} | github_pat_\w{50,} | glpat-[\w-]{20,}
+    | hf_[A-Za-z0-9]{34,} | pypi-Ag[\w-]{60,} | sk-(?:proj|ant)-[\w-]{40,} | xox[abprs]-[\w-]{20,}
+    | ya29\.[\w.-]{40,} | AIza[\w-]{35} | AKIA[A-Z0-9]{16} | ASIA[A-Z0-9]{16}
+    | eyJ[\w-]{10,500}\.eyJ[\w-]{10,}\.[\w-]{10,}
+    | -----BEGIN\ [A-Z ]{,20}PRIVATE\ KEY-----(?:(?:\s|\\+n|E\s)+[A-Za-z0-9+/=]{16,})+""",
+    re.VERBOSE | re.ASCII,
+)
+
+Span = tuple[int, int]
+
+
+class Secrets:
+    """The secret values in some variables and arguments, which a test may print."""
+
+    def __init__(
+        self,
+        envs: Iterable[Mapping[str, str]],
+        args: Sequence[str] = (),
+        named: Collection[str] = (),
+    ) -> None:
+        values = {value for env in envs for value in _in_variables(env, named)}
+        values.update(redact.secrets_in(args))
+        values = {value for value in values if len(value) >= _MIN_LENGTH}
+        printed = {form for value in values for form in _printed(value) if len(form) >= _MIN_LENGTH}
+        words = set(filter(_PLAIN_WORD.fullmatch, printed))
+        self._words = [re.compile(rf"(?<![\w/.-]){word}(?![\w/-]|\.\w)") for word in sorted(words)]
+        self._printed = sorted(printed - words)
+        encoded = {form for value in values - words for form in _in_base64(value)}
+        self._forms = sorted({*self._printed, *encoded}, key=len, reverse=True)
+        # A table has ordinary text between its secrets, which are among the values themselves.
+        plain = (value for value in values if not value.lstrip().startswith("{"))
+        self._runs = sorted({run for value in plain for run in _RANDOM_RUN.findall(value)})
+
+    def hide_in_name(self, name: str) -> str:
+        """A password such as `postgres` is also an ordinary word, and must rename no test."""
+        for form in self._forms:
+            name = name.replace(form, HIDDEN)
+        return redact.urls(_TOKEN.sub(HIDDEN, name))
+
+    def hide(self, text: str) -> str:
+        """Hide parts of secrets too, since pytest and others shorten what they print."""
+        text = self.hide_in_name(text)
+        spans = [span for run in self._runs for span in _pieces(text, run)]
+        for cut in _CUT.finditer(text) if self._printed else ():
+            spans += [span for form in self._printed for span in _beside(cut.span(), text, form)]
+        text = _without(spans, text)
+        for word in self._words:
+            text = word.sub(HIDDEN, text)
+        return text
+
+    def overwrite(self, data: mmap.mmap) -> None:
+        """Hide the secrets in a binary file, where everything else must stay in its place."""
+        for form in map(os.fsencode, self._forms):
+            at = -1
+            while (at := data.find(form, at + 1)) >= 0:
+                data[at : at + len(form)] = b"*" * len(form)
+
+
+def _in_variables(env: Mapping[str, str], named: Collection[str]) -> Iterator[str]:
+    for name, value in env.items():
+        is_file = value.startswith("/") and os.path.exists(value)  # noqa: PTH110
+        if name in named or (redact.is_secret(name) and not is_file):
+            yield value
+        yield from redact.secrets_in(value.split())
+        yield from _in_table(value)
+
+
+def _in_table(text: str) -> Iterator[str]:
+    """Yield the secret entries of a JSON object or of a connection string."""
+    pairs: list[tuple[str, object]] = _PAIR.findall(text)
+    if text.lstrip().startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(text, object_pairs_hook=pairs.extend, strict=False)
+    for key, value in pairs:
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", key)
+        if isinstance(value, str) and (redact.is_secret(name) or name.lower() == "pwd"):
+            yield value
+
+
+def _printed(value: str) -> Iterator[str]:
+    """Yield the ways in which programs print a value. A key may come a line at a time."""
+    yield from (value, *map(str.strip, value.splitlines()))
+    yield from (repr(value)[1:-1], repr(os.fsencode(value))[2:-1], json.dumps(value)[1:-1])
+    yield value.encode("unicode_escape").decode()
+    yield from (html.escape(value), html.escape(value, quote=False))
+    yield quote(value, safe="", errors="replace")
+
+
+def _in_base64(value: str) -> Iterator[str]:
+    """Yield the letters that depend on the value alone, for each place that it may have."""
+    data = os.fsencode(value)
+    for before in range(3):
+        text = base64.b64encode(bytes(before) + data).decode()
+        yield text[-(-before * 8 // 6) : (before + len(data)) * 8 // 6]
+
+
+def _pieces(text: str, run: str) -> Iterator[Span]:
+    """Yield where the text has a quarter or more of a random run, and at least eight letters."""
+    size = max(len(run) // 8, _MIN_LENGTH // 2)
+    for offset in range(0, len(run) - size + 1, size):  # Each such piece covers one of these.
+        at = -1
+        while (at := text.find(run[offset : offset + size], at + 1)) >= 0:
+            before = _in_common(run[:offset][::-1], text[max(at - offset, 0) : at][::-1])
+            after = _in_common(run[offset:], text[at : at + len(run)])
+            if before + after >= 2 * size:
+                yield at - before, at + after
+
+
+def _in_common(first: str, second: str) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+
+
+def _beside(cut: Span, text: str, form: str) -> Iterator[Span]:
+    """Yield the secret's start if it stands before the dots, and its end if it follows them."""
+    before, after = text[max(cut[0] - len(form), 0) : cut[0]], text[cut[1] : cut[1] + len(form)]
+    if length := _overlap(before, form):
+        yield cut[0] - length, cut[0]
+    if length := _overlap(form, after):
+        yield cut[1], cut[1] + length
+
+
+def _overlap(first: str, second: str) -> int:
+    """Return the length of the longest end of `first` with which `second` starts."""
+    at, start = -1, second[:_MIN_BESIDE_CUT]
+    while len(start) == _MIN_BESIDE_CUT and (at := first.find(start, at + 1)) >= 0:
+        if second.startswith(first[at:]):
+            return len(first) - at
+    return 0
+
+
+def _without(spans: Iterable[Span], text: str) -> str:
+    parts, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            parts += [text[position:start], HIDDEN]
+        position = max(position, end)
+    return "".join([*parts, text[position:]])

@@ -1,0 +1,98 @@
+"""The one door into a run's artifacts folder. Whatever passes it is redacted first.
+
+pytest and the steps write elsewhere, so no kill can leave a secret in the folder.
+"""
+
+import contextlib
+import itertools
+import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from accelci import files, log, terminal_text
+from accelci.known_secrets import Secrets
+from accelci.records import junit, redaction, storage
+from accelci.records.model import Record
+
+_BLOCK = 2**20
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    folder: Path
+    secrets: Secrets
+
+    def save(self, record: Record) -> Record:
+        """Write the record, and return it as it was written. A run does so as it goes."""
+        redacted = redaction.of_record(record, self.secrets)
+        storage.write(redacted, self.folder)
+        return redacted
+
+    def write(self, name: str, text: str) -> None:
+        """Write a file that accelci has made, in whose format a plain word must stay."""
+        files.write_text(self.folder / name, self.secrets.hide_in_name(text))
+
+    def write_junit(self, name: str, source: Path) -> None:
+        if junit.is_whole(source):
+            with files.replacing(self.folder / name) as scratch, source.open("rb") as file:
+                self._copy(file, scratch, is_xml=True)
+
+    @contextlib.contextmanager
+    def log(self, name: str) -> Iterator[Callable[[str], str]]:
+        """Yield a function that appends whole lines to a log, and returns what it has written."""
+        (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8", errors="replace") as file:
+
+            def append(lines: str) -> str:
+                file.write(text := self.secrets.hide(terminal_text.without_colour(lines)))
+                file.flush()
+                return text
+
+            yield append
+
+    def add(self, name: PurePosixPath, source: IO[bytes]) -> None:
+        """Add a file of the user's. It gets another name if its own is taken."""
+        wanted = self.folder / self.secrets.hide_in_name(str(name))
+        path = self._free(wanted)
+        with files.replacing(path) as scratch:
+            self._copy(source, scratch, is_xml=name.suffix == ".xml")
+        if path != wanted:
+            log.warning(f"{files.shown(wanted)} is taken, so the result is in {files.shown(path)}.")
+
+    def _free(self, wanted: Path) -> Path:
+        path, (*folders, name) = self.folder, wanted.relative_to(self.folder).parts
+        for folder in folders:
+            path = next(each for each in _numbered(path / folder) if not each.is_file())
+        return next(each for each in _numbered(path / name) if not each.exists())
+
+    def _copy(self, source: IO[bytes], target: Path, is_xml: bool) -> None:
+        is_binary = b"\0" in source.read(_BLOCK)
+        source.seek(0)
+        with target.open("wb") as file:
+            if is_binary:
+                self._copy_binary(source, file)
+            elif is_xml and (document := junit.without_secrets(source.read(), self.secrets)):
+                file.write(document)
+            else:
+                source.seek(0)
+                while lines := b"".join(source.readlines(_BLOCK)):
+                    file.write(os.fsencode(self.secrets.hide(os.fsdecode(lines))))
+
+    def _copy_binary(self, source: IO[bytes], target: IO[bytes]) -> None:
+        with tempfile.TemporaryFile() as private:
+            shutil.copyfileobj(source, private)
+            private.flush()
+            with mmap.mmap(private.fileno(), 0) as data:
+                self.secrets.overwrite(data)
+                target.write(data)
+
+
+def _numbered(path: Path) -> Iterator[Path]:
+    yield path
+    for number in itertools.count(2):
+        yield path.with_name(f"{path.stem}.{number}{path.suffix}")

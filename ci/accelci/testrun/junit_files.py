@@ -1,0 +1,49 @@
+"""Keep each phase's JUnit file outside the artifacts, and publish a redacted copy of it."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from accelci.records import junit
+from accelci.records.artifacts import Artifacts
+from accelci.records.model import PhaseResult, Record
+from accelci.testrun.handover import Settlement
+from accelci_pytest.protocol import Event, Outcome, SessionEnded
+
+
+class JunitFiles:
+    def __init__(self, scratch: Path, artifacts: Artifacts) -> None:
+        self._scratch, self._artifacts = scratch, artifacts
+
+    def _path(self, phase: PhaseResult) -> Path:
+        return self._scratch / f"junit-{phase.name}.xml"
+
+    def keep(self, phase: PhaseResult, written: Path) -> None:
+        """Publish what pytest has written at once, since a kill may come before the run's end."""
+        with contextlib.suppress(FileNotFoundError):
+            written.rename(path := self._path(phase))
+            self._artifacts.write_junit(path.name, path)
+
+    def finish(self, record: Record, settled: Settlement, events: Sequence[Event]) -> None:
+        """Make the files say what the record does."""
+        prefix = next((e.junit_prefix for e in events if isinstance(e, SessionEnded)), None)
+        for phase in record.phases:
+            path, results = self._path(phase), phase.modules + phase.tests
+            changed = [
+                test
+                for test in results
+                if test.advice
+                or test.id in settled.restated
+                or test.outcome.had_stand_ins
+                or test.outcome is Outcome.FLAKY
+            ]
+            gone = settled.gone[phase.name]
+            if not junit.is_whole(path):
+                junit.write_new(path, results, phase.seconds)
+            elif changed or gone:
+                junit.amend(path, prefix, gone, changed)
+            elif not record.simulated:
+                continue
+            if record.simulated:
+                junit.add_properties(path, record.simulation_facts)
+            self._artifacts.write_junit(path.name, path)
