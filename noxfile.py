@@ -12,6 +12,7 @@
 #   "platformdirs>=4",
 #   "requests>=2.32",
 #   "tomli>=2; python_version < '3.11'",
+#   "tomli-w>=1",
 #   "uv>=0.13.15",
 #   "webencodings>=0.5.1",
 # ]

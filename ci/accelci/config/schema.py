@@ -120,6 +120,7 @@ class Settings:
     dependencies: tuple[Dependency, ...] = ()
     requirements: tuple[str, ...] = ()
     uv_lock: bool = False
+    ignore_uv_settings: tuple[str, ...] = ()
     cuda_version: Literal[12, 13] = 13
     flavors: dict[Name, Flavor] = field(default_factory=dict)
 

@@ -200,3 +200,7 @@ def _below(place: str, key: str) -> str:
 def _mismatch(place: str, expected: str, value: object) -> UsageError:
     got = json.dumps(value, default=str)[:80]
     return UsageError(f"{place.rstrip(':')}: expected {expected}, but got {got}.")
+
+
+def default_of(field: dataclasses.Field[Any]) -> object:
+    return field.default_factory() if callable(field.default_factory) else field.default

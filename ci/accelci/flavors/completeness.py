@@ -6,12 +6,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from importlib import metadata
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from accelci.flavors import package, resolve, stack
+from accelci.flavors import package, resolve, stack, uv_settings
 from accelci.flavors.inputs import Inputs
 
 
@@ -44,13 +46,36 @@ def unmet(inputs: Inputs) -> list[str]:
             problems.append(f"{requirement} (it has {found.version})")
         elif (key := (name, frozenset(requirement.extras))) not in seen:
             seen.add(key)
-            needs = package.Metadata(name, tuple(found.requires or ()), ())
+            needs = package.Metadata(name, tuple(_needs_of(found, inputs)), ())
             pending += needs.requirements(interpreter, requirement.extras)
     return sorted(set(problems))
 
 
+def _needs_of(found: metadata.Distribution, inputs: Inputs) -> list[str]:
+    """List a package's requirements as the project's uv settings have changed them."""
+
+    def entries(key: str) -> Iterator[dict[str, Any]]:
+        for entry in uv_settings.scoped(inputs.uv_project.settings, key):
+            subject = entry.get("package", entry)
+            is_same = canonicalize_name(subject["name"]) == canonicalize_name(found.name)
+            if is_same and Version(subject.get("version", found.version)) == Version(found.version):
+                yield entry
+
+    stated = (entry.get("requires-dist", []) for entry in entries("dependency-metadata"))
+    needs = next(stated, found.requires or [])
+    added, excluded = (
+        [line for entry in entries(key) for line in entry["dependencies"]]
+        for key in ("override-dependencies", "exclude-dependencies")
+    )
+    replaced = {canonicalize_name(Requirement(line).name) for line in added + excluded}
+    return [n for n in needs if canonicalize_name(Requirement(n).name) not in replaced] + added
+
+
 def _is_dropped(name: str, inputs: Inputs) -> bool:
-    """An override whose marker is false takes a package out."""
+    """An exclusion takes a package out, and so does an override whose marker is false."""
+    excluded = inputs.uv_project.settings.get("exclude-dependencies", ())
+    if name in [canonicalize_name(each) for each in excluded if isinstance(each, str)]:
+        return True
     overrides = [o for o in inputs.uv_project.overrides if canonicalize_name(o.name) == name]
     return bool(overrides) and not any(_parsed(map(str, overrides), inputs))
 

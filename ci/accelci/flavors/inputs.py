@@ -1,7 +1,9 @@
 """This module gathers and checks all that a venv is resolved from, before the resolver runs."""
 
 import contextlib
+import dataclasses
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -14,7 +16,7 @@ from packaging.utils import canonicalize_name
 from accelci import config, files, redact
 from accelci.accelerators import Accelerator
 from accelci.errors import UsageError, suggestion
-from accelci.flavors import groups, lockfile, package, uv_lock, uv_project
+from accelci.flavors import groups, lockfile, package, uv_lock, uv_project, uv_settings
 from accelci.flavors.interpreter import Interpreter
 from accelci.flavors.uv import Uv
 from accelci.flavors.uv_project import UvProject
@@ -35,13 +37,36 @@ class Inputs:
     file_lines: tuple[str, ...]
     required_lines: tuple[str, ...]  # These are the same, without the files of constraints.
     groups: dict[str, object]
-    uv_project: UvProject
     locked: Mapping[str, str]  # uv.lock gives each of these packages its versions.
     has_libtpu: bool = True  # If not, no source is asked for it, whichever package needs it.
 
     @property
     def project(self) -> config.Project:
         return self.uv.project
+
+    @property
+    def uv_project(self) -> UvProject:
+        return self.uv.uv_project
+
+    @property
+    def _extras_and_groups(self) -> list[str]:
+        own = (
+            self.package.metadata.with_included(self.interpreter, self.extras)
+            if self.package
+            else ()
+        )
+        return [*own, *self.project.settings.dependency_groups]
+
+    @property
+    def ties(self) -> dict[str, uv_settings.Table]:
+        return self.uv_project.ties(self.interpreter.markers, self._extras_and_groups)
+
+    @property
+    def locations(self) -> dict[str, str]:
+        """Give the URL of each package that comes from one fixed place, whoever requires it."""
+        sources = self.uv_project.chosen_sources(self.interpreter.markers, self._extras_and_groups)
+        found = {name: folder.as_uri() for name, folder in self.uv_project.members.items()}
+        return found | {n: url for n, s in sources.items() if (url := uv_project.url_of(s))}
 
     @property
     def interpreter(self) -> Interpreter:
@@ -107,6 +132,15 @@ class Inputs:
         parts += [f"locked {name}{versions}" for name, versions in self.locked.items()]
         return hashlib.sha256(redact.urls("\n".join(parts)).encode()).hexdigest()[:16]
 
+    @property
+    def uv_digest(self) -> str:
+        """Digest the uv settings that `digest` leaves out. Older locks do not have this one."""
+        tied = {name: index["name"] for name, index in self.ties.items()}
+        text = json.dumps(
+            [uv_settings.choices(self.uv_project.settings), tied], sort_keys=True, default=str
+        )
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
 
 def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
     project = uv.project
@@ -117,7 +151,10 @@ def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
         seen: set[Path] = set()
         return tuple(line for path in paths for line in _lines(path, seen, with_constraints))
 
-    own = uv_project.read(package.folder_of(project))
+    own = uv.uv_project
+    resolution = own.settings.get("resolution", "highest")
+    if resolution != "highest" and not (flavor.takes_lowest or project.settings.uv_lock):
+        flavor = dataclasses.replace(flavor, resolution=resolution)
     follows_uv_lock = project.settings.uv_lock and not flavor.takes_lowest
     return Inputs(
         uv=uv,
@@ -129,7 +166,6 @@ def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
         required_lines=lines(with_constraints=False),
         package=package.find(uv, project.extras(accelerator)),
         groups=_groups(project, own.root),
-        uv_project=own,
         locked=uv_lock.pins(own.root, uv.interpreter) if follows_uv_lock else {},
     )
 

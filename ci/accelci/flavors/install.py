@@ -1,7 +1,7 @@
 """This module makes a venv hold exactly a lock and the project."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from accelci import files, log
 from accelci.errors import LibtpuMissing, Unavailable, UsageError
-from accelci.flavors import lockfile, sources
+from accelci.flavors import lockfile, own_indexes, sources, uv_project, uv_settings
 from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Entry, Lock
 from accelci.flavors.wheelhouse import Wheelhouse
@@ -56,13 +56,20 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     options = [f"--reinstall-package={name}" for name in sorted(stale)]
     if wheels_only:  # Building an sdist runs its code.
         options += [f"--only-binary={e.name}" for e in lock.entries if not e.is_direct]
-    if indexes := inputs.uv_project.indexes:  # The hashes still decide which file is installed.
-        lines += [f"--extra-index-url {url}" for url in indexes]
-        strategy = inputs.project.settings.index_strategy or "unsafe-first-match"
-        options.append(f"--index-strategy={strategy}")
-    inputs.uv.pip("sync", "-", *options, goal="install the lock", text_in="\n".join(lines))
+    with own_indexes.for_lock(entries, _ties(inputs, local.values())) as pyproject:
+        text = "\n".join(lines)
+        inputs.uv.pip("sync", "-", *pyproject, *options, goal="install the lock", text_in=text)
     _build(inputs, builds)
     files.write_text(lock_stamp(python), str(lock))
+
+
+def _ties(inputs: Inputs, folders: Iterable[Path]) -> own_indexes.Ties:
+    """uv also follows the sources of each local folder that it resolves."""
+    ties: dict[str, uv_settings.Table] = {}
+    for folder in set(folders) - set(inputs.uv_project.members.values()):
+        theirs = uv_project.read(inputs.project, folder.resolve())
+        ties |= theirs.ties(inputs.interpreter.markers, ())
+    return ties | inputs.ties
 
 
 def _local_folder(entry: Entry, root: Path) -> Path | None:

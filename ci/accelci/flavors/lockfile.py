@@ -16,7 +16,15 @@ from accelci import files, redact
 from accelci.errors import UsageError
 
 FORMAT_VERSION = "1"
-HEADER_KEYS = ("accelci-lock", "flavor", "accelerator", "python", "platform", "inputs")
+HEADER_KEYS = (
+    "accelci-lock",
+    "flavor",
+    "accelerator",
+    "python",
+    "platform",
+    "inputs",
+    "uv-settings",
+)
 # Each is named after its setting, so that a lock holds no address.
 SOURCES = ("nightly-index", "libtpu-links", "wheels")
 

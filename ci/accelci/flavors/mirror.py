@@ -32,12 +32,16 @@ _FROM_PIP = {
 }
 
 
-def uv_environment(project: config.Project, env: Mapping[str, str]) -> dict[str, str]:
-    """Return the environment for `uv --no-config`. Later sources win."""
+def uv_environment(
+    project: config.Project, env: Mapping[str, str], has_own_default: bool = False
+) -> dict[str, str]:
+    """Return uv's environment. Later sources win, and a project's own default index beats pip's."""
     result = dict(_pip_files(env)) | dict(_uv_files(project.root, env))
     for key, variable in _FROM_PIP.items():
         if value := env.get("PIP_" + key.upper().replace("-", "_")):
             result[variable] = value
+    if has_own_default:
+        result.pop("UV_DEFAULT_INDEX", None)
     for name, value in env.items():
         if _HARMLESS.fullmatch(name) or not name.startswith(("UV_", "PIP_")):
             result[name] = value
@@ -100,13 +104,14 @@ def _pip_files(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 def _uv_files(root: Path, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     paths = [folder / "uv/uv.toml" for folder in _config_folders(env)]
-    paths += [root / "pyproject.toml", root / "uv.toml"]
-    if chosen := env.get("UV_CONFIG_FILE"):
-        paths = [Path(chosen)]
+    own = [root / "pyproject.toml", root / "uv.toml"]
+    paths = [Path(chosen)] if (chosen := env.get("UV_CONFIG_FILE")) else paths + own
     for path in filter(_is_readable, paths):
         table = config.read_toml(path)
         if path.name == "pyproject.toml":
             table = config.read_pyproject(path.parent).get("tool", {}).get("uv", {})
+        if path in own and not chosen:  # The project's indexes reach uv with its other settings.
+            table = {key: value for key, value in table.items() if not key.startswith("index")}
         for key, kind, noun in (("pip", dict, "a table"), ("index", list, "a list of tables")):
             if not isinstance(table.get(key, kind()), kind):
                 raise UsageError(f"{files.shown(path)}: `{key}` must be {noun}.")

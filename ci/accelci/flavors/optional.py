@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from accelci import files, log
 from accelci.errors import AccelciError
-from accelci.flavors import groups, inputs, package, uv_project
+from accelci.flavors import groups, inputs, package
 from accelci.flavors.uv import Uv
 
 _FILES = ("*requirements*.txt", "*requirements*.in", "*/*requirements*.txt", "requirements/*")
@@ -55,7 +55,7 @@ class Offering:
 
 def find(uv: Uv) -> Offering:
     folder = package.folder_of(uv.project)
-    workspace, metadata = uv_project.read(folder), _metadata(uv, folder)
+    workspace, metadata = uv.uv_project, _metadata(uv, folder)
     bundles = [*_extras(uv, metadata)] if metadata else []
     every_group = groups.read(folder, workspace.root)
     for name in every_group:

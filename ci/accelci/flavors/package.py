@@ -25,17 +25,26 @@ class Metadata:
 
     def requirements(self, interpreter: Interpreter, extras: Iterable[str]) -> list[Requirement]:
         """List what the package needs with these extras, and with those that they name."""
-        wanted = {"", *map(canonicalize_name, extras)}
-        found = [
+        found = self._with_extras(interpreter, self.with_included(interpreter, extras))
+        return [each for each in found if canonicalize_name(each.name) != self.name]
+
+    def with_included(self, interpreter: Interpreter, extras: Iterable[str]) -> set[str]:
+        wanted: set[str] = {"", *map(canonicalize_name, extras)}
+        own = [
+            r
+            for r in self._with_extras(interpreter, wanted)
+            if canonicalize_name(r.name) == self.name
+        ]
+        more = {canonicalize_name(extra) for r in own for extra in r.extras} - wanted
+        return self.with_included(interpreter, wanted | more) if more else wanted
+
+    def _with_extras(self, interpreter: Interpreter, extras: set[str]) -> list[Requirement]:
+        return [
             requirement
             for requirement in map(Requirement, self.requires)
             if not requirement.marker
-            or any(requirement.marker.evaluate({**interpreter.markers, "extra": e}) for e in wanted)
+            or any(requirement.marker.evaluate({**interpreter.markers, "extra": e}) for e in extras)
         ]
-        own = [r for r in found if canonicalize_name(r.name) == self.name]
-        if more := {canonicalize_name(extra) for r in own for extra in r.extras} - wanted:
-            return self.requirements(interpreter, wanted | more)
-        return [requirement for requirement in found if requirement not in own]
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,18 @@ def offered_metadata(uv: Uv, folder: Path) -> Metadata | None:
     if _guess_install(folder, pyproject) == "none":
         return None
     return _static_metadata(pyproject.get("project", {})) or _built_metadata(folder, uv, False)
+
+
+def has_fixed_needs(folder: Path) -> bool:
+    """Tell whether pyproject.toml alone says what a folder needs, and names no further folder."""
+    pyproject = config.read_pyproject(folder)
+    metadata = _static_metadata(pyproject.get("project", {}))
+    sources = pyproject.get("tool", {}).get("uv", {}).get("sources", {})
+    return (
+        metadata is not None
+        and "file:" not in str(metadata.requires)
+        and "'path'" not in str(sources)
+    )
 
 
 def _guess_install(folder: Path, pyproject: dict[str, Any]) -> str:

@@ -4,8 +4,7 @@ import dataclasses
 import datetime
 import os
 import re
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,8 +19,10 @@ from accelci.errors import AccelciError, LibtpuMissing
 from accelci.flavors import (
     groups,
     libtpu,
+    local_folders,
     lockfile,
     oldest,
+    own_indexes,
     package,
     planning,
     stack,
@@ -171,24 +172,22 @@ def _compile(
             declared = SpecifierSet(",".join(str(r.specifier) for r in inputs.declared(name)))
             overrides.append(pins.get(name) or f"{named(name)}{declared}")
 
-    with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
-        lists = {"overrides": overrides, "constraints": constraints, "excludes": excluded}
-        for option, content in lists.items():
-            if content:
-                path = Path(scratch, option)
-                path.write_text("\n".join(content), encoding="utf-8")
-                args.append(f"--{option}={path.as_uri()}")  # uv splits a plain path at spaces.
-        goal = f"resolve the flavor {inputs.flavor_name} for {inputs.interpreter}"
-        output = inputs.uv.compile(lines, *args, as_of=as_of, goal=goal)
+    args += local_folders.refresh_options(inputs)
 
-    text = _with_relative_paths(output.stdout, inputs.project.root, wheels)
-    entries = (_portable(entry, wheels) for entry in lockfile.parse(text, "uv's output").entries)
+    lists = {"overrides": overrides, "constraints": constraints, "excludes": excluded}
+    ties = {name: index for name, index in inputs.ties.items() if name not in pins}
+    goal = f"resolve the flavor {inputs.flavor_name} for {inputs.interpreter}"
+    output, tied = own_indexes.resolve(inputs.uv, ties, lines, args, lists, as_of, goal)
+    text = _with_relative_paths(output, inputs.project.root, {*wheels, *tied})
+    found = lockfile.parse(text, "uv's output").entries
+    entries = (tied.get(entry.name or "") or _portable(entry, wheels) for entry in found)
     header = {
         "flavor": inputs.flavor_name,
         "accelerator": inputs.accelerator.name,
         "python": inputs.interpreter.version,
         "platform": inputs.interpreter.platform,
         "inputs": inputs.digest,
+        "uv-settings": inputs.uv_digest,
     }
     return Lock(header, tuple(entries))
 
@@ -208,7 +207,7 @@ def _from_tool_uv(inputs: Inputs, of_flavor: set[str]) -> tuple[list[str], list[
     own = inputs.uv_project
     left_alone = of_flavor | ({"jax"} if inputs.is_jax_itself else set())
     # A source also holds where another package or a requirements file asks for the name.
-    located = [Requirement(f"{name} @ {url}") for name, url in own.locations.items()]
+    located = [Requirement(f"{name} @ {url}") for name, url in inputs.locations.items()]
     overrides, constraints = (
         [str(each) for each in given if canonicalize_name(each.name) not in left_alone]
         for given in (own.overrides, [*own.constraints, *located])
@@ -227,12 +226,12 @@ def _from_uv_lock(inputs: Inputs, of_flavor: set[str]) -> list[str]:
     ]
 
 
-def _with_relative_paths(text: str, root: Path, wheels: Fetched) -> str:
+def _with_relative_paths(text: str, root: Path, temporary: Collection[str]) -> str:
     """Write the sibling packages of a monorepo so that the lock works in another checkout."""
 
     def relative(match: re.Match[str]) -> str:
         path = os.path.relpath(unquote(match[3]), root)
-        return match[0] if match[2] in wheels else f"{match[1] or ''}./{path}"
+        return match[0] if match[2] in temporary else f"{match[1] or ''}./{path}"
 
     return re.sub(r"^(-e )?(?:([\w.-]+) @ )?file://(/\S+)", relative, text, flags=re.M)
 

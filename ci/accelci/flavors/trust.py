@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from accelci import redact
 from accelci.errors import UsageError
-from accelci.flavors import completeness, resolve, stack, uv_project
+from accelci.flavors import completeness, resolve, stack, uv_project, uv_settings
 from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Lock
 
@@ -23,6 +23,7 @@ _REMEDY = "If you trust where the record came from, pass --trust."
 def _declared(inputs: Inputs) -> Iterator[str]:
     yield from (*inputs.dependencies, *inputs.file_lines, *map(str, inputs.package_requirements()))
     yield from map(str, (*inputs.uv_project.overrides, *inputs.uv_project.constraints))
+    yield from uv_settings.added_requirements(inputs.uv_project.settings)
     for group in inputs.groups.values():
         yield from (
             (item for item in group if isinstance(item, str)) if isinstance(group, list) else ()
@@ -46,7 +47,7 @@ def check_sources(lock: Lock, inputs: Inputs) -> None:
     # A plain name is no source, even if a folder has that name.
     named = [line for line in _declared(inputs) if re.search(r"/|^(-e\s+)?\.|^-e\s", line)]
     configured = {
-        _address(line, root) for line in (*named, *filter(None, urls), *own.locations.values())
+        _address(line, root) for line in (*named, *filter(None, urls), *inputs.locations.values())
     }
     for entry in lock.entries:
         if entry.path:

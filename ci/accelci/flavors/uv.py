@@ -1,4 +1,4 @@
-"""This module runs uv with nothing but the settings that we hand it."""
+"""Run uv with the project's settings and the user's mirror, and with nothing else."""
 
 import contextlib
 import datetime
@@ -8,11 +8,12 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import tomli_w
 from packaging.version import Version
 from uv import find_uv_bin
 
 from accelci import config, log, process
-from accelci.flavors import mirror, uv_errors
+from accelci.flavors import mirror, uv_errors, uv_project, uv_settings
 from accelci.flavors.interpreter import Interpreter
 
 
@@ -20,7 +21,9 @@ class Uv:
     def __init__(self, project: config.Project, interpreter: Interpreter) -> None:
         self.project = project
         self.interpreter = interpreter
-        self._env = mirror.uv_environment(project, os.environ)
+        self.uv_project = uv_project.read(project)
+        has_default = uv_settings.has_default_index(self.uv_project.settings)
+        self._env = mirror.uv_environment(project, os.environ, has_default)
 
     def pip(
         self,
@@ -29,26 +32,37 @@ class Uv:
         goal: str,
         text_in: str = "",
         builds_elsewhere: bool = False,
+        as_of: datetime.date | None = None,
     ) -> process.Output:
-        argv: list[str | Path] = [find_uv_bin(), "--no-config", "--color=never", "pip", command]
-        argv += ["--python", self.interpreter.path, *args]
         with log.progress(lambda: f"uv is working to {goal}"), contextlib.ExitStack() as stack:
+            settings = uv_settings.for_uv(self.uv_project.settings, command, as_of)
+            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="uv-", suffix=".toml"))
+            tomli_w.dump(settings, file)
+            file.flush()
+            argv: list[str | Path] = [find_uv_bin(), "--config-file", file.name, "--color=never"]
+            argv += ["pip", command, "--python", self.interpreter.path, *args]
             moved = stack.enter_context(_setuptools_elsewhere()) if builds_elsewhere else {}
             env, seconds = self._env | moved, self.project.settings.command_timeout
             output = process.capture(
                 argv, env=env, cwd=self.project.root, text_in=text_in, seconds=seconds
             )
         if output.code:
-            raise uv_errors.explain(goal, output.stderr, self.project.settings)
+            said = output.stderr.replace(file.name, "the project's uv settings")
+            raise uv_errors.explain(
+                goal,
+                said,
+                self.project.settings,
+                uv_settings.names_of_choices(self.uv_project.settings),
+            )
         return output
 
     def compile(
         self, lines: Sequence[str], *args: str | Path, as_of: datetime.date | None, goal: str
     ) -> process.Output:
-        cutoff = [f"--exclude-newer={as_of}T23:59:59Z"] if as_of else []
-        options = ["-", "--no-header", "--no-annotate", *cutoff]
-        text = "\n".join(lines)
-        return self.pip("compile", *options, *args, goal=goal, text_in=text, builds_elsewhere=True)
+        options, text = ["-", "--no-header", "--no-annotate", *args], "\n".join(lines)
+        return self.pip(
+            "compile", *options, goal=goal, text_in=text, builds_elsewhere=True, as_of=as_of
+        )
 
     def pick(self, requirement: str, *args: str, as_of: datetime.date | None, goal: str) -> Version:
         """Return the one version that the index offers for a requirement, dependencies aside."""

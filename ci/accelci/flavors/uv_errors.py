@@ -1,6 +1,7 @@
 """This module turns uv's complaints into our errors, with remedies that work under accelci."""
 
 import re
+from collections.abc import Sequence
 
 from accelci import config
 from accelci.errors import AccelciError, LibtpuMissing, Unavailable, UsageError
@@ -16,7 +17,7 @@ _BAD_INPUT = re.compile(
     r"|File not found|Hash mismatch|Distribution not found|conflicting URLs|Unsupported"
 )
 _HINT = re.compile(r"\s*^ *(?:hint|help): (?:.+\n?)+", re.M)
-# uv runs without its config, and takes no flags from the user.
+# uv takes no flags or variables from the user, and a project's uv settings only in part.
 _IGNORED_REMEDY = re.compile(r"`--|`uv |tool\.uv|UV_[A-Z]|uv\.toml")
 _REMEDIES = {
     r"--index-strategy": (
@@ -29,8 +30,8 @@ _REMEDIES = {
     ),
     r"--native-tls|--system-certs": "To trust the system's certificates, set UV_SYSTEM_CERTS=1.",
     r"extra-build-dependencies|--no-build-isolation": (
-        "A package lacks one of its own build requirements. Build a wheel of it, and put that in "
-        "a flavor's `wheels` folder."
+        "A package lacks one of its own build requirements. Add it to uv's "
+        "extra-build-dependencies, or build a wheel and put that in a flavor's `wheels` folder."
     ),
     rf"\bjax(lib)?>={re.escape(OLDEST_JAX_UNASKED)}\b": (
         f"accelci looks at no JAX before {OLDEST_JAX_UNASKED} unless the project asks for one, as "
@@ -47,7 +48,10 @@ def has_no_solution(error: AccelciError) -> bool:
     return "No solution found" in str(error)
 
 
-def explain(goal: str, stderr: str, settings: config.Settings | None = None) -> AccelciError:
+def explain(
+    goal: str, stderr: str, settings: config.Settings | None = None, applied: Sequence[str] = ()
+) -> AccelciError:
+    """`applied` are the names of the project's uv settings that limit the choice of packages."""
     said = _HINT.sub(lambda hint: "\n" if _IGNORED_REMEDY.search(hint[0]) else hint[0], stderr)
     flat = " ".join(stderr.split())
     if refused := _REFUSED_LIBTPU.search(flat):
@@ -55,6 +59,11 @@ def explain(goal: str, stderr: str, settings: config.Settings | None = None) -> 
     remedies = [remedy for sign, remedy in _REMEDIES.items() if re.search(sign, flat)]
     if settings and settings.uv_lock and "No solution found" in stderr:
         remedies.append("Versions come from uv.lock. Update that, or set uv-lock = false.")
+    if applied and re.search("No solution found|Failed to parse", stderr):
+        remedies.append(
+            f"These uv settings of the project apply: {', '.join(applied)}. To test without one, "
+            "name it in ignore-uv-settings."
+        )
     message = "\n".join([f"Cannot {goal}. uv says:", said.strip(), *remedies])
     if _INDEX_TROUBLE.search(stderr):
         return Unavailable(f"{message}\nCheck the index and its credentials, or set ACCELCI_INDEX.")

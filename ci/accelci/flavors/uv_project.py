@@ -1,39 +1,58 @@
-"""This module reads what a project's `[tool.uv]` says about where its requirements come from."""
+"""Read what a project says about where its requirements come from."""
 
 import glob
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from accelci import config, files
 from accelci.errors import UsageError
+from accelci.flavors import poetry_sources, uv_settings
+from accelci.flavors.uv_settings import Table, list_in, tool_table
 
 
 @dataclass(frozen=True)
 class UvProject:
-    root: Path  # This is the workspace's root, or else the package's own folder.
-    members: Mapping[str, Path]  # These are the packages of its workspace.
-    sources: Mapping[str, list[dict[str, Any]]]  # A source's `path` is absolute here.
-    indexes: tuple[str, ...]  # Some source names each of these.
-    overrides: tuple[Requirement, ...]
+    root: Path  # The workspace's root, or else the package's own folder.
+    members: Mapping[str, Path]  # The packages of its workspace.
+    sources: Mapping[str, list[Table]]  # Here a `path` is absolute, and an `index` is its table.
+    settings: Table
+    overrides: tuple[Requirement, ...]  # Without those for the requirements of one package.
     constraints: tuple[Requirement, ...]
 
-    @property
-    def locations(self) -> dict[str, str]:
-        """Give the URL of each package that comes from one fixed place, whoever requires it."""
-        found = {name: folder.as_uri() for name, folder in self.members.items()}
-        for name, (source, *others) in self.sources.items():
-            if not others and not source.keys() & {"marker", "extra", "group"}:
-                found |= {name: url} if (url := url_of(source)) else {}
-        return found
+    def chosen_sources(
+        self, markers: Mapping[str, str], chosen: Collection[str]
+    ) -> dict[str, Table]:
+        """Give each package its source for this Python, and the chosen extras and groups."""
+
+        def applies(source: Table) -> bool:
+            within = source.get("extra") or source.get("group")
+            if within and canonicalize_name(within) not in map(canonicalize_name, chosen):
+                return False
+            try:
+                return "marker" not in source or Marker(source["marker"]).evaluate(dict(markers))
+            except (InvalidMarker, TypeError) as error:
+                raise UsageError(f"uv's `sources` has a bad marker: {error}") from None
+
+        return {n: s for n, each in self.sources.items() for s in each if applies(s)}
+
+    def ties(self, markers: Mapping[str, str], chosen: Collection[str]) -> dict[str, Table]:
+        """Give each package that is tied to an index that index. JAX comes from the flavor."""
+        sources, of_flavor = self.chosen_sources(markers, chosen), set(uv_settings.jax_packages())
+        return {n: s["index"] for n, s in sources.items() if "index" in s and n not in of_flavor}
 
 
 def url_of(source: Mapping[str, Any]) -> str | None:
-    within = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+    keys = ("subdirectory", "path", "lfs") if "git" in source else ("subdirectory",)
+    given = (
+        f"{key}={'true' if source[key] is True else source[key]}" for key in keys if source.get(key)
+    )
+    within = f"#{fragment}" if (fragment := "&".join(given)) else ""
     if "git" in source:
         revision = source.get("rev") or source.get("tag") or source.get("branch")
         return f"git+{source['git']}{f'@{revision}' if revision else ''}{within}"
@@ -42,48 +61,44 @@ def url_of(source: Mapping[str, Any]) -> str | None:
     return f"{source['url']}{within}" if "url" in source else None
 
 
-def read(folder: Path) -> UvProject:
+def read(project: config.Project, folder: Path | None = None) -> UvProject:
+    """Read the package under test, or the one in another folder."""
+    folder = folder or (project.root / project.settings.package_dir).resolve()
     root, folders = _workspace(folder)
     members = {}
     for member in folders:
         if name := config.read_pyproject(member).get("project", {}).get("name"):
             members[str(canonicalize_name(name))] = member
+    settings = uv_settings.read(project, root)
+    of_poetry = poetry_sources.read(folder)
+    if of_poetry.searched and "index" not in project.settings.ignore_uv_settings:
+        settings["index"] = [*settings.get("index", ()), *of_poetry.searched]
     # The package's own sources win over those of its workspace.
     places = list(dict.fromkeys([*folders[1:], root, folder]))
-    sources = {name: each for place in places for name, each in _sources(place)}
-    named = {source.get("index") for each in sources.values() for source in each}
-    tables = [index for place in places for index in _list(_table(place), "index", dict, place)]
-    indexes = (str(t["url"]) for t in tables if "url" in t and t.get("name", "") in named)
-    settings = _table(root) | (
-        config.read_toml(root / "uv.toml") if (root / "uv.toml").exists() else {}
-    )
+    sources = {name: each for place in places for name, each in _sources(place, root, settings)}
+    ignored = {
+        str(canonicalize_name(n)) for n in list_in(settings, "no-sources-package", str, root)
+    }
+    sources = {
+        name: each
+        for name, each in (of_poetry.sources | sources).items()
+        if not settings.get("no-sources") and name not in ignored
+    }
     overrides, constraints = (
         _requirements(settings, f"{kind}-dependencies", root) for kind in ("override", "constraint")
     )
-    return UvProject(root, members, sources, tuple(dict.fromkeys(indexes)), overrides, constraints)
-
-
-def _table(folder: Path) -> dict[str, Any]:
-    return dict(config.read_pyproject(folder).get("tool", {}).get("uv", {}))
-
-
-def _list(table: Mapping[str, Any], key: str, kind: type, folder: Path) -> list[Any]:
-    items = table.get(key, [])
-    if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):
-        noun = "tables" if kind is dict else "strings"
-        raise UsageError(f"uv's `{key}` in {files.shown(folder)}/ must be a list of {noun}.")
-    return items
+    return UvProject(root, members, sources, settings, overrides, constraints)
 
 
 def _workspace(folder: Path) -> tuple[Path, list[Path]]:
     """Return the workspace's root and its folders, root first. As in uv, the nearest one counts."""
     above = [parent for parent in folder.parents if (parent / "pyproject.toml").is_file()]
     for root in (folder, *above[:1]):
-        if (workspace := _table(root).get("workspace")) is not None:
+        if (workspace := tool_table(root).get("workspace")) is not None:
             members, excluded = (
                 {
                     path.resolve()
-                    for pattern in _list(workspace, key, str, root)
+                    for pattern in list_in(workspace, key, str, root)
                     for path in _matches(root, pattern)
                 }
                 for key in ("members", "exclude")
@@ -98,19 +113,35 @@ def _matches(root: Path, pattern: str) -> Iterator[Path]:
     return (path for path in paths if (path / "pyproject.toml").is_file())
 
 
-def _sources(folder: Path) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    for name, given in _table(folder).get("sources", {}).items():
-        each = _list({name: given if isinstance(given, list) else [given]}, name, dict, folder)
+def _sources(folder: Path, root: Path, settings: Table) -> Iterator[tuple[str, list[Table]]]:
+    tables = [
+        *uv_settings.indexes_of(root),
+        *settings.get("index", ()),
+        *uv_settings.indexes_of(folder),
+    ]
+    indexes = {index["name"]: index for index in tables if "name" in index}
+    for name, given in tool_table(folder).get("sources", {}).items():
+        each = list_in({name: given if isinstance(given, list) else [given]}, name, dict, folder)
         for source in each:
             if "path" in source and "git" not in source:
                 source["path"] = (folder / str(source["path"])).resolve()
+            if "index" in source:
+                if (index := str(source["index"])) not in indexes:
+                    raise UsageError(
+                        f"uv's `sources` in {files.shown(folder)}/ takes {name} from the index "
+                        f"{index!r}, but no [[tool.uv.index]] has that name."
+                    )
+                source["index"] = indexes[index]
         if each:
             yield canonicalize_name(name), each
 
 
-def _requirements(table: Mapping[str, Any], key: str, folder: Path) -> tuple[Requirement, ...]:
+def _requirements(table: Table, key: str, folder: Path) -> tuple[Requirement, ...]:
+    entries = list_in(table, key, str | dict if key == "override-dependencies" else str, folder)
     try:
-        return tuple(map(Requirement, _list(table, key, str, folder)))
+        for entry in uv_settings.scoped(table, key):
+            list(map(Requirement, list_in(entry, "dependencies", str, folder)))
+        return tuple(Requirement(entry) for entry in entries if isinstance(entry, str))
     except InvalidRequirement as error:
         raise UsageError(
             f"uv's `{key}` in {files.shown(folder)}/ has a bad entry: {error}"

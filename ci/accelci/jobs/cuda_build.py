@@ -12,7 +12,7 @@ from accelci.accelerators.cuda import CudaAccelerator
 from accelci.config.cuda import CudaBuild
 from accelci.cudart import cells, check, collect, policy, toolkit
 from accelci.errors import AccelciError, CheckFailed
-from accelci.flavors import interpreter, lockfile
+from accelci.flavors import interpreter, lockfile, own_indexes
 from accelci.flavors.install import installed_lock, lock_stamp
 from accelci.flavors.lockfile import Lock
 from accelci.flavors.uv import Uv
@@ -78,19 +78,17 @@ def install(job: BuildJob) -> Lock:
     uv = Uv(job.project, interpreter.inspect(job.python))
     wanted = [toolkit.requirement(job.build.toolkit_version)] if job.uses_wheels else []
     wanted += job.build.dependencies
+    ties = uv.uv_project.ties(uv.interpreter.markers, ())
     with log.step("Install the build's tools"):
         lock = job.lock or Lock({}, ())
         if wanted and not job.lock:
-            output = uv.compile(wanted, "--generate-hashes", as_of=None, goal="resolve the toolkit")
-            lock = lockfile.parse(output.stdout, "uv's output")
+            args, goal = ["--generate-hashes"], "resolve the toolkit"
+            output, _ = own_indexes.resolve(uv, ties, wanted, args, {}, None, goal)
+            lock = lockfile.parse(output, "uv's output")
         stamp.unlink(missing_ok=True)
-        uv.pip(
-            "sync",
-            "-",
-            "--allow-empty-requirements",
-            goal="install the toolkit",
-            text_in=lock.for_uv(uv.interpreter.markers),
-        )
+        with own_indexes.for_lock(lock.entries, ties) as pyproject:
+            text, option = lock.for_uv(uv.interpreter.markers), "--allow-empty-requirements"
+            uv.pip("sync", "-", *pyproject, option, goal="install the toolkit", text_in=text)
         if job.uses_wheels:
             toolkit.from_wheels(job.venv, job.venv / "cuda")
         files.write_text(stamp, str(lock))

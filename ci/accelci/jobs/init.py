@@ -12,7 +12,7 @@ from accelci import config, log
 from accelci.accelerators import ACCELERATORS
 from accelci.ci_providers.interface import WorkflowProvider
 from accelci.errors import Unavailable
-from accelci.flavors import interpreter, optional, package, uv_project
+from accelci.flavors import interpreter, optional, uv_project
 from accelci.flavors.optional import Bundle
 from accelci.flavors.uv import Uv
 from accelci.workflow import scaffold
@@ -48,7 +48,7 @@ def _settings(project: config.Project) -> Iterator[str]:
         yield _line(f"accelerator-extras.{name}", own[name])
         if version := re.search(r"\d+$", own[name][0]):
             yield _line("cuda-version", int(version[0]))
-    if (uv_project.read(package.folder_of(project)).root / "uv.lock").exists():
+    if (uv_project.read(project).root / "uv.lock").exists():
         yield "# uv-lock = true  # This takes all versions but JAX's from uv.lock."
     if not _uses_the_marker(project):
         yield "# No test has the multi-device marker, so one that lacks devices is given all."

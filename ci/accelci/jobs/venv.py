@@ -142,6 +142,7 @@ def _committed_lock(given: Inputs) -> Lock:
     if not path.exists():
         raise UsageError(f"--locked needs {name}. {remedy}")
     lock = lockfile.read(path)
-    if lock.header.get("inputs", given.digest) != given.digest:
+    digests = {"inputs": given.digest, "uv-settings": given.uv_digest}
+    if any(lock.header.get(key, digest) != digest for key, digest in digests.items()):
         raise UsageError(f"The project's requirements have changed since {name} was made. {remedy}")
     return lock

@@ -1,0 +1,191 @@
+"""Sort a project's uv settings into those that apply and those that do not, leaving none unsaid."""
+
+import datetime
+import functools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from accelci import config, files, log
+from accelci.accelerators import ACCELERATORS
+from accelci.errors import UsageError
+
+# uv gets these as they are.
+_SOURCES = "index index-url extra-index-url find-links no-index index-strategy torch-backend"
+_CHOICES = """dependency-metadata exclude-dependencies exclude-newer exclude-newer-package
+    prerelease prerelease-package no-sources no-sources-package"""
+_BUILDS = """build-constraint-dependencies config-settings config-settings-package
+    extra-build-dependencies extra-build-variables offline http-proxy https-proxy no-proxy"""
+# accelci translates these.
+_TRANSLATED = """constraint-dependencies override-dependencies resolution sources workspace package
+    dev-dependencies pip no-binary no-binary-package no-build no-build-package only-binary"""
+# None of these changes which packages one Python on one platform gets.
+_HARMLESS = """add-bounds allow-insecure-host audit build-backend cache-dir cache-keys check-url
+    compile-bytecode concurrent-builds concurrent-downloads concurrent-installs conflicts
+    default-groups dependency-groups environments keyring-provider link-mode managed native-tls
+    no-build-isolation no-build-isolation-package no-cache preview preview-features publish-url
+    pypy-install-mirror python-downloads python-downloads-json-url python-install-mirror
+    python-preference reinstall reinstall-package required-version system-certs trusted-publishing
+    upgrade upgrade-package"""
+_PASSED_ON = f"{_SOURCES} {_CHOICES} {_BUILDS}".split()
+_APPLIED = [*_PASSED_ON, *_TRANSLATED.split()]
+_FOR_ALL_PLATFORMS = ("required-environments", "fork-strategy")
+# A uv.toml masks the `[tool.uv]` beside it, but for these.
+_OF_THE_PROJECT = [
+    "index",
+    "constraint-dependencies",
+    "override-dependencies",
+    "exclude-dependencies",
+    "build-constraint-dependencies",
+    "required-environments",
+]
+
+Table = dict[str, Any]
+
+
+def tool_table(folder: Path) -> Table:
+    return dict(config.read_pyproject(folder).get("tool", {}).get("uv", {}))
+
+
+def list_in(table: Mapping[str, Any], key: str, kind: Any, folder: Path) -> list[Any]:
+    items = table.get(key, [])
+    if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):
+        noun = "tables" if kind is dict else "strings"
+        raise UsageError(f"uv's `{key}` in {files.shown(folder)}/ must be a list of {noun}.")
+    return items
+
+
+def read(project: config.Project, workspace: Path) -> Table:
+    """Return the settings that uv finds for a workspace, without those that config ignores."""
+    folders = [workspace, *(up for up in workspace.parents if up.is_relative_to(project.root))]
+    found = (each for each in folders if (each / "uv.toml").exists() or tool_table(each))
+    folder, own = next(found, workspace), tool_table(workspace)
+    file = folder / "uv.toml"
+    table = config.read_toml(file) if file.exists() else tool_table(folder)
+    if not isinstance(pip := table.get("pip", {}), dict):
+        raise UsageError(f"uv's `pip` in {files.shown(folder)}/ must be a table.")
+    table = _with_absolute_paths(table | {k: v for k, v in pip.items() if k in _APPLIED}, folder)
+    if folder != workspace or file.exists():
+        kept = _with_absolute_paths({k: own[k] for k in _OF_THE_PROJECT if k in own}, workspace)
+        names = {index.get("name") for index in table.get("index", ())}
+        others = [index for index in kept.get("index", ()) if index.get("name", "") not in names]
+        table = kept | table | {"index": [*table.get("index", ()), *others]}
+    table = {k: v for k, v in table.items() if k not in project.settings.ignore_uv_settings}
+    for key in table:
+        if key in _FOR_ALL_PLATFORMS and not project.settings.uv_lock:
+            _warn(key, "is for a lock of all platforms. Set uv-lock = true to get its versions")
+        elif key not in (*_APPLIED, *_HARMLESS.split(), *_FOR_ALL_PLATFORMS):
+            _warn(key, "is unknown to accelci")
+    return table
+
+
+@functools.cache
+def _warn(key: str, why: str) -> None:
+    log.warning(f"uv's `{key}` is not applied: it {why}. ignore-uv-settings silences this.")
+
+
+def _with_absolute_paths(table: Table, folder: Path) -> Table:
+    def absolute(location: object) -> str:
+        return (
+            str(location) if "://" in str(location) else (folder / str(location)).resolve().as_uri()
+        )
+
+    result = dict(table)
+    if "index" in table:
+        result["index"] = [
+            index | {"url": absolute(index["url"])} if "url" in index else index
+            for index in list_in(table, "index", dict, folder)
+        ]
+    if "index-url" in table:
+        result["index-url"] = absolute(table["index-url"])
+    for key in table.keys() & {"extra-index-url", "find-links"}:
+        result[key] = list(map(absolute, list_in(table, key, str, folder)))
+    return result
+
+
+def indexes_of(folder: Path) -> list[Table]:
+    return list(_with_absolute_paths(tool_table(folder), folder).get("index", []))
+
+
+def has_default_index(table: Table) -> bool:
+    return "index-url" in table or any(index.get("default") for index in table.get("index", ()))
+
+
+def scoped(table: Table, key: str) -> list[Table]:
+    """List the overrides or exclusions that hold for the requirements of one package alone."""
+    return [entry for entry in table.get(key, ()) if isinstance(entry, dict)]
+
+
+def added_requirements(table: Table) -> Iterator[str]:
+    """Yield what the project says that other packages need, in the place of their own word."""
+    for override in scoped(table, "override-dependencies"):
+        yield from map(str, override.get("dependencies", ()))
+    for metadata in scoped(table, "dependency-metadata"):
+        yield from map(str, metadata.get("requires-dist", ()))
+
+
+def jax_packages() -> Iterator[str]:
+    """Yield the name of each package that some flavor decides."""
+    yield from ("jax", "jaxlib", "libtpu-nightly")
+    for accelerator in ACCELERATORS.values():
+        for cuda in (12, 13):
+            packages = accelerator.jax_packages("linux-x86_64", cuda)
+            yield from (*packages.runtimes, *packages.plugins)
+
+
+def for_uv(table: Table, command: str, as_of: datetime.date | None) -> Table:
+    """Return the config for one `uv pip` command. The flavor's own packages are exempt from it."""
+    result = {key: table[key] for key in _PASSED_ON if key in table}
+    ours = set(jax_packages())
+    if overrides := scoped(table, "override-dependencies"):
+        result["override-dependencies"] = overrides
+    if excluded := result.get("exclude-dependencies"):
+        result["exclude-dependencies"] = [
+            entry
+            for entry in excluded
+            if not (isinstance(entry, str) and canonicalize_name(entry) in ours)
+        ]
+    if "prerelease" in result:
+        _exempt(result, "prerelease-package", dict.fromkeys(ours, "if-necessary"))
+    cutoff = f"{as_of}T23:59:59Z" if as_of else None
+    if own := result.pop("exclude-newer", None):
+        _exempt(result, "exclude-newer-package", dict.fromkeys(ours, cutoff or False))
+        is_earlier = str(own)[4:5] == "-" and str(own) < str(cutoff)  # Otherwise it is a duration.
+        cutoff = str(own) if cutoff is None or is_earlier else cutoff
+    if cutoff:
+        result["exclude-newer"] = cutoff
+    if command != "compile":  # The lock has decided, and may be newer than a cutoff.
+        for key in ("exclude-newer", "exclude-newer-package", "exclude-dependencies"):
+            result.pop(key, None)
+    # `install` builds the project's own folders.
+    return result if command == "install" else result | _formats(table)
+
+
+def _exempt(result: Table, key: str, exempt: Table) -> None:
+    if isinstance(own := result.get(key, {}), dict):  # uv refuses anything else by name.
+        result[key] = own | exempt
+
+
+def _formats(table: Table) -> Table:
+    """`uv pip` has other names for the choice between wheels and sources."""
+    formats = {}
+    for ours, key in (("only-binary", "no-build"), ("no-binary", "no-binary")):
+        names = [":all:"] if table.get(key) is True else table.get(f"{key}-package", [])
+        names = [*names, *(table[ours] if isinstance(table.get(ours), list) else ())]
+        if names:
+            formats[ours] = names
+    return {"pip": formats} if formats else {}
+
+
+def choices(table: Table) -> Table:
+    """Return the settings that choose versions, without any address or path."""
+    found = {key: table[key] for key in _CHOICES.split() if key in table}
+    return found | _formats(table) | {"scoped": scoped(table, "override-dependencies")}
+
+
+def names_of_choices(table: Table) -> list[str]:
+    """List the settings that may be why uv finds no solution."""
+    keys = f"{_CHOICES} {_SOURCES} no-build no-build-package no-binary no-binary-package"
+    return [key for key in keys.split() if table.get(key)]

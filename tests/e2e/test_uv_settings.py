@@ -1,0 +1,214 @@
+"""A venv holds what `uv export` lists for the same project, from the same indexes."""
+
+import os
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from accelci import config
+from accelci.accelerators import CPU
+from accelci.errors import UsageError
+from accelci.flavors import lockfile
+from accelci.jobs import venv
+from support import real, wheels
+
+OURS = {"jax", "jaxlib", "pytest", "pytest-xdist"}
+TIED = "sources.secret.index = 'own'\nindex = [{ name = 'own', url = '$OWN', explicit = true }]\n"
+SCOPE = "package = { name = 'user' }"
+
+
+@pytest.fixture
+def own(scratch, stable, serve):
+    """The project's index. The public one has a `secret` of the same version, and a higher one."""
+    index = serve("own")
+    for version in "12":
+        index.add("secret", version, ["plain"], "2025-01-01", body="own")
+    index.add("plain", "1", uploaded="2025-01-01", body="own")
+    for name, version, needs, day in (
+        ("secret", "2", [], "2025-01-01"),
+        ("secret", "9", [], "2025-01-01"),
+        ("user", "1", ["secret>=2"], "2025-01-01"),
+        ("plain", "1", [], "2025-01-01"),
+        ("plain", "2", [], "2025-03-01"),
+    ):
+        stable.add(name, version, needs, day)
+    return index
+
+
+@pytest.fixture
+def install(scratch, own, monkeypatch, tmp_path):
+    """Write a project, install it as a session does, and return the venv's packages."""
+
+    def run(needs, tool_uv, settings="", more="", locked=False):
+        text = (
+            f"[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.10'\n"
+            f"dependencies = {needs}\n{more}\n[tool.uv]\npackage = false\n{tool_uv}"
+        )
+        scratch.write("pyproject.toml", text.replace("$OWN", own.url).replace("$LINKS", own.links))
+        scratch.configure(settings)
+        monkeypatch.setattr(os, "environ", scratch.env)
+        project = config.load(scratch.root, scratch.env)
+        with venv.scratch(project, "test", Path(sys.executable)) as python:
+            given = venv.gather(project, "pypi_latest", CPU, python)
+            run.lock = venv.build(given, venv.VenvRequest("pypi_latest", locked=locked))
+            folders = list(map(str, python.parents[1].glob("lib/*/site-packages")))
+            return {
+                found.name: (
+                    found.version,
+                    found.locate_file(f"{found.name}/__init__.py").read_text(),
+                )
+                for found in metadata.distributions(path=folders)
+                if found.name not in OURS and found.locate_file(found.name).exists()
+            }
+
+    return run
+
+
+def exported(scratch, *args):
+    argv = [find_uv_bin(), "export", "--quiet", "--python", sys.executable, *args]
+    done = subprocess.run(argv, cwd=scratch.root, env=scratch.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return lockfile.parse(done.stdout, "uv export")
+
+
+def pins(lock):
+    return {e.name: (str(e.version), e.hashes) for e in lock.entries if e.name not in OURS}
+
+
+AS_IN_UV = {
+    "a tied package": (["secret"], TIED),
+    "one that another needs too": (["secret", "user"], TIED),
+    "an override of it": (["user"], TIED + "override-dependencies = ['secret==1']"),
+    "an index that is searched first": (["user"], "index = [{ url = '$OWN' }]"),
+    "the older form of that": (["user"], "extra-index-url = ['$OWN']"),
+    "all indexes": (["user"], "index = [{ url = '$OWN' }]\nindex-strategy = 'unsafe-best-match'"),
+    "a flat index": (["secret"], TIED.replace("'$OWN'", "'$LINKS', format = 'flat'")),
+    "a source for elsewhere": (
+        ["secret"],
+        TIED.replace(".index = 'own'", " = { index = 'own', marker = \"python_version >= '3'\" }"),
+    ),
+    "a scoped override": (
+        ["user"],
+        f"override-dependencies = [{{ {SCOPE}, dependencies = ['secret<9'] }}]",
+    ),
+    "an exclusion": (["user"], "exclude-dependencies = ['secret']"),
+    "a scoped one": (
+        ["user"],
+        f"exclude-dependencies = [{{ {SCOPE}, dependencies = ['secret'] }}]",
+    ),
+    "other metadata": (
+        ["user"],
+        "dependency-metadata = [{ name = 'user', version = '1', requires-dist = ['plain<2'] }]",
+    ),
+    "pre-releases": (["six"], "prerelease = 'allow'"),
+    "a cutoff": (["plain"], "exclude-newer = '2025-02-01T00:00:00Z'"),
+    "the lowest versions": (["plain>=1"], "resolution = 'lowest-direct'"),
+    "no sources": (["secret"], TIED + "no-sources = true"),
+}
+
+
+@pytest.mark.parametrize(("needs", "tool_uv"), AS_IN_UV.values(), ids=AS_IN_UV)
+def test_the_venv_has_what_uv_exports(scratch, install, needs, tool_uv):
+    found = install(needs, tool_uv)
+    wanted = pins(exported(scratch))
+    assert {name: version for name, (version, _) in found.items()} == {
+        name: version for name, (version, _) in wanted.items()
+    }
+    assert all(set(wanted[name][1]) <= set(pin[1]) for name, pin in pins(install.lock).items())
+    assert str(install.lock.versions["jax"]) == "0.9.0"  # The flavor alone decides that.
+    (scratch.root / "requirements").mkdir()
+    name = "requirements/cpu-pypi_latest-py{}.{}.txt".format(*sys.version_info)
+    scratch.write(name, str(install.lock))
+    assert install(needs, tool_uv, locked=True) == found
+
+
+POETRY = (
+    "[tool.poetry]\ngroup.test.dependencies.secret = { version = '*', source = 'own' }\n"
+    "source = [{ name = 'own', url = '$OWN', priority = 'explicit' }]"
+)
+
+
+@pytest.mark.parametrize(
+    ("tool_uv", "settings", "more"),
+    [
+        (TIED, "dependencies = ['secret']", ""),
+        (TIED, "dependencies = ['user']", ""),
+        (TIED, "requirements = ['needs.txt']", ""),
+        (TIED + "dev-dependencies = ['secret']", "dependency-groups = ['dev']", ""),
+        ("", "dependency-groups = ['test']", POETRY),
+    ],
+)
+def test_no_other_index_is_even_asked_for_a_tied_package(
+    scratch, stable, own, install, tool_uv, settings, more
+):
+    scratch.write("needs.txt", "secret")
+    own.login = "me:hunter2"
+    scratch.env |= {"UV_INDEX_OWN_USERNAME": "me", "UV_INDEX_OWN_PASSWORD": "hunter2"}
+    found = install([], tool_uv, settings, more)
+    assert (found["secret"], found["plain"]) == (("2", "own"), ("2", ""))
+    assert [path for path in stable.requests if "secret" in path] == []
+
+
+def test_a_tied_package_that_nothing_needs_is_left_out(install, own):
+    assert set(install(["plain"], TIED)) == {"plain"}
+    assert own.requests == []
+
+
+def test_the_projects_default_index_beats_pips_mirror(scratch, stable, own, install):
+    for wheel in (*stable.folder.glob("jax*"), *stable.folder.glob("pytest*")):
+        (own.folder / wheel.name).symlink_to(wheel)
+    scratch.env["PIP_INDEX_URL"] = scratch.env.pop("UV_DEFAULT_INDEX")
+    assert install(["secret"], "index = [{ url = '$OWN', default = true }]")["secret"][1] == "own"
+
+
+def test_sources_with_a_marker_or_a_path_within_git(scratch, install, tmp_path):
+    wheel = wheels.tiny(scratch.root / "vendor/dist", "secret", "5", body="git")
+    wheels.tiny(scratch.root / "libs", "plain", "7", body="path")
+    scratch.commit()
+    sources = f"""
+        [tool.uv.sources]
+        secret = {{ git = '{scratch.root.as_uri()}', path = 'vendor/dist/{wheel.name}' }}
+        plain = {{ path = 'libs/plain-7-py3-none-any.whl', marker = "os_name == 'posix'" }}
+    """
+    assert install(["secret", "plain"], sources) == {"secret": ("5", "git"), "plain": ("7", "path")}
+
+
+def test_a_setting_is_applied_or_named_and_can_be_left_out(scratch, install, capsys):
+    tool_uv = "required-environments = [\"os_name == 'nt'\"]\nnew-key = 1\nno-index = true"
+    with pytest.raises(UsageError, match=r"apply: no-index.*ignore-uv-settings"):
+        install(["plain"], tool_uv)
+    said = capsys.readouterr().err
+    assert "`required-environments` is not applied" in said
+    assert "`new-key` is not applied" in said
+    assert install(["plain"], tool_uv, "ignore-uv-settings = ['no-index']")
+
+
+def test_a_lock_is_outdated_once_a_setting_changes(scratch, install):
+    install(["user"], "")
+    scratch.write(
+        "requirements/cpu-pypi_latest-py{}.{}.txt".format(*sys.version_info), str(install.lock)
+    )
+    with pytest.raises(UsageError, match="have changed"):
+        install(["user"], TIED, locked=True)
+
+
+@pytest.mark.slow
+def test_a_folder_is_resolved_with_what_it_needs_now(scratch, stable, install):
+    stable.folder.joinpath((tools := real.wheel("setuptools", "3.10")).name).symlink_to(tools)
+    scratch.write("libs/helper/helper.py", "")
+    scratch.write(
+        "libs/helper/pyproject.toml",
+        """
+        project = { name = "helper", version = "1", dynamic = ["dependencies"] }
+        build-system = { requires = ["setuptools"], build-backend = "setuptools.build_meta" }
+        tool.setuptools = { py-modules = ["helper"], dynamic.dependencies.file = ["needs.txt"] }
+        """,
+    )
+    source = "sources.helper = { path = 'libs/helper', marker = \"os_name == 'posix'\" }"
+    for version in "12":
+        scratch.write("libs/helper/needs.txt", f"plain=={version}")
+        assert install(["helper"], source)["plain"][0] == version
