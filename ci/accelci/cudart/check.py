@@ -66,7 +66,7 @@ def check(
 ) -> Report:
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
         found = collect.binaries(patterns, root, Path(scratch))
-        resolver = Resolver(library_path, (binary.path for binary in found))
+        resolver = Resolver(library_path, (binary.path for binary in found), Path(scratch))
         # A library is judged once, under its own name rather than a link's.
         chosen: dict[Path, collect.Binary] = {}
         for binary in sorted(found, key=lambda binary: binary.path.is_symlink()):
@@ -77,8 +77,10 @@ def check(
         if not chosen:
             left_out = f" --include and --exclude left out all {len(found)}." if found else ""
             raise UsageError(f"No binary matched {', '.join(patterns)}.{left_out}")
-        files = []
-        for path, binary in chosen.items():
-            own = facts.Facts(damage=binary.problem) if binary.problem else facts.read(path)
-            files.append(policy.judge(binary.name, own, resolver.closure(path, own), rules))
+        read = {
+            path: facts.Facts(damage=binary.problem) if binary.problem else facts.read(path)
+            for path, binary in chosen.items()
+        }
+        closures = resolver.closures(read)
+        files = [policy.judge(chosen[p].name, read[p], closures[p], rules) for p in chosen]
     return Report(rules.mode, tuple(sorted(files, key=lambda file: file.path)))

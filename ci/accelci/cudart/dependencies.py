@@ -1,4 +1,4 @@
-"""This module follows DT_NEEDED as the dynamic loader would, without running it."""
+"""Follow DT_NEEDED as the dynamic loader would, without running it."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +20,9 @@ Chain = tuple[str, ...]
 class Closure:
     runtimes: list[Chain] = field(default_factory=list)  # Each ends in a libcudart.
     missing: list[Chain] = field(default_factory=list)
+    # Each ends in a library that is among the checked files, but not where the loader looks.
+    out_of_reach: list[Chain] = field(default_factory=list)
+    loaded: set[str] = field(default_factory=set)  # The real paths of what the loader does find.
     # Libraries other than the runtime define these symbols.
     provided: set[str] = field(default_factory=set)
     # The library path has these runtimes. Each one's file leads to the symbols that it defines.
@@ -27,28 +30,46 @@ class Closure:
 
 
 class Resolver:
-    def __init__(self, library_path: Sequence[str], neighbours: Iterable[Path]) -> None:
+    def __init__(
+        self, library_path: Sequence[str], neighbours: Iterable[Path], wheels: Path
+    ) -> None:
+        """Each checked wheel is unpacked in a folder of its own within `wheels`."""
         self._library_path = list(library_path)
-        # A build tree has no RPATH to its siblings yet, so what is being checked counts as found.
+        self._wheels = [f"{os.path.realpath(wheel)}/" for wheel in wheels.iterdir()]
+        # What the loader would miss is still followed, for what it says about the runtime.
         self._neighbours: dict[str, list[str]] = {}
         for path in neighbours:
             self._neighbours.setdefault(path.name, []).append(str(path.parent))
         self._read: dict[str, Facts | None] = {}
 
-    def closure(self, path: Path, own: Facts) -> Closure:
+    def closures(self, binaries: Mapping[Path, Facts]) -> dict[Path, Closure]:
+        """A library may rely on the search path of the file that loads it."""
+        found = {path: self._closure(path, own) for path, own in binaries.items()}
+        unreached = {path: {chain[-1] for chain in c.out_of_reach} for path, c in found.items()}
+        for path, closure in found.items():
+            for user in found if closure.out_of_reach else ():
+                if str(path) in found[user].loaded:
+                    lost = unreached[user]
+                    closure.out_of_reach = [c for c in closure.out_of_reach if c[-1] in lost]
+        return found
+
+    def _closure(self, path: Path, own: Facts) -> Closure:
         result, seen = Closure(), {own.soname}
         queue: deque[tuple[Chain, str, Facts, list[str]]] = deque([((), str(path), own, [])])
         while queue:
             chain, location, needer, inherited = queue.popleft()
             # DT_RPATH also serves the libraries below; DT_RUNPATH does not, and switches it off.
             rpath = inherited if needer.runpath else _expand(needer.rpath, location) + inherited
-            first = [] if needer.runpath else rpath
-            folders = [*first, *self._library_path, *_expand(needer.runpath, location)]
+            first, last = [] if needer.runpath else rpath, _expand(needer.runpath, location)
             for name in needer.needed:
                 if name in seen or names.is_driver(name):
                     continue
                 seen.add(name)
-                found = self._find(name, folders, location, own)
+                found, is_reached = self._find(name, first, last, location, own)
+                if found and is_reached:
+                    result.loaded.add(os.path.realpath(found[0]))
+                elif found:
+                    result.out_of_reach.append((*chain, name))
                 if names.is_runtime(name) or (found and names.is_runtime(found[1].soname or "")):
                     result.runtimes.append((*chain, name))
                     given = (f"{folder}/{name}" for folder in self._library_path)
@@ -62,19 +83,35 @@ class Resolver:
         return result
 
     def _find(
-        self, name: str, folders: list[str], needer: str, own: Facts
-    ) -> tuple[str, Facts] | None:
+        self, name: str, rpath: list[str], runpath: list[str], needer: str, own: Facts
+    ) -> tuple[tuple[str, Facts] | None, bool]:
+        """Return the library, and whether the loader would get there."""
+
+        def within(folders: Iterable[str]) -> tuple[str, Facts] | None:
+            return self._first_usable((f"{folder or '.'}/{name}" for folder in folders), own)
+
         if "/" in name:
-            candidates: Iterable[str] = _expand([name], needer)
-        else:
-            folders = [
-                *folders,
-                *self._neighbours.get(name, ()),
-                *_system_folders(),
-                *_expand(["$ORIGIN"], needer),
-            ]
-            candidates = (f"{folder or '.'}/{name}" for folder in folders)
-        return self._first_usable(candidates, own)
+            return self._first_usable(_expand([name], needer), own), True
+        wheel = next((each for each in self._wheels if needer.startswith(each)), None)
+        rpath, runpath = self._as_installed(rpath, wheel), self._as_installed(runpath, wheel)
+        found = within([*rpath, *self._library_path, *runpath, *_system_folders()])
+        nearby = self._neighbours.get(name, [])
+        # An installer moves what is in a wheel's `.data` folder, to a place that we do not know.
+        if wheel and needer.removeprefix(wheel).partition("/")[0].endswith(".data"):
+            return found or within(nearby), True
+        # A copy elsewhere on this machine says nothing about the one that the wheel ships.
+        if wheel and any(f"{os.path.realpath(folder)}/".startswith(wheel) for folder in nearby):
+            inside = (f for f in rpath + runpath if f"{os.path.realpath(f)}/".startswith(wheel))
+            return found or within(nearby), within(inside) is not None
+        return found or within([*nearby, *_expand(["$ORIGIN"], needer)]), found is not None
+
+    def _as_installed(self, folders: list[str], wheel: str | None) -> list[str]:
+        """Wheels share one site-packages. A relative path depends on the working directory."""
+        absolute = [folder for folder in folders if folder.startswith("/")]
+        if wheel is None:
+            return absolute
+        inside = [f for f in map(os.path.normpath, absolute) if f"{f}/".startswith(wheel)]
+        return absolute + [other + f[len(wheel) :] for f in inside for other in self._wheels]
 
     def _first_usable(self, candidates: Iterable[str], own: Facts) -> tuple[str, Facts] | None:
         for candidate in candidates:
@@ -90,7 +127,7 @@ class Resolver:
 
 
 def _expand(folders: Iterable[str], binary: str) -> list[str]:
-    origin = binary.rpartition("/")[0] or "."
+    origin = os.path.abspath(os.path.dirname(binary))
     return [re.sub(r"\$ORIGIN\b|\$\{ORIGIN\}", lambda _: origin, folder) for folder in folders]
 
 

@@ -157,6 +157,13 @@ def _doubts(facts: Facts, closure: Closure, kind: str, rules: Rules) -> Iterator
         fix = "Add its folder with --library-path or LD_LIBRARY_PATH."
         severity = "unknown" if rules.strict else "warning"
         yield Finding("missing-dependency", severity, message, fix, chain=chain)
+    for chain in closure.out_of_reach:
+        message = f"The loader does not look where this library is: {' -> '.join(chain)}."
+        fix = "Link with -Wl,-rpath,'$ORIGIN/FOLDER'. Outside a wheel, --library-path does too."
+        # A build tree often has no RPATH to its own libraries yet.
+        is_runtime = any(runtime[: len(chain)] == chain for runtime in closure.runtimes)
+        severity = "fail" if rules.strict and is_runtime else "warning"
+        yield Finding("out-of-reach", severity, message, fix, chain=chain)
     if lookalikes := rules.objected(facts.lookalikes - closure.provided):
         message = (
             f"Named like the runtime's symbols, but in no known runtime: {_listed(lookalikes)}."
