@@ -1,9 +1,11 @@
 """This module is the one TPU catalog. It lists the generations, their slices and their names."""
 
+import dataclasses
 import functools
 import itertools
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from accelci.errors import UsageError, suggestion
@@ -37,6 +39,7 @@ _ON_GKE = {
     "v5e": OnGke("tpu-v5-lite-podslice", "ct5lp-hightpu", (1, 4, 8)),
     "v5p": OnGke("tpu-v5p-slice", "ct5p-hightpu"),
     "v6e": OnGke("tpu-v6e-slice", "ct6e-standard", (1, 4, 8)),
+    "v7": OnGke("tpu7", "tpu7-standard", (1, 4), needs_workload_policy=True),
     "v7x": OnGke("tpu7x", "tpu7x-standard", (1, 4), needs_workload_policy=True),
 }
 
@@ -52,6 +55,7 @@ class Generation:
     pci_device: int
     listed_topologies: tuple[Topology, ...]
     max_cube_chips: int = 0  # Larger slices are any box of 4x4x4 cubes, up to this size.
+    has_boxes_in_any_order: bool = False  # Otherwise a box's sides go from short to long.
     pci_subsystem: int | None = None
     uses_vfio: bool = True
     is_numbered_by_slot: bool = False  # Otherwise libtpu numbers chips by their nodes' names.
@@ -73,9 +77,13 @@ GENERATIONS = {
             "v2", "v2", "TPU v2", 2, 2, 7.48, 0x27, _PODS_2D, pci_subsystem=0x4E, uses_vfio=False
         ),
         Generation("v3", "v3", "TPU v3", 2, 2, 15.48, 0x27, _V3_PODS, uses_vfio=False),
-        Generation("v4", "v4", "TPU v4", 2, 1, 30.75, 0x5E, _BELOW_A_CUBE, 4096, uses_vfio=False),
+        Generation(
+            *("v4", "v4", "TPU v4", 2, 1, 30.75, 0x5E, _BELOW_A_CUBE, 4096),
+            uses_vfio=False,
+            has_boxes_in_any_order=True,
+        ),
         Generation("v5e", "v5litepod", "TPU v5 lite", 1, 1, 15.75, 0x63, _LITE_PODS),
-        Generation("v5p", "v5p", "TPU v5", 2, 1, 95.73, 0x62, _BELOW_A_CUBE, 6144),
+        Generation("v5p", "v5p", "TPU v5", 2, 1, 95.73, 0x62, _BELOW_A_CUBE, 8960),
         Generation("v6e", "v6e", "TPU v6 lite", 1, 1, 31.24, 0x6F, _LITE_PODS),
         Generation(
             *("v7x", "tpu7x", "TPU7x", 2, 2, 94.74, 0x76, _V7X_SLICES, 9216),
@@ -83,6 +91,10 @@ GENERATIONS = {
             matrix_unit_takes_vectors=True,
         ),
     )
+}
+# Of tpu7 we know the slices and the machines, but not enough to find or to simulate its chips.
+FOR_POOLS = GENERATIONS | {
+    "v7": dataclasses.replace(GENERATIONS["v7x"], name="v7", cloud_name="tpu7", max_cube_chips=256)
 }
 
 
@@ -138,23 +150,26 @@ def usual_topologies(generation: Generation) -> dict[int, Topology]:
     return {math.prod(topology): topology for topology in reversed(topologies(generation))}
 
 
-def parse_generation(text: str, place: str) -> Generation:
-    names = {name: g for g in GENERATIONS.values() for name in (g.name, g.cloud_name)}
+def parse_generation(
+    text: str, place: str, known: Mapping[str, Generation] = GENERATIONS
+) -> Generation:
+    names = {name: g for g in known.values() for name in (g.name, g.cloud_name)}
     if text not in names:
         raise UsageError(f"{place}: unknown TPU generation {text!r}. {suggestion(text, names)}")
     return names[text]
 
 
-def parse(text: str, place: str) -> TpuType:
+def parse(text: str, place: str, known: Mapping[str, Generation] = GENERATIONS) -> TpuType:
     """Read `v5p-16`, which counts TensorCores as Cloud does, or `v5p-2x2x2`."""
     match = re.fullmatch(r"(\w+)[-_]([0-9]{1,6}(?:x[0-9]{1,6}){0,2})", text.strip().lower())
     if not match:
         usual = [type_name(g, 8 // g.cores_per_chip) for g in GENERATIONS.values()]
         raise UsageError(f"{place}: unknown TPU type {text!r}. {suggestion(text.lower(), usual)}")
-    generation = parse_generation(match[1], f"{place} {text}")
+    generation = parse_generation(match[1], f"{place} {text}", known)
     numbers = tuple(map(int, match[2].split("x")))
     chips = math.prod(numbers) / (generation.cores_per_chip if len(numbers) == 1 else 1)
-    if numbers in topologies(generation):
+    is_turned = generation.has_boxes_in_any_order and min(numbers) >= 4
+    if (tuple(sorted(numbers)) if is_turned else numbers) in topologies(generation):
         return TpuType(generation, numbers)
     if len(numbers) == 1 and chips in usual_topologies(generation):
         return with_chips(generation, int(chips), place)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -23,6 +24,9 @@ Pool = dict[str, Any]  # A pool is in the API's own JSON.
 TOKEN_VARIABLE = "CLOUDSDK_AUTH_ACCESS_TOKEN"
 REQUEST_SECONDS, MAX_PAUSE_SECONDS, MAX_FAILURES = 30, 10, 6
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+# A cluster does few things at a time, and says so in these ways.
+_BUSY = re.compile(r"incompatible operation|too many operations|currently \w+ing|please wait", re.I)
+_STOCKOUT = re.compile(r"stockout|enough resources", re.I)
 # A word in the error picks the remedy, since a failed operation wraps Compute Engine's errors.
 _REMEDIES = {
     "quota project": "Run `gcloud auth application-default set-quota-project PROJECT`.",
@@ -39,6 +43,10 @@ class AlreadyExists(Unavailable):
     pass
 
 
+class ClusterBusy(Unavailable):
+    """GKE takes no request now, but will."""
+
+
 class OperationFailed(Unavailable):
     """GKE took the request, and may have made a part of it."""
 
@@ -51,6 +59,8 @@ def with_remedy(message: str, fallback: str = "") -> str:
 def _explained(goal: str, error: Any) -> AccelciError:
     # The SDK puts the request's address in front.
     message = f"Cannot {goal}: {error.message.partition(': ')[2] or error.message}"
+    if _BUSY.search(message) or (error.code == 429 and not _STOCKOUT.search(message)):
+        return ClusterBusy(f"{message.rstrip('.')}.")
     if error.code == 409:
         return AlreadyExists(message)
     if error.code == 404:
@@ -102,9 +112,9 @@ class Pools:
                 problem = f"Cannot {goal}: GKE does not answer ({type(error).__name__})."
             except exceptions.GoogleAPICallError as error:
                 problem = str(explained := _explained(goal, error))
-                if "incompatible operation" in problem:  # A cluster does one thing at a time.
+                if isinstance(explained, ClusterBusy):
                     failures = 0
-                elif error.code not in (429, 500, 502, 503, 504):
+                elif error.code not in (500, 502, 503, 504):
                     raise explained from None
             if (failures := failures + 1) == MAX_FAILURES:
                 raise Unavailable(problem)

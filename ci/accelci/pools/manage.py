@@ -77,6 +77,9 @@ def create(plan: PoolPlan) -> None:
             api.pause(f"{plan.name} is {found['status']}")
     if not _is_ours(found):
         log.warning(f"{plan.name} was not made by accelci, so pool.delete will leave it alone.")
+    scopes = found.get("config", {}).get("oauthScopes", ())
+    if not any("/devstorage." in scope or scope.endswith("/cloud-platform") for scope in scopes):
+        log.warning(f"{plan.name} has no scope to pull private images. To get it, create it anew.")
     if found["status"] != "RUNNING":
         from accelci.pools.gke_api import with_remedy
 

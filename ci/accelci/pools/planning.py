@@ -16,6 +16,18 @@ from accelci.pools import slices
 from accelci.pools.slices import Slice
 
 OWN_LABEL = ("managed-by", "accelci")
+# gcloud calls these gke-default. Without them, a node can pull no private image.
+SCOPES = tuple(
+    f"https://www.googleapis.com/auth/{name}"
+    for name in (
+        "devstorage.read_only",
+        "logging.write",
+        "monitoring",
+        "service.management.readonly",
+        "servicecontrol",
+        "trace.append",
+    )
+)
 _SELECTOR = "cloud.google.com/"
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -84,7 +96,7 @@ def make(request: PoolRequest, place: Gke) -> PoolPlan:
         usual = f"{generation.cloud_name}-{chosen.topology}-policy"
         policy = convert(ComputeName, request.workload_policy or usual, "--workload-policy")
     elif request.workload_policy:
-        raise UsageError("--workload-policy is for tpu7x on several hosts. Leave it out.")
+        raise UsageError("--workload-policy is for tpu7 and tpu7x on several hosts. Leave it out.")
     return PoolPlan(
         slice=chosen,
         reading=reading,
@@ -114,7 +126,7 @@ def _lifetime(text: str) -> int:
 def node_pool(plan: PoolPlan) -> dict[str, Any]:
     """Return the pool in the API's own JSON."""
     machine: dict[str, Any] = {"machineType": plan.slice.machine_type}
-    machine["resourceLabels"] = dict([OWN_LABEL])
+    machine |= {"resourceLabels": dict([OWN_LABEL]), "oauthScopes": list(SCOPES)}
     pool: dict[str, Any] = {"name": plan.name, "config": machine}
     pool["initialNodeCount"] = 0 if plan.autoscale else plan.nodes
     if plan.is_compact:
@@ -156,6 +168,7 @@ def gcloud(plan: PoolPlan) -> list[str]:
         "machine-type": plan.slice.machine_type,
         "num-nodes": 0 if plan.autoscale else plan.nodes,
         "labels": "=".join(OWN_LABEL),
+        "scopes": "gke-default",
         "placement-policy": plan.workload_policy,
         "spot": plan.spot,
     }

@@ -47,16 +47,16 @@ def _type(text: str, chips: str | bool | None) -> tuple[TpuType, str]:
     name, *size = re.split("[-_]", text.strip().lower(), maxsplit=1)
     count = parse_count(chips, "--chips") if isinstance(chips, str) and chips else None
     if not size:
-        generation = catalog.parse_generation(name, "TYPE")
+        generation = catalog.parse_generation(name, "TYPE", catalog.FOR_POOLS)
         if count is None:
             usual = catalog.type_name(generation, 4)
             raise UsageError(f"Say how large a slice: {usual}, or {name} --chips 4.")
         return catalog.with_chips(generation, count, "--chips"), "--chips counts chips"
     if size[0].isdecimal() and chips in (True, size[0]):
-        generation = catalog.parse_generation(name, "TYPE")
+        generation = catalog.parse_generation(name, "TYPE", catalog.FOR_POOLS)
         tpu = catalog.with_chips(generation, parse_count(size[0], "TYPE"), "TYPE")
         return tpu, f"with --chips, {size[0]} counts chips"
-    tpu = catalog.parse(text, "TYPE")
+    tpu = catalog.parse(text, "TYPE", catalog.FOR_POOLS)
     if count not in (None, tpu.chips):
         raise UsageError(f"{text} has {tpu.chips} chips, not {count}. Try {name} --chips {count}.")
     if not size[0].isdecimal():
