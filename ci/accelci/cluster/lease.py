@@ -1,17 +1,19 @@
 """This module says who has a cluster, and until when."""
 
+import contextlib
 import datetime
 import getpass
 import os
 import re
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from accelci import ci_providers
 
 UP = "up"  # `nodes.up` puts this in the lease in place of a run's token.
 TAGS = ("accelci-owner", "accelci-run", "accelci-expires")
+_AS_REWRITTEN = "%m/%d/%Y %H:%M:%S %z"  # The zone is lost then, and we take it to be UTC.
 
 
 def owner(env: Mapping[str, str] = os.environ) -> str:
@@ -32,12 +34,13 @@ def _now() -> datetime.datetime:
 class Lease:
     owner: str
     run: str
-    expires: str
+    expires: str = field(compare=False)  # Other tools may rewrite it.
 
     @classmethod
     def new(cls, run: str, seconds: float) -> "Lease":
         end = _now() + datetime.timedelta(seconds=seconds)
-        return cls(owner(), run, end.isoformat(timespec="seconds"))
+        # Azure's .NET tools rewrite a time that has a `T` in it.
+        return cls(owner(), run, end.isoformat(" ", timespec="seconds"))
 
     @classmethod
     def from_tags(cls, tags: Mapping[str, str]) -> "Lease | None":
@@ -52,10 +55,11 @@ class Lease:
     @property
     def is_expired(self) -> bool:
         """A time that cannot be read is no reason to stop someone's machines."""
-        try:
+        with contextlib.suppress(ValueError, TypeError):
             return datetime.datetime.fromisoformat(self.expires.replace("Z", "+00:00")) <= _now()
-        except (ValueError, TypeError):
-            return False
+        with contextlib.suppress(ValueError):
+            return datetime.datetime.strptime(f"{self.expires} Z", _AS_REWRITTEN) <= _now()
+        return False
 
     def __str__(self) -> str:
         return f"{self.owner or 'an unknown owner'} until {self.expires or 'further notice'}"

@@ -1,4 +1,4 @@
-"""This module drives one Azure scale set through the SDKs, with deadlines and plain errors.
+"""Drive one Azure scale set through the SDKs, with deadlines and plain errors.
 
 A signal waits until Azure has answered a request to tag or to start. An abandoned request could
 arrive after the teardown, and leave a lease or running machines behind.
@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from azure.core import MatchConditions, exceptions
 from azure.core.credentials import AccessToken
@@ -21,15 +21,28 @@ from azure.mgmt.compute import ComputeManagementClient, models
 from azure.mgmt.network import NetworkManagementClient
 
 from accelci import log, process
+from accelci.cluster.providers.azure_login import TOKEN_VARIABLE
 from accelci.config.cluster import Cluster
 from accelci.errors import AccelciError, Unavailable, UsageError
 
-TOKEN_VARIABLE = "AZURE_ACCESS_TOKEN"
 MAX_RETRY_AFTER_SECONDS = 30
+AZ_SECONDS = 60  # The SDK would give `az` ten, which a busy runner exceeds.
+_NO_POWER_STATE = "in no known state"
+_NEEDS_ROLE = "The identity needs the role Virtual Machine Contributor."
+_REFUSALS = {
+    "AuthorizationFailed": _NEEDS_ROLE,
+    "LinkedAuthorizationFailed": _NEEDS_ROLE,
+    "RequestDisallowedByPolicy": "An Azure Policy forbids that, whatever the identity's roles. "
+    "Ask the policy's owner to exempt the scale set, or accelci's tags.",
+}
 
 
 class Denied(Unavailable):
     """Azure refused the credentials, so asking again would not help."""
+
+
+class NoToken(Unavailable):
+    """Signing in has failed. The SDK does not say whether that was for a passing reason."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,11 @@ class Instance:
     computer_name: str
     power: str
     interface: str | None
+
+    @property
+    def has_power_state(self) -> bool:
+        """One that Azure failed to provision has none, however often it is deallocated."""
+        return self.power != _NO_POWER_STATE
 
 
 class _StaticToken:
@@ -69,7 +87,9 @@ class ScaleSet:
             options["authentication_policy"] = SansIOHTTPPolicy()  # No credential goes in clear.
         elif cluster.endpoint:
             options["credential_scopes"] = [f"{cluster.endpoint.rstrip('/')}/.default"]
-        credential: Any = _StaticToken() if has_token else DefaultAzureCredential()
+        credential: Any = (
+            _StaticToken() if has_token else DefaultAzureCredential(process_timeout=AZ_SECONDS)
+        )
         self._compute = ComputeManagementClient(
             credential, subscription, cluster.endpoint, **options
         )
@@ -78,6 +98,8 @@ class ScaleSet:
         )
         self._sets = self._compute.virtual_machine_scale_sets
         self._flexible_id: str | None = None
+        # Azure has not said that it refuses these, so it may still act on them.
+        self.unanswered: set[Literal["tag", "start"]] = set()
 
     @contextlib.contextmanager
     def _trying(self, goal: str) -> Iterator[None]:
@@ -85,6 +107,21 @@ class ScaleSet:
             yield
         except exceptions.AzureError as error:
             raise _explained(f"Cannot {goal} the scale set {self.name}", error) from None
+
+    @contextlib.contextmanager
+    def _changing(self, request: Literal["tag", "start"]) -> Iterator[None]:
+        with process.uninterrupted():
+            try:
+                yield
+            except exceptions.AzureError as error:
+                status = getattr(error, "status_code", None) or 0
+                if (
+                    isinstance(error, exceptions.ServiceResponseError)
+                    or status == 408
+                    or status >= 500
+                ):
+                    self.unanswered.add(request)
+                raise
 
     def _wait(self, poller: LROPoller[Any], goal: str, seconds: float) -> None:
         with log.progress(lambda: f"Azure is working to {goal} {self.name}"):
@@ -110,7 +147,7 @@ class ScaleSet:
         condition = MatchConditions.IfNotModified if etag else None
         with self._trying("tag"):
             try:
-                with process.uninterrupted():
+                with self._changing("tag"):
                     poller = self._sets.begin_update(
                         self._group, self.name, change, etag=etag, match_condition=condition
                     )
@@ -159,7 +196,7 @@ class ScaleSet:
     def start(self, instances: Sequence[Instance], seconds: float) -> None:
         ids = models.VirtualMachineScaleSetVMInstanceIDs(instance_ids=[i.id for i in instances])
         with self._trying("start"):
-            with process.uninterrupted():
+            with self._changing("start"):
                 poller = self._sets.begin_start(self._group, self.name, ids)
             self._wait(poller, "start", seconds)
 
@@ -180,7 +217,7 @@ def _instance(machine: dict[str, Any]) -> Instance:
         machine.get("instanceId") or machine["name"],
         machine["id"].lower(),
         facts.get("osProfile", {}).get("computerName") or machine["name"],
-        powers[0] if powers else "unknown",
+        powers[0] if powers else _NO_POWER_STATE,
         _primary(facts.get("networkProfile", {}).get("networkInterfaces")).get("id"),
     )
 
@@ -192,9 +229,10 @@ def _explained(what: str, error: exceptions.AzureError) -> AccelciError:
     if status == 404:
         return UsageError(f"{message} Check subscription, resource-group and scale-set.")
     if isinstance(error, exceptions.ClientAuthenticationError):
-        return Denied(f"{message} Run `az login`, or set the AZURE_* variables of an identity.")
-    if status == 403:
-        return Denied(f"{message} The identity needs the role Virtual Machine Contributor.")
+        remedy = "Run `az login`, or set the AZURE_* variables of an identity."
+        return (Denied if status else NoToken)(f"{message} {remedy}")
     if "Allocation" in said or "quota" in said.lower():
         return Unavailable(f"{message} Try later, or ask Azure for quota or capacity.")
+    if status == 403:
+        return Denied(f"{message} {_REFUSALS.get(detail.code if detail else '', '')}".strip())
     return Unavailable(message)

@@ -1,4 +1,4 @@
-"""This provider borrows an Azure scale set, and gives it back."""
+"""Borrow an Azure scale set, and give it back."""
 
 import contextlib
 import sys
@@ -9,12 +9,15 @@ from accelci import log
 from accelci.cluster import lease, nodes
 from accelci.cluster.lease import Lease
 from accelci.cluster.nodes import Node
+from accelci.cluster.providers import azure_login
 from accelci.cluster.providers.interface import ClusterProvider, NamedCluster
 from accelci.config.cluster import Cluster
 from accelci.errors import AccelciError, Unavailable, UsageError, needing_extra
 
 TAG_ATTEMPTS = 5
 MAX_PAUSE_SECONDS = 30
+SIGN_IN_SECONDS = 60  # If no sign-in has ever worked, more patience would hardly help.
+LATE_START_SECONDS, _WATCH_PAUSE = 120, 2
 
 
 class AzureProvider(ClusterProvider):
@@ -59,6 +62,7 @@ class _Rental:
         # Each is set before its request, whose answer may never arrive.
         self._may_be_tagged = self._may_be_started = False
         self._exists = False
+        self._asleep: set[str] = set()  # These instances were deallocated when we asked to start.
         self._teardown = Lease.new("down", cluster.down_timeout)
 
     def nodes(self) -> list[Node]:
@@ -91,13 +95,17 @@ class _Rental:
             try:
                 if is_due and self._may_be_tagged:
                     with log.step(f"Deallocate {self.name}"):
-                        self.give_back(lambda held: held == own if held else self._may_be_started)
+                        # Claiming the scale set makes Azure refuse a tag that is still to come.
+                        is_taken = self._may_be_started or bool(self._api.unanswered)
+                        self.give_back(lambda held: held == own if held else is_taken)
             except AccelciError as error:
                 if not isinstance(cause, KeyboardInterrupt):
                     raise Unavailable(f"{cause or ''}\n{error}".strip()) from None
                 log.error(str(error))
             is_due = False
 
+        if not keep:
+            azure_login.warn_if_shorter_than(self._cluster.max_lifetime)
         try:
             try:
                 with log.step(f"Start {self.name}"):
@@ -130,21 +138,25 @@ class _Rental:
         else:
             raise Unavailable(f"Someone keeps changing {self.name}. Try again later.")
         self._may_be_started = self._exists = True
+        self._asleep = {instance.id for instance in instances if instance.power == "deallocated"}
         self._api.start(instances, seconds)
         return self.nodes()
 
     def give_back(self, is_ours: Callable[[Lease | None], bool]) -> bool:
         """Deallocate, check and untag, until that has worked or down-timeout is over."""
-        from accelci.cluster.providers.azure_api import Denied
+        from accelci.cluster.providers.azure_api import Denied, NoToken
 
-        deadline, pause = time.monotonic() + self._cluster.down_timeout, 0.5
+        start, pause = time.monotonic(), 0.5
+        deadline = start + self._cluster.down_timeout
         while True:
             try:
                 return self._try_to_give_back(is_ours, deadline)
             except AccelciError as error:
                 if isinstance(error, UsageError) and not self._exists:
                     raise
-                if isinstance(error, Denied) or time.monotonic() + pause >= deadline:
+                is_signed_out = isinstance(error, NoToken) and not self._exists
+                limit = min(deadline, start + SIGN_IN_SECONDS) if is_signed_out else deadline
+                if isinstance(error, Denied) or time.monotonic() + pause >= limit:
                     raise Unavailable(
                         f"{error} {self.name} MAY STILL BE BILLED: run `accelci nodes.down`."
                     ) from None
@@ -159,18 +171,40 @@ class _Rental:
             log.info(f"{self.name} is left alone: it is in use by {held or 'no run of accelci'}.")
             return False
         # Under a lease, a start may be on its way while the instances still look deallocated.
-        if held or self._billed():
+        if held or self._api.unanswered or self._billed(counts_unknown=True):
             if held is None or held.is_expired:
                 held = self._claim(tags, etag, deadline) or held
+            if "start" in self._api.unanswered:
+                self._wait_for_late_start(deadline)
             self._api.deallocate(deadline - time.monotonic())
-            if billed := self._billed():
+            if billed := self._billed(counts_unknown=False):
                 raise Unavailable(f"Azure reported success, but {', '.join(billed)}.")
         tags, etag = self._api.tags()
+        # An expired lease stops no other run, and has `nodes.reap` look again.
+        left = Lease.new("late-start", 0).tags if "start" in self._api.unanswered else {}
         if held and Lease.from_tags(tags) == held:
-            if not self._api.set_tags(_without_lease(tags), etag, deadline - time.monotonic()):
+            wanted = _without_lease(tags) | left
+            if not self._api.set_tags(wanted, etag, deadline - time.monotonic()):
                 raise Unavailable(f"{self.name} changed while its tags were removed.")
         log.info(f"{self.name} is deallocated.")
+        if left:
+            log.warning(
+                f"Azure never answered the request to start {self.name}, and may yet act on it. "
+                "`accelci nodes.reap` or `accelci nodes.down` would then deallocate it."
+            )
         return True
+
+    def _wait_for_late_start(self, deadline: float) -> None:
+        """Nothing can call a start back, so it has to arrive before the deallocation does."""
+        end = time.monotonic() + min(LATE_START_SECONDS, (deadline - time.monotonic()) / 2)
+        log.info(f"Waiting to see whether Azure starts {self.name} after all.")
+        while not any(
+            i.id in self._asleep and i.power != "deallocated" for i in self._api.instances()
+        ):
+            if time.monotonic() >= end:
+                return
+            time.sleep(_WATCH_PAUSE)
+        self._api.unanswered.discard("start")
 
     def _claim(self, tags: dict[str, str], etag: str | None, deadline: float) -> Lease | None:
         """Take a lease for the teardown, so that no other run starts in the middle of it."""
@@ -184,9 +218,9 @@ class _Rental:
             raise Unavailable(f"Someone has just changed {self.name}.")
         return self._teardown
 
-    def _billed(self) -> list[str]:
+    def _billed(self, counts_unknown: bool) -> list[str]:
         """Describe the instances that still cost money, as one that is only stopped does."""
-        found = self._api.instances()
+        found = [i for i in self._api.instances() if counts_unknown or i.has_power_state]
         return [f"{i.computer_name} is {i.power}" for i in found if i.power != "deallocated"]
 
 
