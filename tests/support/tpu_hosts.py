@@ -59,4 +59,4 @@ HOSTS = {
 def planned(root, env):
     project, options = config.Project(root, config.Settings(sysroot="."), {}), RunOptions()
     target = hardware.find(project, TPU, options, env)
-    return planning.make(project, None, target, options, Path("/venv/bin/python"), root, env)
+    return planning.make(project, None, target, options, Path("/venv/bin/python"), env)

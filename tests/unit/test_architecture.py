@@ -93,7 +93,7 @@ def test_the_two_sides_share_only_the_protocol():
             assert is_in(name, "accelci_pytest.protocol", *sys.stdlib_module_names), name
     for module, source in own_imports():
         if is_in(module, "accelci") and is_in(source, "accelci_pytest"):
-            assert source in ("accelci_pytest", "accelci_pytest.protocol"), module
+            assert source == "accelci_pytest" or is_in(source, "accelci_pytest.protocol"), module
         parts = {part(module), part(source)}
         assert parts != {"accelci_pytest.suite", "accelci_pytest.simulation"}, module
 

@@ -33,9 +33,7 @@ def make(found=None, env=None, flavor=None, settings=None, **options):
     sysroot = sysroot_with(found).name
     project = config.Project(Path(), config.Settings(sysroot=sysroot, **settings or {}), {})
     target = TPU.target(hardware.request(project, options, env)._replace(machine=MACHINE))
-    return planning.make(
-        project, flavor, target, options, Path("/venv/bin/python"), Path("out"), env
-    )
+    return planning.make(project, flavor, target, options, Path("/venv/bin/python"), env)
 
 
 def chips_of(phase):

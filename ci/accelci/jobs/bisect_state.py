@@ -1,4 +1,4 @@
-"""This module keeps bisect.json: the outcomes so far, under a key of all that they depend on."""
+"""Keep bisect.json: the outcomes so far, under a key of all that they depend on."""
 
 import contextlib
 import dataclasses
@@ -12,26 +12,13 @@ from typing import Any
 
 from accelci import config, files
 from accelci.accelerators import Accelerator
+from accelci.config.values import default_of, key_name
+from accelci.jobs import bisect_key_v1
 from accelci.testrun import replay
 from accelci.testrun.options import RunOptions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
-# These fields are newer than the format. Each is in the key only if it is not at its default, so
-# that a bisect that was begun before an upgrade can be resumed after it.
-_LATER_FIELDS = {
-    "Settings": (
-        "auto_multi_device min_kernels max_skipped compile_only cpu_time_limit tpu_identity "
-        "tpu_precision accelerator_extras suites suite workflow job cost "
-        "uv_lock index_strategy verbose libtpu fresh_process_files command_timeout"
-    ),
-    "Flavor": "when resolution",
-    "Runner": (
-        "suites when timeout_minutes container_options env pytest_args name needs services secrets"
-    ),
-    "Matrix": "suites",
-    "Cluster": "tpu",
-}
 
 
 @dataclass(frozen=True)
@@ -48,15 +35,33 @@ class Question:
 class BisectState:
     def __init__(self, project: config.Project, question: Question, folder: Path) -> None:
         self._path = folder / "bisect.json"
+        options, sources = question.options, _sources(project)
         variables = replay.variables(os.environ, project.settings)
-        subject = f"({_spell_question(question)}, {_spell(project.settings)}, "
-        subject += f"{_sources(project)!r}, {variables!r})"
-        self._key = hashlib.sha256(subject.encode()).hexdigest()
+        # It leaves out the two ends, so that a wider range keeps the outcomes.
+        self._key = {
+            "package": question.package,
+            "flavor": question.flavor,
+            "accelerator": question.accelerator.name,
+            "python": question.python,
+            "simulate": options.simulate,
+            "tpu": options.tpu,
+            "workers": options.workers,
+            # The next four are digests, since they may be long or hold a secret.
+            "pytest_args": _digest(options.pytest_args),
+            "settings": _digest(_changed(project.settings)),
+            "sources": _digest(sources),
+            "variables": _digest(variables),
+        }
+        subject = question.package, question.flavor, question.accelerator.name, question.python
+        self._old_key = bisect_key_v1.key(subject, options, project.settings, sources, variables)
 
     def read(self) -> dict[str, bool]:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             state = json.loads(self._path.read_text())
-            if (state["version"], state["key"]) == (FORMAT_VERSION, self._key):
+            if (state["version"], state["key"]) in [
+                (FORMAT_VERSION, self._key),
+                (1, self._old_key),
+            ]:
                 return dict(state["outcomes"])
         return {}
 
@@ -65,37 +70,21 @@ class BisectState:
         files.write_text(self._path, json.dumps(state, indent=1))
 
 
-def _spell_question(question: Question) -> str:
-    """Spell it as the format does, without its ends: a wider range keeps the outcomes."""
-    options = question.options
-    return (
-        f"Question(package={question.package!r}, good='', bad='', flavor={question.flavor!r}, "
-        f"accelerator={question.accelerator.name!r}, python={question.python!r}, "
-        f"options=Options(simulate={options.simulate!r}, tpu={options.tpu!r}, "
-        f"workers={options.workers!r}, shard=None, compile_check=True, cache=True, "
-        f"dry_run=False, pytest_args={options.pytest_args!r}, only=None))"
-    )
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _spell(value: Any) -> str:
-    """Spell a part of the settings as `repr` did when the format was made."""
+def _changed(value: Any) -> object:
+    """Return a part of config as a user would write it, without what is at its default."""
     if dataclasses.is_dataclass(value):
-        later = _LATER_FIELDS.get(type(value).__name__, "").split()
-        fields = [
-            f"{field.name}={_spell(getattr(value, field.name))}"
+        return {
+            key_name(field.name): _changed(getattr(value, field.name))
             for field in dataclasses.fields(value)
-            if field.name not in later or getattr(value, field.name) != _default_of(field)
-        ]
-        return f"{type(value).__name__}({', '.join(fields)})"
+            if getattr(value, field.name) != default_of(field)
+        }
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{key!r}: {_spell(item)}' for key, item in value.items())}}}"
-    if isinstance(value, tuple):
-        return f"({', '.join(map(_spell, value))}{',' if len(value) == 1 else ''})"
-    return repr(value)
-
-
-def _default_of(field: dataclasses.Field[Any]) -> object:
-    return field.default_factory() if callable(field.default_factory) else field.default
+        return {key: _changed(item) for key, item in value.items()}
+    return list(map(_changed, value)) if isinstance(value, tuple) else value
 
 
 def _sources(project: config.Project) -> list[tuple[str, int]]:

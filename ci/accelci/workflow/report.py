@@ -164,11 +164,10 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
         return
     listed, outcomes = failed[:MAX_LISTED_TESTS], []
     for record in records:
-        results = record.results
+        tests = record.tests
         # A module that failed to import elsewhere is fine where its tests ran.
-        own = {r.id.partition("::")[0]: Outcome.PASSED for r in results if "::" in r.id}
-        own |= {r.id: r.outcome for r in results if "::" in r.id}
-        own |= {r.id: r.outcome for r in results if r.outcome.is_bad}
+        own = {test.id.partition("::")[0]: Outcome.PASSED for test in tests}
+        own |= {test.id: test.outcome for test in tests + record.failures}
         outcomes.append({test: own[test] for test in listed if test in own})
     rows = []
     for test in listed:
