@@ -164,10 +164,14 @@ def test_no_artifact_holds_a_secret(scratch, cpu):
         def test_minioadmin(key, pytestconfig):
             print(os.environ["MIRROR"])
             raise ValueError([key, pytestconfig.getoption("--db-password"), os.environ["MIRROR"]])
+        def test_shortened(): assert os.environ["HF_TOKEN"] == "x"
+        def test_cut(): pytest.skip("x" * 195 + os.environ["API_KEY"])
+        def test_long(): raise OSError("x" * 3985 + os.environ["API_KEY"])
         """,
     )
     env = {"API_KEY": "Leak1<'\"&\\é", "MIRROR": "https://me:Leak2pass@host/"}
     env |= {"MINIO_PASSWORD": "minioadmin", "GITHUB_ACTIONS": "true"}
+    env["HF_TOKEN"] = f"Leak4{'-' * 40}Leak5"
     cpu("--", "--db-password", "Leak3pass", **env).expect(1)
     written = [
         *scratch.root.glob("test-artifacts/cpu/*"),
@@ -175,8 +179,23 @@ def test_no_artifact_holds_a_secret(scratch, cpu):
     ]
     assert {path.suffix for path in written} >= {".json", ".xml", ".svg", ".md"}
     assert [path.name for path in written if "Leak" in path.read_text()] == []
-    assert scratch.junit_names("cpu", "single") == ["test_minioadmin[****]"]
+    assert "test_minioadmin[****]" in scratch.junit_names("cpu", "single")
     assert ElementTree.parse(scratch.artifact("cpu", "junit-single.xml")).find(".//failure").text
+
+
+def test_no_secret_is_in_the_artifacts_at_any_time(scratch, cpu):
+    scratch.write("test_a.py", "import os\ndef test_a(): assert 0, os.environ['HF_TOKEN']")
+    scratch.write(
+        "conftest.py",
+        """
+        import subprocess
+        def pytest_unconfigure(): subprocess.run("cp -r test-artifacts copy", shell=True)
+        """,
+    )
+    cpu(HF_TOKEN="Leak12345").expect(1)
+    copied = [path for path in scratch.root.glob("copy/**/*") if path.is_file()]
+    assert "run.json" in [path.name for path in copied]
+    assert [path.name for path in copied if "Leak" in path.read_text()] == []
 
 
 @pytest.mark.parametrize("option", ["--setup-only", "--fixtures-per-test", "--collectonly"])

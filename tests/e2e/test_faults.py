@@ -38,6 +38,13 @@ def test_a_full_disk_never_leaves_the_last_runs_verdict(scratch):
     assert said == ["exit 0", "exit 3", "no verdict", "exit 0"]
 
 
+@pytest.mark.slow
+def test_a_full_temporary_folder_is_no_failure_of_the_tests(scratch):
+    tests = "import os\ndef test_fills(): os.system('cat /dev/zero > $TMPDIR/fill')\n"
+    scratch.write("test_a.py", tests + "def test_fails(): assert 0, 'y' * 9000")
+    on_a_small_disk(scratch, 'TMPDIR="$PWD/small"; run').expect(0, "was full", "exit 3")
+
+
 def test_a_full_or_read_only_cache_costs_only_time(scratch):
     scratch.write("test_a.py", "def test_a(): pass")
     script = """

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -102,13 +103,68 @@ def test_a_tolerated_code_does_not_hide_another_nodes_failure(scratch):
     scratch.accelci("nodes.run").expect(1, "node1 exited with 1")
 
 
-def test_what_can_be_collected_is_kept(scratch, table):
-    script = 'echo mine > s.log; echo said; cd "$NODE_RESULTS"; touch kept; ln -s loop loop'
-    scratch.configure(f"{table}collect = ['*.log', '*.csv']\n" + step("s", script, "head"))
-    scratch.accelci("nodes.run").expect(3, "Cannot collect", "nothing matched '*.csv'")
-    (kept,) = scratch.artifact("nodes-c", "hosts").glob("*/kept")
-    texts = [(kept.parent / name).read_text() for name in ("s.log", "tree/s.log")]
-    assert texts == ["said\n", "mine\n"]
+def test_results_come_home_past_loops_and_overwrite_nothing(scratch, table):
+    script = """
+        echo said; echo tree > s.log; mkdir real; echo far > real/far; here=$PWD; cd "$NODE_RESULTS"
+        echo "$B_TOKEN" > s.log; ln -s "$here/real" linked; ln -s "$PWD" linked/back
+        ln -s loop loop; ln -s . latest; ln -s .. up; ln -s s.log same
+    """
+    scratch.configure(
+        f"{table}collect = ['*.log', 's*', '*.csv']\n"
+        + step("s", script, "head")
+        + "env.B_TOKEN = 'Leak12345'"
+    )
+    scratch.accelci("nodes.run").expect(0, "s.log is taken", "nothing matched '*.csv'")
+    (folder,) = scratch.artifact("nodes-c", "hosts").iterdir()
+    found = {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
+    assert found == {
+        "s.log": "said\n",
+        "s.2.log": "****\n",
+        "same": "****\n",
+        "tree/s.log": "tree\n",
+        "linked/far": "far\n",
+    }
+
+
+def test_a_login_that_prints_and_a_step_that_changes_its_output(scratch, servers):
+    public = servers.key.with_suffix(".pub")
+    public.write_text(
+        f'command="printf Welcome; eval \\"$SSH_ORIGINAL_COMMAND\\"" {public.read_text()}'
+    )
+    unblock = f"{sys.executable} -c 'import os; os.set_blocking(1, False)'"
+    check = f"{sys.executable} -c 'import os; assert os.get_blocking(1)'"
+    result = 'echo 42 > "$NODE_RESULTS/result"'
+    steps = step("a", unblock, "head") + step("b", f"{check} && {result}", "head", timeout=60)
+    scratch.configure(servers.table + steps)
+    scratch.accelci("nodes.run").expect(0)
+    assert scratch.artifact("nodes-c", "hosts/127.0.1.1/result").read_text() == "42\n"
+
+
+@pytest.mark.slow
+def test_a_pytest_step_is_judged_by_its_tests_and_not_by_its_exit_code(scratch, table):
+    scratch.write("conftest.py", "import os\ndef pytest_unconfigure(): os._exit(0)")
+    scratch.write(
+        "test_a.py",
+        """
+        import os, pytest
+        def test_head(): os.environ["NODE_RANK"] == "0" or pytest.skip()
+        def test_wrong(): assert os.environ["NODE_RANK"] == "0"
+        def test_exits(): os._exit(0)
+        def test_skips(): pytest.skip()
+        """,
+    )
+    steps = [
+        step(name, "", on, run=[sys.executable, "-m", "pytest", "-k", name], continue_on_error=True)
+        for name, on in (("head", "all"), ("wrong", "all"), ("exits", "head"), ("skips", "head"))
+    ]
+    scratch.configure(table + "".join(steps))
+    scratch.accelci("nodes.run").expect(0, "passed with warnings")
+    head, wrong, exits, skips = steps_of(scratch).values()
+    assert head["status"] == "passed"
+    assert wrong["cause"] == f"{wrong['ranks'][1]['host']} exited with 0, but had 1 failed"
+    assert wrong["ranks"][1]["pytest"]["tests"][0]["file"] == "test_a.py"
+    assert "before its session had ended" in exits["cause"]
+    assert skips["cause"].startswith("Every test was skipped")
 
 
 def test_a_step_has_a_deadline_and_the_next_inherits_nothing(scratch, table):

@@ -1,12 +1,16 @@
 """The real Azure SDKs against a stand-in, whose instances are real sshd."""
 
+import os
 import signal
 import threading
 import time
 
 import pytest
 
-from support.azure import Azure, error
+from accelci import config
+from accelci.cluster.providers import azure_api
+from accelci.jobs import nodes
+from support.azure import SCALE_SET, Azure, error
 from support.scratch import wait_for
 
 PAST, FUTURE = "2001-01-01T00:00:00+00:00", "2999-01-01T00:00:00Z"
@@ -210,8 +214,68 @@ def test_operations_that_go_wrong(scratch, servers, azure, verb, outcomes, code,
 def test_refusals_say_what_to_do(scratch, servers, azure):
     azure.on("PATCH", error(403, "AuthorizationFailed"))
     scratch.accelci("nodes.run").expect(3, "Virtual Machine Contributor")
+    azure.on("PATCH", error(403, "RequestDisallowedByPolicy"))
+    assert "Contributor" not in scratch.accelci("nodes.run").expect(3, "An Azure Policy").text
     scratch.configure(f"{azure.table(servers.login)}nodes = 3\n{STEP}")
     scratch.accelci("nodes.run").expect(2, "has 2 instances")
     scratch.configure(azure.table(servers.login).replace("'set'", "'other'") + STEP)
     scratch.accelci("nodes.run").expect(2, "Check subscription, resource-group and scale-set")
     assert azure.count("POST") == 0
+
+
+@pytest.mark.slow
+def test_a_rewritten_lease_and_an_instance_without_a_state(scratch, azure):
+    azure.stateless = {"3"}
+    azure.on("/start", lambda: azure.tags.update({"accelci-expires": "08/20/2999 06:59:42"}))
+    scratch.accelci("nodes.run").expect(0)
+    azure.assert_given_back()
+
+
+@pytest.mark.slow
+def test_a_tag_that_azure_never_answered_cannot_land_after_the_teardown(scratch, azure):
+    azure.on("PATCH", error(504, "GatewayTimeout", **{"Retry-After": "0.01"}), times=4)
+    scratch.accelci("nodes.run").expect(3, "GatewayTimeout")
+    assert azure.answer(f"PATCH {SCALE_SET}", {}, {"tags": {}}, {"If-Match": '"1"'})[0] == 412
+    azure.assert_given_back()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lands", ["during the teardown", "after it"])
+def test_nor_does_such_a_start_leave_machines_running(scratch, servers, azure, lands):
+    def land():
+        if azure.count("/start") and not azure.count("/deallocate"):
+            azure.power = dict.fromkeys(azure.power, "running")
+
+    scratch.configure(f"{azure.table(servers.login)}down-timeout = 6\n{STEP}")
+    azure.on("/start", error(504, "GatewayTimeout", **{"Retry-After": "0.01"}), times=99)
+    if lands == "after it":
+        scratch.accelci("nodes.run").expect(3, "may yet act on it")
+        azure.power = dict.fromkeys(azure.power, "running")
+        scratch.accelci("nodes.reap").expect(0)
+    else:
+        azure.on("/virtualMachines", land, times=99)
+        assert "may yet" not in scratch.accelci("nodes.run").expect(3).text
+    azure.assert_given_back()
+
+
+def test_a_sign_in_that_fails_for_a_while_does_not_end_the_teardown(scratch, azure, monkeypatch):
+    """The real credential asks a stand-in for `az`, and no other source of tokens."""
+    token = '{"accessToken": "t", "expires_on": 99999999999}'
+    az = scratch.write(
+        "bin/az", f"#!/bin/sh\nmkdir '{scratch.root}/tried' && exit 1; echo '{token}'"
+    )
+    az.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{az.parent}:{os.defpath}")
+    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "AzureCliCredential")
+    monkeypatch.delenv("AZURE_ACCESS_TOKEN", raising=False)
+
+    class SigningIn(azure_api.SansIOHTTPPolicy):  # The SDK's own policy insists on https.
+        def on_request(self, request):
+            credential.get_token("scope")
+
+    credential = azure_api.DefaultAzureCredential()
+    monkeypatch.setattr(azure_api, "SansIOHTTPPolicy", SigningIn)
+    azure.lease("github:7", PAST)
+    nodes.down(config.load(scratch.root, {}), None, force=False)
+    assert (scratch.root / "tried").exists()
+    azure.assert_given_back()

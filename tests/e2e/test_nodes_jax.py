@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 ON_LOOPBACK = "mpi-args = ['--mca', 'oob_tcp_if_include', 'lo']"
 GATHER = """
     import os, sys, jax
+    assert os.environ["no_proxy"].startswith(os.environ.get("NO_PROXY", "").partition(",")[0])
     if "OMPI_COMM_WORLD_RANK" in os.environ:
         jax.distributed.initialize()
     from jax.experimental.multihost_utils import process_allgather
@@ -46,7 +47,7 @@ def step(name, on, run, more=""):
 def test_an_all_gather_and_a_rank_that_only_raises(scratch, table, on):
     scratch.write("gather.py", GATHER)
     scratch.configure(
-        table
+        f"{table}env.https_proxy = 'http://127.0.0.1:1'\nenv.NO_PROXY = 'own'\n"  # Nothing listens.
         + step("good", on, ["python", "-u", "gather.py"])
         + step("bad", on, ["python", "-m", "gather", "raise"])
     )

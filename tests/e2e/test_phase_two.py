@@ -9,6 +9,10 @@ pytestmark = pytest.mark.slow
 NEEDS_MORE = """
 import jax, pytest
 
+def test_skips_before_any_question():
+    open("runs", "a").write("x")
+    pytest.skip("no network")
+
 def test_skips():
     if jax.device_count() < 2:
         pytest.skip("one device")
@@ -23,10 +27,6 @@ def test_fails(n):
 
 def test_fails_in_both():
     assert jax.device_count() == 100
-
-def test_skips_for_another_reason():
-    open("runs", "a").write("x")
-    pytest.skip("no network")
 """
 
 
@@ -113,16 +113,28 @@ def test_shards_report_each_moved_test_once(scratch, cpu):
     assert sorted(outcomes) == [(f"test_a[{n}]", "passed") for n in range(5)]
 
 
-def test_questions_in_caches_subtests_parameters_and_modules(scratch, cpu):
+def test_a_cached_answer_moves_every_later_skip(scratch, cpu):
     scratch.write(
         "test_a.py",
         """
-        import functools, jax, pytest, unittest
-        @functools.cache
-        def chips(): return jax.device_count()
-        @pytest.mark.parametrize("n", range(2))
-        def test_cached(n):
-            if chips() < 2: pytest.skip()
+        import jax, pytest
+        known = {}
+        def test_asks(): known["devices"] = jax.device_count()
+        def test_remembers():
+            known.setdefault("devices", 8) > 1 or pytest.skip()
+            assert 0
+        """,
+    )
+    cpu().expect(1, "1 failed, 1 passed")
+
+
+def test_questions_in_markers_subtests_parameters_and_modules(scratch, cpu):
+    scratch.write(
+        "test_a.py",
+        """
+        import jax, pytest, unittest
+        @pytest.mark.xfail(jax.device_count() < 2, reason="one device", run=False)
+        def test_not_started(): pass
         class Case(unittest.TestCase):
             def test_subtests(self):
                 for size in (1, 4):
@@ -148,5 +160,5 @@ def test_questions_in_caches_subtests_parameters_and_modules(scratch, cpu):
         """,
     )
     cpu().expect(1)
-    assert scratch.record("cpu")["counts"] == {"failed": 1, "passed": 4}
+    assert scratch.record("cpu")["counts"] == {"failed": 1, "passed": 3}
     assert scratch.junit_names("cpu", "single") == []

@@ -71,6 +71,17 @@ def test_refusals_say_what_to_do(scratch, gke, answer, code, message):
 
 
 @pytest.mark.slow
+def test_a_busy_cluster_is_waited_for(scratch, gke):
+    gke.on("POST", error(400, "Operation operation-9 is currently upgrading cluster ci."))
+    gke.on("POST", error(429, "Too many operations, which is over the quota."), times=6)
+    result = scratch.accelci("pool.create", "v4-8").expect(0, "is running")
+    assert "TPU quota" not in result.text
+    assert "private images" not in result.text
+    del gke.pools["tpu-v4-pool"]["config"]["oauthScopes"]
+    scratch.accelci("pool.create", "v4-8").expect(0, "private images")
+
+
+@pytest.mark.slow
 def test_a_workload_policy_must_exist(scratch, gke):
     scratch.accelci("pool.create", "v7x-16").expect(2, "create workload-policy tpu7x-2x2x2-policy")
     gke.policies.add("tpu7x-2x2x2-policy")

@@ -22,6 +22,7 @@ class Azure(Endpoint):
         self.tags = {"team": "ml"}
         self.version = 1
         self.is_flexible = False
+        self.stateless = set()  # These instances report no PowerState.
         self.outcomes = {"start": [], "deallocate": []}  # Failed, Hung or Ignored, once each.
         self._operations = []
 
@@ -56,6 +57,7 @@ class Azure(Endpoint):
         }
         if query.get("$expand") == "instanceView":
             codes = ("ProvisioningState/succeeded", f"PowerState/{self.power[number]}")
+            codes = codes[:1] if number in self.stateless else codes
             facts["instanceView"] = {"statuses": [{"code": code} for code in codes]}
         ids = {} if self.is_flexible else {"instanceId": number}
         return {"id": self._resource(number), "name": f"set_{number}", "properties": facts, **ids}

@@ -7,7 +7,7 @@ from support.cloud import Endpoint
 
 LOCATION = "/v1/projects/my-project/locations/us-east5"
 POOLS = f"{LOCATION}/clusters/ci/nodePools"
-MACHINES = r"(ct3p?|ct4p|ct5p)-hightpu-4t|(ct5lp-hightpu|ct6e-standard)-[148]t|tpu7x-standard-[14]t"
+MACHINES = r"ct(3p?|4p|5p)-hightpu-4t|(ct5lp-hightpu|ct6e-standard)-[148]t|tpu7x?-standard-[14]t"
 COMPACT = (1, "COMPACT")
 
 
@@ -23,7 +23,7 @@ def objection(pool):
         return "Node_pool.name is not valid"
     if not re.fullmatch(MACHINES, machine):
         return "Unknown machine type"
-    if machine.startswith("tpu7x") and placement.get("type") in COMPACT:
+    if machine.startswith("tpu7") and placement.get("type") in COMPACT:
         return "Use a workload policy instead"
     if "tpuTopology" not in placement:
         return None

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+import subprocess
 import sys
 import zipfile
 
@@ -110,6 +111,42 @@ def test_rpath_is_inherited_and_runpath_is_not(shop, tags):
         assert findings(top)["missing-dependency"].chain == ("libmid.so", "liblow.so")
         assert (code(top, mode="dynamic"), code(top, mode="dynamic", strict=True)) == (0, 3)
         assert code(top, mode="dynamic", library_path=[str(low.parent)]) == 1
+
+
+def wheel_of(shop, name, *files):
+    with zipfile.ZipFile(path := shop.folder / f"{name}-1-py3-none-any.whl", "w") as archive:
+        for file in files:
+            archive.write(file, file.relative_to(shop.folder))
+    return path
+
+
+@pytest.mark.parametrize("rpath", ["$ORIGIN/../runtimes", "$ORIGIN", "runtimes", "{}/runtimes"])
+def test_a_bundled_runtime_must_be_where_the_loader_looks(shop, monkeypatch, rpath):
+    monkeypatch.chdir(shop.folder)
+    runtime = shop.runtime("libcudart-0a1b2c3d.so.12")
+    path = shop.compile("demo/ext.so", CALL, runtime, f"-Wl,-rpath,{rpath.format(shop.folder)}")
+    wheel, is_reached = wheel_of(shop, "demo", path, runtime), rpath == "$ORIGIN/../runtimes"
+    assert ("out-of-reach" not in findings(wheel, mode="shared")) == is_reached
+    assert [code(wheel, mode="shared", strict=s) for s in (False, True)] == [0, 1 - is_reached]
+    apart = wheel_of(shop, "ext", path), wheel_of(shop, "runtime", runtime)
+    if not rpath.startswith(
+        "{"
+    ):  # Where nothing is bundled, that absolute path does for the loader.
+        assert code(*apart, mode="shared", strict=True) == 1 - is_reached
+        assert code(path, runtime, mode="shared", strict=True) == 1 - is_reached
+
+
+@pytest.mark.parametrize(("tags", "expected"), [("disable", 0), ("enable", 1)])
+def test_a_bundled_library_may_rely_on_the_rpath_of_its_user(shop, tags, expected):
+    runtime = shop.runtime("libcudart-0a1b2c3d.so.12")
+    helper = shop.compile("runtimes/libhelper.so", CALL, runtime, "-Wl,-soname,libhelper.so")
+    flags = f"-Wl,--{tags}-new-dtags,-rpath,$ORIGIN/../runtimes"
+    path = shop.compile("demo/ext.so", PLAIN, helper, flags)
+    assert (
+        code(wheel_of(shop, "demo", path, helper, runtime), mode="shared", strict=True) == expected
+    )
+    load = [sys.executable, "-c", f"import ctypes; ctypes.CDLL({str(path)!r})"]
+    assert subprocess.run(load, capture_output=True).returncode == expected
 
 
 def test_a_version_tag_marks_a_symbol_of_a_future_runtime(shop):

@@ -1,9 +1,16 @@
+import base64
+import datetime
+import json
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from accelci.cluster import login, mpi, nodes, scripts
+from accelci.cluster.lease import Lease
 from accelci.cluster.nodes import Node
+from accelci.cluster.providers import azure_login
 from accelci.config import values
 from accelci.config.cluster import Cluster
 from accelci.errors import UsageError
@@ -117,3 +124,36 @@ def test_tpu_hosts_that_are_no_slice_still_run_locally(scratch):
         steps = [{ name = "s", on = "jax", run = ["python", "train.py"] }]
     """)
     scratch.accelci("nodes.run", "--local", "--dry-run").expect(0, "plain CPUs")
+
+
+@pytest.mark.parametrize(
+    "form", ["{}-08-20T06:59:42+00:00", "{}-08-20T06:59:42Z", "08/20/{} 06:59:42"]
+)
+def test_a_lease_is_understood_as_released_and_as_rewritten(form):
+    past, future = (Lease("me", "run", form.format(year)) for year in (2001, 2999))
+    assert (past.is_expired, future.is_expired) == (True, False)
+    assert past == future != Lease("me", "another", future.expires)
+
+
+def test_a_new_lease_is_one_that_the_releases_can_read_and_dotnet_leaves_alone():
+    expires = Lease.new("run", 60).expires
+    assert datetime.datetime.fromisoformat(expires).tzinfo
+    assert expires[10] != "T"
+
+
+def test_a_sign_in_that_ends_before_the_lease_does_gets_a_warning(tmp_path, monkeypatch, capsys):
+    def warns(max_lifetime, **env):
+        monkeypatch.setattr("os.environ", {"AZURE_CONFIG_DIR": str(tmp_path), **env})
+        azure_login.warn_if_shorter_than(max_lifetime)
+        return "nodes.down" in capsys.readouterr().err
+
+    assert not warns(10800)
+    (tmp_path / "service_principal_entries.json").write_text('[{"client_assertion": "x"}]')
+    assert [warns(10800), warns(1800), warns(10800, AZURE_CLIENT_SECRET="x")] == [
+        True,
+        False,
+        False,
+    ]
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": time.time() + 600}).encode()).decode()
+    token = f"a.{claims.rstrip('=')}.b"
+    assert [warns(seconds, AZURE_ACCESS_TOKEN=token) for seconds in (900, 300)] == [True, False]

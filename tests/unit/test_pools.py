@@ -33,6 +33,10 @@ def pool(text, **options):
         ("v4-8", "ct4p-hightpu-4t", 1, None, "tpu-v4-podslice"),
         ("v5e-8", "ct5lp-hightpu-8t", 1, None, "tpu-v5-lite-podslice"),
         ("v7x-2", "tpu7x-standard-1t", 1, None, "tpu7x"),
+        ("tpu7-8", "tpu7-standard-4t", 1, None, "tpu7"),
+        ("v5p-13824", "ct5p-hightpu-4t", 1728, "12x24x24", "tpu-v5p-slice"),
+        ("v5p-17920", "ct5p-hightpu-4t", 2240, "16x20x28", "tpu-v5p-slice"),
+        ("v4-8x4x4", "ct4p-hightpu-4t", 32, "8x4x4", "tpu-v4-podslice"),
     ],
 )
 def test_known_slices(text, machine, nodes, topology, label):
@@ -62,6 +66,8 @@ def test_names_and_readings():
     [
         ("v5p-24", {}, r"v5p-16 \(2x2x2\) or v5p-32"),
         ("v5p-2x2x3", {}, "v5p-16"),
+        ("v5p-8x4x4", {}, "4x4x8"),
+        ("v4-4x2x2", {}, "2x2x4"),
         ("v3-32x64", {}, "v3-2048"),
         ("v6e", {"chips": "2"}, "no v6e slice has 2 chips"),
         ("v5p", {}, "Say how large"),
@@ -69,7 +75,7 @@ def test_names_and_readings():
         ("v2-8", {}, "does not offer"),
         ("v6e-16", {"machine_type": "ct6e-standard-8t"}, "4 hosts of ct6e-standard-4t"),
         ("v5p-16", {"nodes": "4"}, "its 2 hosts"),
-        ("v5p-16", {"workload_policy": "p"}, "is for tpu7x"),
+        ("v5p-16", {"workload_policy": "p"}, "is for tpu7 and tpu7x"),
         ("v5p-8", {"spot": True, "reservation": "r"}, "one of the two"),
         ("v5p-8", {"max_lifetime": "24"}, "Is a unit missing"),
         ("v5p-8", {"place": Gke(location="us-east5")}, "Give --zone"),
@@ -97,12 +103,14 @@ def check(made):
     assert flags.get("--placement-policy", "") == message.placement_policy.policy_name
     assert flags.get("--reservation", "") == "".join(message.config.reservation_affinity.values)
     assert flags.get("--max-run-duration") == body["config"].get("maxRunDuration")
+    assert flags["--scopes"] == "gke-default"
+    assert "https://www.googleapis.com/auth/devstorage.read_only" in message.config.oauth_scopes
     assert ("--spot" in flags) == message.config.spot
 
 
 EVERY_SLICE = [
     (f"{generation.name}-{catalog.topology_name(topology)}", way.machine_type)
-    for generation in catalog.GENERATIONS.values()
+    for generation in catalog.FOR_POOLS.values()
     if generation.name != "v2"
     for topology in catalog.topologies(generation)
     for way in slices.ways(catalog.TpuType(generation, topology)) or [None]

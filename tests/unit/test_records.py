@@ -10,6 +10,7 @@ from accelci.accelerators.interface import Hardware
 from accelci.errors import UsageError
 from accelci.jobs import bisect
 from accelci.records import model, storage
+from accelci.records.packing import PackedRecord
 from accelci.testrun import replay
 from accelci.workflow import report
 from accelci_pytest.protocol import Outcome
@@ -150,6 +151,14 @@ def test_the_report_lists_the_tests_that_ran_in_no_job():
     section = report.page(jobs).partition("## Tests that ran in no job")[2]
     assert "| never |" in section
     assert "once" not in section
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), st.sampled_from(Outcome)), max_size=3))
+def test_packed_records_give_the_same_report(jobs):
+    records = [run(f"flavor{number}", "v4-8", **tests) for number, tests in enumerate(jobs)]
+    packed = list(map(PackedRecord.of, records))
+    assert report.page(packed) == report.page(records)
+    assert not any(phase.tests for record in packed for phase in record.phases)
 
 
 def test_options_that_only_show_tests_are_replayed():

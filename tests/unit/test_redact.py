@@ -1,6 +1,8 @@
 """Secrets leave every text, and nothing else does."""
 
+import base64
 import json
+import textwrap
 
 import pytest
 from hypothesis import given
@@ -64,8 +66,56 @@ def test_a_plain_word_is_hidden_in_messages_but_renames_nothing():
     ("names", "is_secret"),
     [
         ("HF_TOKEN AWS_SECRET_ACCESS_KEY JAX_TOKEN PGPASSWORD SYSTEM_ACCESSTOKEN NPM_AUTH", True),
+        ("DB_PASS MYSQL_PWD GH_PAT AZURE_STORAGE_CONNECTION_STRING SLACK_WEBHOOK_URL", True),
+        ("PWD OLDPWD PATH BYPASS XLA_DUMP_PASS __xla_gpu_enable_some_pass", False),
         ("JAX_DEBUG_KEY_REUSE XLA_FLAGS GIT_AUTHOR_NAME TOKENIZERS_PARALLELISM XAUTHORITY", False),
     ],
 )
 def test_which_names_are_secret(names, is_secret):
     assert {redact.is_secret(name) for name in names.split()} == {is_secret}
+
+
+RANDOM = st.from_regex(r"[A-Z][a-z][0-9][A-Za-z0-9]{21,60}", fullmatch=True)
+
+
+@given(PASSWORDS | RANDOM, st.integers(4, 12), st.integers(4, 12))
+def test_neither_end_of_a_shortened_secret_stays(value, head, tail):
+    if "." not in value:
+        shortened = f"assert '{value[:head]}...{value[-tail:]}' == 1"
+        assert Secrets([{"A_TOKEN": value}]).hide(shortened) == "assert '****...****' == 1"
+
+
+@given(RANDOM, st.integers(16, 30), st.binary(max_size=5))
+def test_a_random_secret_is_found_in_pieces_and_in_base64(value, width, before):
+    secrets = Secrets([{"A_TOKEN": value}])
+    assert secrets.hide("\n".join(textwrap.wrap(value, width))).startswith(
+        "****\n" * (width < len(value)) or "****"
+    )
+    encoded = base64.b64encode(before + value.encode()).decode()
+    assert len(secrets.hide(encoded)) < 20
+
+
+KEY = "-----BEGIN PRIVATE KEY-----\nLeak0123456789abcdef\n-----END PRIVATE KEY-----\n"
+
+
+@pytest.mark.parametrize(
+    ("env", "printed"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": "/Leak0K7MDENG"}, "/Leak0K7MDENG"),
+        ({"GOOGLE_JSON": json.dumps({"a": {"clientSecret": "Leak-1234"}})}, "Leak-1234"),
+        ({"STORAGE": "AccountName=a;AccountKey=Leak1234=="}, "Leak1234=="),
+        ({"DATABASE": "Server=a;Pwd=Leak-1234;"}, "Leak-1234"),
+        ({"BLOB": "https://host/a?sig=Leak1234"}, "Leak1234"),
+        ({}, f"hf_Leak{'a' * 30} ghp_Leak{'a' * 32}"),
+        ({}, f"{KEY} {KEY!r}"),
+    ],
+)
+def test_a_secret_is_known_by_its_key_or_its_shape(env, printed):
+    assert "Leak" not in Secrets([env]).hide(printed)
+
+
+def test_the_ordinary_text_around_a_secret_stays(tmp_path):
+    table = json.dumps({"type": "service_account", "project_id": "myProject975318642", "key": KEY})
+    secrets = Secrets([{"GOOGLE_CREDENTIALS": table, "TOKEN_FILE": str(tmp_path)}])
+    text = f"service_account myProject975318642 {tmp_path} ...."
+    assert secrets.hide(text) == text

@@ -1,5 +1,6 @@
 """What the first release offered and stored must keep working. Its files are in tests/released."""
 
+import dataclasses
 import datetime
 import json
 import os
@@ -74,8 +75,21 @@ def test_a_bisect_resumes(tmp_path, monkeypatch):
     project = config.load(tmp_path, {}).for_investigation()
     options = RunOptions(workers=1, pytest_args=("-k", "broken"))
     question = bisect_state.Question("jax", "0.8.0", "0.9.0", "pypi_latest", TPU, None, options)
-    state = bisect_state.BisectState(project, question, RELEASED / "bisect")
-    assert state.read() == {"0.8.0": True, "0.9.0": False}, "Is a new setting in _LATER_FIELDS?"
+    shutil.copy(RELEASED / "bisect/bisect.json", tmp_path)
+
+    def read(settings):
+        changed = dataclasses.replace(project, settings=settings)
+        return bisect_state.BisectState(changed, question, tmp_path).read()
+
+    later = dataclasses.make_dataclass(
+        "Settings", [("new", int, 1)], bases=(config.Settings,), frozen=True
+    )
+    outcomes, own = {"0.8.0": True, "0.9.0": False}, vars(project.settings)
+    for version in (1, 2):
+        assert json.loads((tmp_path / "bisect.json").read_text())["version"] == version
+        assert read(project.settings) == read(later(**own)) == outcomes
+        assert read(later(**own, new=2)) == read(config.Settings(**own | {"retries": 1})) == {}
+        bisect_state.BisectState(project, question, tmp_path).write(outcomes)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,8 @@ def amend(
     path: Path, prefix: str | None, gone: Iterable[TestResult], changed: Iterable[TestResult]
 ) -> None:
     """Drop the tests that are `gone`, and say of the `changed` ones what the record does."""
-    dropped = {_names(test, prefix) for test in gone}
+    # pytest leaves a case without a name for a crash that a plugin has run again.
+    dropped = {("", ""), *(_names(test, prefix) for test in gone)}
     waiting = {_names(test, prefix): test for test in changed}
     document = xunit2.JUnitXml()
     # Removing the cases one by one would take junitparser a time of the square of their number.
