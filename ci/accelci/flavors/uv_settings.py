@@ -65,7 +65,7 @@ def read(project: config.Project, workspace: Path) -> Table:
     file = folder / "uv.toml"
     table = config.read_toml(file) if file.exists() else tool_table(folder)
     if not isinstance(pip := table.get("pip", {}), dict):
-        raise UsageError(f"uv's `pip` in {files.shown(folder)}/ must be a table.")
+        raise UsageError(f"uv's settings in {files.shown(folder)}/: `pip` must be a table.")
     table = _with_absolute_paths(table | {k: v for k, v in pip.items() if k in _APPLIED}, folder)
     if folder != workspace or file.exists():
         kept = _with_absolute_paths({k: own[k] for k in _OF_THE_PROJECT if k in own}, workspace)
