@@ -43,7 +43,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` in one step if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    scratch = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
     try:
         yield scratch
         scratch.replace(path)

@@ -10,15 +10,20 @@ import operator
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from accelci import redact
 from accelci.redact import HIDDEN
 
 _MIN_LENGTH = 8  # A shorter value would turn up by chance.
 _MIN_BESIDE_CUT = 4
-_PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]{,14}|[A-Z_-]{,15}")
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]{,14}|[A-Z_-]{,15}|\d+")
+# In machine learning, these are counts, seeds and the special words of a vocabulary.
+_NO_SECRET = re.compile(
+    r"\w*(TOKEN|KEY)\w*=\d+|(\w+_)?(BOS|EOS|PAD|UNK|SEP|CLS|MASK)_TOKEN=.*", re.I
+)
 _RANDOM_RUN = re.compile(r"(?=[a-z+/]*[A-Z\d])(?=[A-Z+/]*[a-z\d])[A-Za-z\d+/]{16,}")
+_UUID = re.compile(r"[\da-f]{8}-[\da-f-]{27}", re.I)
 _CUT = re.compile(r"\.{3,}")
 _PAIR = re.compile(r"(?:^|[;&,\s])([A-Za-z][\w.]*)=([^;&\s]+)")
 # A test may read a token from a file, so these are hidden wherever they come from.
@@ -30,6 +35,12 @@ _TOKEN = re.compile(
     | -----BEGIN\ [A-Z ]{,20}PRIVATE\ KEY-----(?:(?:\s|\\+n|E\s)+[A-Za-z0-9+/=]{16,})+""",
     re.VERBOSE | re.ASCII,
 )
+_IN_BINARY = re.compile(
+    rb"(?<=://)[\w.%~+-]{1,99}:[\w.%~+=!$*-]{1,999}(?=@) | " + _TOKEN.pattern.encode(), re.VERBOSE
+)
+_KEY_EDGE = re.compile(r"-----(BEGIN|END) [A-Z ]{,20}PRIVATE KEY-----")
+_KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}|[A-Za-z0-9+/]+=+$", re.M)
+_MAX_KEY_LINES = 200
 
 Span = tuple[int, int]
 
@@ -54,7 +65,9 @@ class Secrets:
         self._forms = sorted({*self._printed, *encoded}, key=len, reverse=True)
         # A table has ordinary text between its secrets, which are among the values themselves.
         plain = (value for value in values if not value.lstrip().startswith("{"))
-        self._runs = sorted({run for value in plain for run in _RANDOM_RUN.findall(value)})
+        self._runs = sorted(
+            {run for value in plain for run in _RANDOM_RUN.findall(value) + _UUID.findall(value)}
+        )
 
     def hide_in_name(self, name: str) -> str:
         """A password such as `postgres` is also an ordinary word, and must rename no test."""
@@ -73,21 +86,48 @@ class Secrets:
             text = word.sub(HIDDEN, text)
         return text
 
-    def overwrite(self, data: mmap.mmap) -> None:
-        """Hide the secrets in a binary file, where everything else must stay in its place."""
+    def overwrite(self, data: mmap.mmap) -> bool:
+        """Hide the secrets in a binary file, where all else must stay in its place. Say if any."""
+        spans = [match.span() for match in _IN_BINARY.finditer(data)]
         for form in map(os.fsencode, self._forms):
             at = -1
             while (at := data.find(form, at + 1)) >= 0:
-                data[at : at + len(form)] = b"*" * len(form)
+                spans.append((at, at + len(form)))
+        for start, end in spans:
+            data[start:end] = b"*" * (end - start)
+        return bool(spans)
+
+
+class PiecewiseText:
+    """Redact text that comes some lines at a time. A private key may span several such pieces."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._lines_left = 0
+
+    def hide(self, lines: str) -> str:
+        edges = _KEY_EDGE.findall(lines)
+        if self._lines_left > 0:
+            key, *rest = _KEY_EDGE.split(lines, maxsplit=1)
+            end = len(key) if rest or lines.count("\n") <= self._lines_left else 0
+            lines = _KEY_LINE.sub(HIDDEN, lines[:end]) + lines[end:]
+            self._lines_left -= lines.count("\n")
+        if edges:
+            self._lines_left = _MAX_KEY_LINES if edges[-1] == "BEGIN" else 0
+        return self._secrets.hide(lines)
 
 
 def _in_variables(env: Mapping[str, str], named: Collection[str]) -> Iterator[str]:
     for name, value in env.items():
         is_file = value.startswith("/") and os.path.exists(value)  # noqa: PTH110
-        if name in named or (redact.is_secret(name) and not is_file):
+        if name in named or (_is_secret(name, value) and not is_file):
             yield value
         yield from redact.secrets_in(value.split())
         yield from _in_table(value)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return redact.is_secret(name) and not _NO_SECRET.fullmatch(f"{name}={value}")
 
 
 def _in_table(text: str) -> Iterator[str]:
@@ -98,7 +138,7 @@ def _in_table(text: str) -> Iterator[str]:
             json.loads(text, object_pairs_hook=pairs.extend, strict=False)
     for key, value in pairs:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", key)
-        if isinstance(value, str) and (redact.is_secret(name) or name.lower() == "pwd"):
+        if isinstance(value, str) and (_is_secret(name, value) or name.lower() == "pwd"):
             yield value
 
 
@@ -108,7 +148,8 @@ def _printed(value: str) -> Iterator[str]:
     yield from (repr(value)[1:-1], repr(os.fsencode(value))[2:-1], json.dumps(value)[1:-1])
     yield value.encode("unicode_escape").decode()
     yield from (html.escape(value), html.escape(value, quote=False))
-    yield quote(value, safe="", errors="replace")
+    for encode, safe in ((quote, ""), (quote, "/"), (quote_plus, "")):
+        yield encode(value, safe=safe, errors="replace")
 
 
 def _in_base64(value: str) -> Iterator[str]:

@@ -101,7 +101,7 @@ def _watch_device_questions(listener: DeviceQuestions) -> None:
 
         questions.watch(listener.note)
     except (ImportError, AttributeError):  # With this JAX we cannot tell, so any test may have.
-        listener.has_asked = True
+        listener.has_asked_here = True
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -21,5 +21,6 @@ def initialize() -> None:
     if "accelci_pytest.plugin" not in sys.modules and not is_our_helper:
         plan = PluginPlan.read(Path(__file__).parents[1] / PLAN_FILE)
         platforms = sys.modules["jax"].config.jax_platforms
+        plan.subprocess_question_file().touch()
         if plan.simulation or not platforms or plan.backend in platforms:  # Or it wants no chip.
             plan.emit(SubprocessRan(current_test()))

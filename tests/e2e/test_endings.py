@@ -36,6 +36,11 @@ ENDINGS = {
 }
 
 
+def with_plugin(scratch, name):
+    scratch.env["PYTHONPATH"] = folder = str(scratch.root.parent / "plugin")
+    real.uv("pip", "install", "--no-deps", "--target", folder, real.wheel(name, "3.10"))
+
+
 @pytest.fixture
 def cpu(scratch):
     return lambda *args, **env: scratch.accelci("test.cpu", "--workers=1", *args, **env)
@@ -50,20 +55,24 @@ def test_a_flaky_test_excuses_no_ending(scratch, cpu, in_worker, hook, message):
 
 
 @pytest.mark.slow
-def test_a_crash_in_a_shared_teardown_is_not_retried(scratch, cpu):
-    scratch.write(
-        "test_a.py",
-        """
-        import os, pytest
-        @pytest.fixture(scope="module")
-        def ledger():
-            yield (entries := [])
-            assert not entries or os._exit(1)
-        def test_writes(ledger): ledger.append(1)
-        def test_reads(ledger): pass
-        """,
-    )
-    cpu(ACCELCI_RETRIES="1").expect(1, "1 failed, 1 passed")
+def test_no_shared_teardown_is_retried(scratch, cpu):
+    tests = "def test_writes(ledger): ledger.append(1)\ndef test_reads(ledger): pass\n"
+    crashes = """
+@pytest.fixture(scope="module")
+def ledger():
+    yield (entries := [])
+    assert not entries or os._exit(1)
+"""
+    finalizes = """
+entries = []
+@pytest.fixture
+def ledger(request):
+    entries or request.node.parent.addfinalizer(lambda: entries and 1 / 0)
+    return entries
+"""
+    for name, fixture in (("test_a.py", crashes), ("test_b.py", finalizes)):
+        scratch.write(name, f"import os, pytest\n{fixture}{tests}")
+    cpu(ACCELCI_RETRIES="1").expect(1, "1 error, 1 failed, 2 passed")
 
 
 @pytest.mark.slow
@@ -118,19 +127,26 @@ def test_a_test_that_a_rerun_plugin_saved_is_flaky(scratch, cpu, plugin, mark, f
         @{mark}
         def test_breaks_once(): is_first("b") and {fault}
         @{mark}
-        def test_passes(): pass
+        def test_passes(monkeypatch): monkeypatch.setattr("json.dumps", lambda *_, **__: "")
         """,
     )
-    wheel = real.wheel(plugin, "3.10")
-    real.uv(
-        "pip", "install", "--no-deps", "--target", folder := scratch.root.parent / "plugin", wheel
-    )
-    cpu("--", "--junit-prefix=cpu", PYTHONPATH=str(folder)).expect(
-        0, "2 flaky, 1 passed", "first try"
-    )
+    with_plugin(scratch, plugin)
+    cpu("--", "--junit-prefix=cpu").expect(0, "2 flaky, 1 passed", "first try")
     cases = ElementTree.parse(scratch.artifact("cpu", "junit-single.xml")).iter("testcase")
     assert sorted((case.get("name"), [child.tag for child in case]) for case in cases) == [
         ("test_breaks_once", ["flakyFailure"]),
         ("test_fails_once", ["flakyFailure"]),
         ("test_passes", []),
     ]
+
+
+@pytest.mark.slow
+def test_a_failure_stands_if_its_rerun_only_skips(scratch, cpu):
+    scratch.write(
+        "test_a.py",
+        "import pytest\nr = []\ndef test_a(): assert r.append(1) or r[1:] and pytest.skip()",
+    )
+    with_plugin(scratch, "pytest-rerunfailures")
+    cpu("--", "--reruns=1").expect(1, "1 failed")
+    (case,) = ElementTree.parse(scratch.artifact("cpu", "junit-single.xml")).iter("testcase")
+    assert [child.tag for child in case] == ["failure"]

@@ -108,13 +108,16 @@ def test_results_come_home_past_loops_and_overwrite_nothing(scratch, table):
         echo said; echo tree > s.log; mkdir real; echo far > real/far; here=$PWD; cd "$NODE_RESULTS"
         echo "$B_TOKEN" > s.log; ln -s "$here/real" linked; ln -s "$PWD" linked/back
         ln -s loop loop; ln -s . latest; ln -s .. up; ln -s s.log same
+        ln -s "$here/real" linked/again; echo odd > 'a\\nb'; echo long > $(printf %0250d 0)
     """
     scratch.configure(
         f"{table}collect = ['*.log', 's*', '*.csv']\n"
         + step("s", script, "head")
         + "env.B_TOKEN = 'Leak12345'"
     )
-    scratch.accelci("nodes.run").expect(0, "s.log is taken", "nothing matched '*.csv'")
+    scratch.accelci("nodes.run").expect(
+        0, "s.log is taken", "same held a secret", "nothing matched '*.csv'"
+    )
     (folder,) = scratch.artifact("nodes-c", "hosts").iterdir()
     found = {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
     assert found == {
@@ -123,6 +126,8 @@ def test_results_come_home_past_loops_and_overwrite_nothing(scratch, table):
         "same": "****\n",
         "tree/s.log": "tree\n",
         "linked/far": "far\n",
+        "a\\nb": "odd\n",
+        "0" * 250: "long\n",
     }
 
 
@@ -154,8 +159,19 @@ def test_a_pytest_step_is_judged_by_its_tests_and_not_by_its_exit_code(scratch, 
         """,
     )
     steps = [
-        step(name, "", on, run=[sys.executable, "-m", "pytest", "-k", name], continue_on_error=True)
-        for name, on in (("head", "all"), ("wrong", "all"), ("exits", "head"), ("skips", "head"))
+        step(
+            name,
+            "",
+            on,
+            run=[*wrapper, sys.executable, "-m", "pytest", "-k", name],
+            continue_on_error=True,
+        )
+        for name, on, *wrapper in (
+            ("head", "all"),
+            ("wrong", "all", "env", "A=1"),
+            ("exits", "head"),
+            ("skips", "head"),
+        )
     ]
     scratch.configure(table + "".join(steps))
     scratch.accelci("nodes.run").expect(0, "passed with warnings")
@@ -177,7 +193,9 @@ def test_a_step_has_a_deadline_and_the_next_inherits_nothing(scratch, table):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_nothing_outlives_a_cancelled_run(scratch, table, number):
-    script = f'echo live; touch "$NODE_RESULTS/evidence"; {STUBBORN} sleep 600'
+    script = (
+        f'echo live; cd "$NODE_RESULTS"; touch evidence; truncate -s 5M large; {STUBBORN} sleep 600'
+    )
     scratch.configure(table + step("hangs", script))
     run = scratch.start("accelci", "nodes.run")
     pids = stubborn_pids(scratch)
@@ -186,6 +204,7 @@ def test_nothing_outlives_a_cancelled_run(scratch, table, number):
     if run.wait() != -signal.SIGKILL:
         assert (run.returncode, scratch.record("nodes-c")["status"]) == (143, "interrupted")
         assert len(list(scratch.artifact("nodes-c", "hosts").glob("*/evidence"))) == 2
+        assert "no time to redact results/large" in (scratch.root / "output.txt").read_text()
     wait_for(lambda: not any(map(is_alive, pids)), 15)
 
 

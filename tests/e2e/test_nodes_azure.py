@@ -240,21 +240,27 @@ def test_a_tag_that_azure_never_answered_cannot_land_after_the_teardown(scratch,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lands", ["during the teardown", "after it"])
-def test_nor_does_such_a_start_leave_machines_running(scratch, servers, azure, lands):
+@pytest.mark.parametrize(("attempts", "code"), [(1, 0), (99, 3)])
+def test_nor_does_such_a_start_leave_machines_running(scratch, servers, azure, attempts, code):
+    scratch.configure(f"{azure.table(servers.login)}down-timeout = 2\n{STEP}")
+    azure.on("/start", error(504, "GatewayTimeout", **{"Retry-After": "0.01"}), times=attempts)
+    scratch.accelci("nodes.run").expect(code, "may yet act on it")
+    scratch.accelci("nodes.down").expect(0)
+    azure.power = dict.fromkeys(azure.power, "running")
+    azure.tags["accelci-expires"] = PAST
+    scratch.accelci("nodes.reap").expect(0)
+    azure.assert_given_back()
+
+
+@pytest.mark.slow
+def test_the_teardown_waits_for_a_start_whose_connection_broke(scratch, azure):
     def land():
         if azure.count("/start") and not azure.count("/deallocate"):
             azure.power = dict.fromkeys(azure.power, "running")
 
-    scratch.configure(f"{azure.table(servers.login)}down-timeout = 6\n{STEP}")
-    azure.on("/start", error(504, "GatewayTimeout", **{"Retry-After": "0.01"}), times=99)
-    if lands == "after it":
-        scratch.accelci("nodes.run").expect(3, "may yet act on it")
-        azure.power = dict.fromkeys(azure.power, "running")
-        scratch.accelci("nodes.reap").expect(0)
-    else:
-        azure.on("/virtualMachines", land, times=99)
-        assert "may yet" not in scratch.accelci("nodes.run").expect(3).text
+    azure.on("/start", lambda: 1 / 0)  # The server then closes the connection.
+    azure.on("/virtualMachines", land, times=99)
+    assert "may yet" not in scratch.accelci("nodes.run").expect(3, "after all").text
     azure.assert_given_back()
 
 

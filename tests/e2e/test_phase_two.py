@@ -54,9 +54,12 @@ def test_a_skip_moves_to_phase_two_and_a_failure_gets_the_line_to_paste(scratch,
 def test_auto_multi_device_accepts_what_passes_with_all_devices(scratch, cpu):
     scratch.write("test_a.py", NEEDS_MORE)
     scratch.write("test_b.py", "import jax\nSECOND = jax.devices()[1]\ndef test_imports(): pass")
+    flaky = "import os\ndef test_flaky(): assert os.path.exists('tried') or not open('tried', 'w')"
+    scratch.write("test_c.py", flaky)
     scratch.configure("auto-multi-device = true")
     cpu().expect(1)
-    assert scratch.record("cpu")["counts"] == {"failed": 1, "passed": 3, "skipped": 2}
+    assert scratch.record("cpu")["counts"] == {"failed": 2, "passed": 3, "skipped": 2}
+    assert scratch.outcomes("cpu")["test_flaky"] == "failed"  # Phase two is no retry.
     assert scratch.outcomes("cpu")["test_fails_in_both"] == "failed"
 
 
@@ -113,19 +116,29 @@ def test_shards_report_each_moved_test_once(scratch, cpu):
     assert sorted(outcomes) == [(f"test_a[{n}]", "passed") for n in range(5)]
 
 
-def test_a_cached_answer_moves_every_later_skip(scratch, cpu):
+@pytest.mark.parametrize(
+    ("question", "env"),
+    [
+        ("__import__('jax').device_count()", {}),
+        ("int(subprocess.check_output([sys.executable, '-c', ASK]))", {}),
+        ("__import__('early').COUNT", {"PYTEST_ADDOPTS": "-p early"}),
+    ],
+    ids=["a test", "a subprocess", "a plugin"],
+)
+def test_a_cached_answer_moves_every_later_skip(scratch, cpu, question, env):
+    scratch.write("early.py", "import jax\nCOUNT = jax.device_count()")
     scratch.write(
         "test_a.py",
-        """
-        import jax, pytest
-        known = {}
-        def test_asks(): known["devices"] = jax.device_count()
-        def test_remembers():
-            known.setdefault("devices", 8) > 1 or pytest.skip()
-            assert 0
+        f"""
+        import functools, subprocess, sys, pytest
+        ASK = "import jax; print(jax.device_count())"
+        devices = functools.cache(lambda: {question})
+        def test_asks(): devices()
+        def test_skips(): assert devices() < 2 and pytest.skip()
+        def test_xfails(): assert devices() < 2 and pytest.xfail()
         """,
     )
-    cpu().expect(1, "1 failed, 1 passed")
+    cpu(**env).expect(1, "2 failed, 1 passed")
 
 
 def test_questions_in_markers_subtests_parameters_and_modules(scratch, cpu):

@@ -60,6 +60,7 @@ def test_an_operation_that_is_done_and_failed(scratch, gke):
     [
         (error(403, "Insufficient regional quota to satisfy request."), 3, "more TPU quota"),
         (error(403, 'Required "container.clusters.update" permission.'), 3, "roles/container"),
+        (error(429, "Insufficient quota."), 3, "more TPU quota"),
         (error(401, "Invalid credentials."), 3, "application-default login"),
         (error(500, "Internal error."), 3, "Internal error"),
         (error(400, "Not in this zone."), 2, "Cannot create tpu-v4-pool: Not in this zone."),

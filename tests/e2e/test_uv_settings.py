@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from accelci import config
 from accelci.accelerators import CPU
 from accelci.errors import UsageError
-from accelci.flavors import lockfile
+from accelci.flavors import lockfile, uv_project
 from accelci.jobs import venv
 from support import real, wheels
 
@@ -83,6 +83,12 @@ AS_IN_UV = {
     "a tied package": (["secret"], TIED),
     "one that another needs too": (["secret", "user"], TIED),
     "an override of it": (["user"], TIED + "override-dependencies = ['secret==1']"),
+    "a constraint on it": (["secret"], TIED + "constraint-dependencies = ['secret>0.5,<2']"),
+    "both": (
+        ["user"],
+        TIED + "override-dependencies = ['secret']\nconstraint-dependencies = ['secret<2']",
+    ),
+    "a table for uv pip": (["secret"], TIED + "pip.no-sources = true"),
     "an index that is searched first": (["user"], "index = [{ url = '$OWN' }]"),
     "the older form of that": (["user"], "extra-index-url = ['$OWN']"),
     "all indexes": (["user"], "index = [{ url = '$OWN' }]\nindex-strategy = 'unsafe-best-match'"),
@@ -140,6 +146,11 @@ POETRY = (
         (TIED, "requirements = ['needs.txt']", ""),
         (TIED + "dev-dependencies = ['secret']", "dependency-groups = ['dev']", ""),
         ("", "dependency-groups = ['test']", POETRY),
+        (
+            TIED.replace(".index = 'own'", " = { index = 'own', group = 'inner' }"),
+            "dependency-groups = ['outer']",
+            "[dependency-groups]\ninner = ['secret']\nouter = [{ include-group = 'inner' }]",
+        ),
     ],
 )
 def test_no_other_index_is_even_asked_for_a_tied_package(
@@ -163,6 +174,33 @@ def test_the_projects_default_index_beats_pips_mirror(scratch, stable, own, inst
         (own.folder / wheel.name).symlink_to(wheel)
     scratch.env["PIP_INDEX_URL"] = scratch.env.pop("UV_DEFAULT_INDEX")
     assert install(["secret"], "index = [{ url = '$OWN', default = true }]")["secret"][1] == "own"
+    scratch.write("needs.txt", f"--index-url {own.url}\nsecret")
+    assert install([], "", "requirements = ['needs.txt']")["secret"][1] == "own"
+
+
+def test_uv_lock_gives_its_own_files_or_a_refusal(scratch, own, install):
+    install(["secret"], TIED)
+    exported(scratch)
+    assert install(["secret"], TIED, "uv-lock = true")["secret"] == ("2", "own")
+    with pytest.raises(UsageError, match=r"other files for secret 2 than uv\.lock"):
+        install(["secret"], "", "uv-lock = true")
+
+
+def test_settings_above_the_project_and_the_sources_of_a_local_dependency(scratch, own, install):
+    helper = "[project]\nname = 'helper'\nversion = '1'\noptional-dependencies.x = ['secret']\n"
+    source = TIED.replace(".index = 'own'", " = { index = 'own', extra = 'x' }")
+    scratch.write(
+        "lib/pyproject.toml",
+        f"{helper}[tool.uv]\npackage = false\n{source}".replace("$OWN", own.url),
+    )
+    scratch.write("../uv.toml", "exclude-newer = '2025-02-01T00:00:00Z'")
+    found = install(["helper[x]"], "sources.helper.path = 'lib'")
+    assert found == {"secret": ("2", "own"), "plain": ("2", "")}
+    assert "# index: own" in str(install.lock)
+    text = (scratch.root / "pyproject.toml").read_text().partition("[tool.uv]")[0]
+    scratch.write("pyproject.toml", text)
+    project = config.load(scratch.root, scratch.env)
+    assert "exclude-newer" in uv_project.read(project).settings
 
 
 def test_sources_with_a_marker_or_a_path_within_git(scratch, install, tmp_path):
@@ -178,12 +216,14 @@ def test_sources_with_a_marker_or_a_path_within_git(scratch, install, tmp_path):
 
 
 def test_a_setting_is_applied_or_named_and_can_be_left_out(scratch, install, capsys):
-    tool_uv = "required-environments = [\"os_name == 'nt'\"]\nnew-key = 1\nno-index = true"
-    with pytest.raises(UsageError, match=r"apply: no-index.*ignore-uv-settings"):
+    tool_uv = "required-environments = [\"os_name == 'nt'\"]\nnew-key = 1\nno-index = true\n"
+    tool_uv += TIED + "extra-build-dependencies.plain = ['secret']"
+    with pytest.raises(UsageError, match=r"apply: index, no-index.*ignore-uv-settings"):
         install(["plain"], tool_uv)
     said = capsys.readouterr().err
     assert "`required-environments` is not applied" in said
     assert "`new-key` is not applied" in said
+    assert "`extra-build-dependencies.plain` is not applied" in said
     assert install(["plain"], tool_uv, "ignore-uv-settings = ['no-index']")
 
 
@@ -192,8 +232,9 @@ def test_a_lock_is_outdated_once_a_setting_changes(scratch, install):
     scratch.write(
         "requirements/cpu-pypi_latest-py{}.{}.txt".format(*sys.version_info), str(install.lock)
     )
-    with pytest.raises(UsageError, match="have changed"):
-        install(["user"], TIED, locked=True)
+    for tool_uv in (TIED, "sources.secret.path = 'lib'"):
+        with pytest.raises(UsageError, match="have changed"):
+            install(["user"], tool_uv, locked=True)
 
 
 @pytest.mark.slow

@@ -96,7 +96,7 @@ class Play:
         single = self.phase(PhaseName.SINGLE, own, retry)
         deferred = [e.id for e in self.events if isinstance(e, protocol.AskedAboutDevices)]
         multi = self.phase(PhaseName.MULTI, self.marked + deferred, retry)
-        handover.settle(self.events, single, multi, NO_SECRETS)
+        handover.settle(self.events, single, multi, NO_SECRETS, {})
         return model.Record("r", "cpu", phases=[single, multi])
 
 
@@ -133,7 +133,7 @@ def settled(marked, later, *events, skipped_modules=()):
     multi.tests = [model.TestResult(name, Outcome.PASSED) for name in later]
     multi.skipped_modules = [model.TestResult(m, Outcome.SKIPPED) for m in skipped_modules]
     forecast = protocol.PhaseTwoForecast(True, None, marked)
-    handover.settle([forecast, *events], model.PhaseResult(PhaseName.SINGLE), multi, NO_SECRETS)
+    handover.settle([forecast, *events], model.PhaseResult(PhaseName.SINGLE), multi, NO_SECRETS, {})
     return dict(multi.counts)
 
 

@@ -24,6 +24,7 @@ def test_each_kind_of_file_loses_its_secrets_and_nothing_else(tmp_path, add):
     add("cut.xml", ElementTree.tostring(case)[:-2])
     add("log.txt", b"\xff\r\n%s\r\n" % SECRET.encode())
     add("core.bin", b"\0%s\0" % SECRET.encode())
+    add("nul.log", b"\0 https://me:Leak@host hf_Leak" + b"a" * 30)
     add(f"{SECRET}.txt", b"")
     assert [p.name for p in tmp_path.iterdir() if b"Leak" in p.read_bytes() + bytes(p)] == []
     root = ElementTree.parse(tmp_path / "junit.xml").getroot()

@@ -136,6 +136,21 @@ def test_a_bundled_runtime_must_be_where_the_loader_looks(shop, monkeypatch, rpa
         assert code(path, runtime, mode="shared", strict=True) == 1 - is_reached
 
 
+def test_other_ways_to_miss_a_bundled_runtime(shop):
+    runtime = shop.compile("runtimes/libcudart.so.12", "int cudaMalloc(void) { return 0; }")
+    linked = ["-L", runtime.parent, "-l:libcudart.so.12"]
+    for name, source, flags, expected in (
+        ("by_path.so", CALL, [runtime], True),
+        ("opens.so", LOADER % runtime.name, [], True),
+        ("finds.so", LOADER % runtime.name, ["-Wl,-rpath,$ORIGIN/runtimes"], False),
+        ("demo-1.data/platlib/lost.so", CALL, linked, True),
+        ("demo-1.data/platlib/moved.so", CALL, [*linked, "-Wl,-rpath,$ORIGIN/runtimes"], False),
+    ):
+        wheel = wheel_of(shop, "demo", shop.compile(name, source, *flags), runtime)
+        kinds = [finding.kind for file in report(wheel).files for finding in file.findings]
+        assert ("out-of-reach" in kinds) == expected, name
+
+
 @pytest.mark.parametrize(("tags", "expected"), [("disable", 0), ("enable", 1)])
 def test_a_bundled_library_may_rely_on_the_rpath_of_its_user(shop, tags, expected):
     runtime = shop.runtime("libcudart-0a1b2c3d.so.12")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelci.cluster import login, mpi, nodes, scripts
+from accelci.cluster import commands, login, mpi, nodes
 from accelci.cluster.lease import Lease
 from accelci.cluster.nodes import Node
 from accelci.cluster.providers import azure_login
@@ -77,7 +77,7 @@ def test_host_entries_replace_stale_ones_and_nothing_else(before, wanted):
     ],
 )
 def test_python_commands(run, parts):
-    found = scripts.python_command(run.split())
+    found = commands.split_python(run.split())
     assert (found and tuple(map(" ".join, found))) == parts
 
 
@@ -157,3 +157,21 @@ def test_a_sign_in_that_ends_before_the_lease_does_gets_a_warning(tmp_path, monk
     claims = base64.urlsafe_b64encode(json.dumps({"exp": time.time() + 600}).encode()).decode()
     token = f"a.{claims.rstrip('=')}.b"
     assert [warns(seconds, AZURE_ACCESS_TOKEN=token) for seconds in (900, 300)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("run", "args"),
+    [
+        ("pytest -k pytest", "-k pytest"),
+        ("python -m coverage run -m pytest -q", "-q"),
+        ("uv run --with pytest pytest -q", "-q"),
+        ("env A=1 python -m pytest -q", "-q"),
+        ("env PYTHONPATH=. pytest", None),
+        ("python -I -m pytest", None),
+        ("sh -c pytest", None),
+    ],
+)
+def test_a_pytest_is_judged_or_said_not_to_be(run, args):
+    assert commands.pytest_args(run.split(), has_runner=False) == (args and args.split())
+    assert commands.mentions_pytest(run.split())
+    assert not commands.mentions_pytest(["pip", "install", "pytest"])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelci import redact
-from accelci.known_secrets import Secrets
+from accelci.known_secrets import PiecewiseText, Secrets
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,7 @@ KEY = "-----BEGIN PRIVATE KEY-----\nLeak0123456789abcdef\n-----END PRIVATE KEY--
         ({"BLOB": "https://host/a?sig=Leak1234"}, "Leak1234"),
         ({}, f"hf_Leak{'a' * 30} ghp_Leak{'a' * 32}"),
         ({}, f"{KEY} {KEY!r}"),
+        ({"PASSWORD": "Leak a/b&c"}, "Leak+a%2Fb%26c Leak%20a/b%26c"),
     ],
 )
 def test_a_secret_is_known_by_its_key_or_its_shape(env, printed):
@@ -116,6 +117,24 @@ def test_a_secret_is_known_by_its_key_or_its_shape(env, printed):
 
 def test_the_ordinary_text_around_a_secret_stays(tmp_path):
     table = json.dumps({"type": "service_account", "project_id": "myProject975318642", "key": KEY})
-    secrets = Secrets([{"GOOGLE_CREDENTIALS": table, "TOKEN_FILE": str(tmp_path)}])
-    text = f"service_account myProject975318642 {tmp_path} ...."
+    secrets = Secrets(
+        [
+            {
+                "GOOGLE_CREDENTIALS": table,
+                "TOKEN_FILE": str(tmp_path),
+                "MAX_TOKENS": "10000000",
+                "EOS_TOKEN": "<|endoftext|>",
+                "PIN_PASSWORD": "55555555",
+            }
+        ]
+    )
+    text = f"service_account myProject975318642 {tmp_path} .... 10000000 <|endoftext|> 0.555555551"
     assert secrets.hide(text) == text
+
+
+def test_a_key_that_comes_a_line_at_a_time():
+    text, lines = (
+        PiecewiseText(Secrets([])),
+        [*KEY.splitlines(keepends=True), "After0123456789abc\n"],
+    )
+    assert [text.hide(line) for line in lines] == [lines[0], "****\n", *lines[2:]]

@@ -92,6 +92,18 @@ def test_a_bisect_resumes(tmp_path, monkeypatch):
         bisect_state.BisectState(project, question, tmp_path).write(outcomes)
 
 
+@pytest.mark.parametrize("name", ["uv.lock", "requirements-dev.txt", "requirements/test.txt"])
+def test_a_bisect_starts_over_when_its_requirements_change(scratch, name):
+    scratch.configure("")
+    question = bisect_state.Question("jax", "", "", "pypi_latest", TPU, None, RunOptions())
+    given = config.load(scratch.root, {}), question, scratch.root / "test-artifacts"
+    bisect_state.BisectState(*given).write({"0.8.0": True})
+    scratch.write("test-artifacts/lock.txt", "")
+    assert bisect_state.BisectState(*given).read()
+    scratch.write(name, "")
+    assert not bisect_state.BisectState(*given).read()
+
+
 @pytest.mark.parametrize(
     ("provider", "variable", "path"),
     [

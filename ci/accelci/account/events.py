@@ -41,7 +41,7 @@ class Follower:
                 try:
                     data = json.loads(line)
                     yield msgspec.convert(data, protocol.EVENT_TYPES[data["event"]])
-                except ValueError:
+                except (ValueError, KeyError, TypeError):
                     (self._folder / protocol.NONE_LOST_FILE).unlink(missing_ok=True)
 
 

@@ -80,6 +80,7 @@ class Tally:
                     self._add_stage(event)
                 case protocol.Repeated():
                     self._begin_again(event)
+                    self.others.append(event)
                 case protocol.Collected():
                     self._due.note(event)
                 case protocol.FilesSetAside():
@@ -118,7 +119,7 @@ class Tally:
         pytest = f"pytest for {ending.fresh_file}" if ending.fresh_file else "pytest"
         has_failures = any(test.outcome.is_bad for test in self._tests.values())
         if ending.hang is not None:
-            self._object(f"{pytest} hung, and was ended after test-timeout.\n{ending.hang}".strip())
+            self._object(f"{pytest} hung, or needs more than test-timeout.\n{ending.hang}".strip())
             return exit_codes.FAILED
         if code in exit_codes.NOT_FAILED and status is None and not only_lists:
             self._object(f"{pytest} exited with {code} before its session had ended.")

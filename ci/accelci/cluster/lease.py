@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from accelci import ci_providers
 
 UP = "up"  # `nodes.up` puts this in the lease in place of a run's token.
+# Under such a lease nobody has the machines, but a request to start them may yet arrive.
+LATE_START = "late-start"
 TAGS = ("accelci-owner", "accelci-run", "accelci-expires")
 _AS_REWRITTEN = "%m/%d/%Y %H:%M:%S %z"  # The zone is lost then, and we take it to be UTC.
 
@@ -53,13 +55,22 @@ class Lease:
         return dict(zip(TAGS, (self.owner, self.run, self.expires), strict=True))
 
     @property
+    def end(self) -> datetime.datetime | None:
+        with contextlib.suppress(ValueError):
+            end = datetime.datetime.fromisoformat(self.expires.replace("Z", "+00:00"))
+            return end if end.tzinfo else None
+        with contextlib.suppress(ValueError):
+            return datetime.datetime.strptime(f"{self.expires} Z", _AS_REWRITTEN)
+        return None
+
+    @property
     def is_expired(self) -> bool:
         """A time that cannot be read is no reason to stop someone's machines."""
-        with contextlib.suppress(ValueError, TypeError):
-            return datetime.datetime.fromisoformat(self.expires.replace("Z", "+00:00")) <= _now()
-        with contextlib.suppress(ValueError):
-            return datetime.datetime.strptime(f"{self.expires} Z", _AS_REWRITTEN) <= _now()
-        return False
+        return self.end is not None and self.end <= _now()
+
+    @property
+    def is_void(self) -> bool:
+        return self.is_expired or self.run == LATE_START
 
     def __str__(self) -> str:
         return f"{self.owner or 'an unknown owner'} until {self.expires or 'further notice'}"

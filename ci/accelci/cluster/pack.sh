@@ -1,9 +1,8 @@
 # Writes tar archives of the files at and below the given paths, one after another.
-# Links are followed, but for those that lead back to a folder which is being packed.
-# $PACK is this script. $1 has a line for the folder of each link that was followed to get here.
-entered=$1 failed=0 newline='
-'
-shift
+# A link to a folder is followed, unless that folder holds the link or has been packed already.
+# $PACK is this script, and $FOLLOWED a file with a line for each folder that has been packed.
+export TAR_OPTIONS=--no-unquote # GNU tar would take a backslash in a name for an escape.
+failed=0
 # tar exits with 1 for a file that changed while it was read.
 files='tar -chf - "$@"; [ $? -le 1 ]'
 for path; do
@@ -11,9 +10,11 @@ for path; do
     sh -c "$files" sh "$path" || failed=1
   elif [ -d "$path" ]; then
     target=$(cd -P "$path" && pwd -P) && here=$(cd -P "${path%/*}" && pwd -P) || exit
-    case $entered$newline$here/ in *"$newline${target%/}/"*) continue ;; esac
+    case $here/ in "${target%/}/"*) continue ;; esac
+    grep -qsxF -e "$target" "$FOLLOWED" && [ -L "$path" ] && continue
+    printf '%s\n' "$target" >>"$FOLLOWED"
     find -H "$path" -type f -exec sh -c "$files" sh {} + \
-      -o -type l -exec sh -c 'eval "$PACK"' sh "$entered$newline$here/" {} + || failed=1
+      -o -type l -exec sh -c 'eval "$PACK"' sh {} + || failed=1
   fi
 done
 exit $failed

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from accelci import config, log, redact
 from accelci.accelerators import ACCELERATORS, CPU, Accelerator
-from accelci.cluster import chips, login, providers, scripts
+from accelci.cluster import chips, commands, login, providers
 from accelci.cluster.nodes import Node
 from accelci.cluster.providers.interface import ClusterProvider, NamedCluster
 from accelci.config.cluster import Cluster, Step
@@ -128,7 +128,7 @@ def _environment(project: config.Project, plan: ClusterPlan) -> dict[str, str]:
 
 def _check(plan: ClusterPlan, step: Step) -> None:
     where = f"{plan.place}, step {step.name}"
-    if step.on == "jax" and not scripts.python_command(step.run):
+    if step.on == "jax" and not commands.split_python(step.run):
         raise UsageError(
             f'{where}: on = "jax" runs Python, as in ["python", "train.py"] or ["pytest", "tests"].'
         )

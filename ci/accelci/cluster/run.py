@@ -12,10 +12,10 @@ from typing import Protocol
 
 from accelci import log
 from accelci.account import exit_codes
-from accelci.cluster import pytest_steps, steps, transfer
+from accelci.cluster import commands, pytest_steps, steps, transfer
 from accelci.cluster.hosts import Hosts
 from accelci.cluster.planning import ClusterPlan
-from accelci.cluster.scripts import Scripts, python_command
+from accelci.cluster.scripts import Scripts
 from accelci.config.cluster import Step
 from accelci.errors import CheckFailed, Unavailable
 from accelci.hardware.confinement import ProcessGrid
@@ -24,8 +24,6 @@ from accelci.records.artifacts import Artifacts
 from accelci.records.model import StepResult, StepStatus, TestResult
 from accelci_pytest.protocol import Outcome
 
-# GitHub kills a cancelled job after 10 s, and the machines must be given back first.
-CANCEL_COLLECT_SECONDS = 1.5
 _NO_REPORT = "It ended before pytest wrote a report."
 
 
@@ -103,7 +101,7 @@ class Deployment:
         addresses = [host.address for host in hosts.all]
         grid = plan.tpu.grid(step, addresses, plan.place) if plan.tpu else None
         simulation = None
-        if self._simulation and grid and python_command(step.run):
+        if self._simulation and grid and commands.split_python(step.run):
             simulation = self._simulation.prepare(grid, step.timeout)
         elif self._simulation and step.is_one_job:
             log.warning(f"The ranks of {step.name} are not simulated, and see plain CPUs.")
@@ -121,7 +119,11 @@ class Deployment:
             grid=None if self._simulation else grid,
             simulation=simulation,
         )
-        has_junit = step.is_one_job and scripts.pytest_args is not None
+        has_junit = step.is_one_job and commands.is_plain_pytest(step.run)
+        if scripts.pytest_args is None and commands.mentions_pytest(step.run):
+            log.warning(
+                f"Only the exit code of {step.name} is judged. Start its `run` with pytest."
+            )
         for rank, host in enumerate(scripts.ranks if has_junit else ()):
             name = f"{transfer.folder_of(host)}/{scripts.junit_name(rank)}"
             self._due_junit[name] = f"rank {rank} of {step.name}"
@@ -150,17 +152,15 @@ class Deployment:
         try:
             yield
         except BaseException as error:
-            is_cancelled = isinstance(error, KeyboardInterrupt)
-            for problem in self._collect(CANCEL_COLLECT_SECONDS if is_cancelled else None):
+            for problem in self._collect(is_cancelled=isinstance(error, KeyboardInterrupt)):
                 log.warning(problem)
             raise
-        if problems := self._collect(None):
+        if problems := self._collect(is_cancelled=False):
             raise Unavailable("\n".join(problems))
 
-    def _collect(self, seconds: float | None) -> list[str]:
+    def _collect(self, is_cancelled: bool) -> list[str]:
         with log.step("Collect the results"):
-            limit = seconds or self._plan.cluster.transfer_timeout
-            problems = transfer.collect(self._hosts, self._artifacts, limit)
+            problems = transfer.collect(self._hosts, self._artifacts, is_cancelled)
         for name, rank in self._due_junit.items():
             # A rank that hangs in a collective cannot write its own report.
             if not junit.is_whole(self._artifacts.folder / name):

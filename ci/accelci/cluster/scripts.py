@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from accelci import selection
 from accelci.accelerators import ACCELERATORS, CPU
+from accelci.cluster import commands
 from accelci.cluster.bundles import PLUGIN_FOLDER
 from accelci.cluster.hosts import Host
 from accelci.config.cluster import Cluster, Step
@@ -15,25 +16,6 @@ from accelci.hardware.confinement import ProcessGrid
 from accelci_pytest.protocol import NONE_LOST_FILE
 
 LAUNCHER = "mpirun"  # A status line of mpirun itself has this in place of a rank.
-_IGNORES_PYTHONPATH = re.compile(r"-[A-Za-z]*[IE][A-Za-z]*")
-
-
-def python_command(run: Sequence[str]) -> tuple[list[str], list[str]] | None:
-    """Split a Python command into the interpreter's words and the program's."""
-    name = PurePosixPath(run[0]).name
-    if name in ("pytest", "py.test"):
-        return [run[0].removesuffix(name) + "python3"], ["-m", "pytest", *run[1:]]
-    if not re.fullmatch(r"python[\d.]*t?", name):
-        return None
-    interpreter, words = [run[0]], list(run[1:])
-    while words and words[0].startswith("-"):
-        word = words.pop(0)
-        if joined := re.fullmatch(r"-([bBdEiIOPqsSuvx]*)([mc])(.*)", word, re.S):
-            interpreter += [f"-{joined[1]}"] * bool(joined[1])
-            words = [f"-{joined[2]}", *filter(None, [joined[3]]), *words]
-            return (interpreter, words) if words[1:] else None
-        interpreter += [word, words.pop(0)] if word in ("-X", "-W") and words else [word]
-    return (interpreter, words) if words else None
 
 
 def writing(path: str, text: str) -> str:
@@ -73,11 +55,7 @@ class Scripts:
     @property
     def pytest_args(self) -> list[str] | None:
         """Return the arguments for pytest, if the step runs it and it can load our plugin."""
-        command = python_command(self.step.run)
-        if command is None or command[1][:2] != ["-m", "pytest"]:
-            return None
-        is_isolated = any(map(_IGNORES_PYTHONPATH.fullmatch, command[0][1:]))
-        return None if is_isolated and not self.step.is_one_job else command[1][2:]
+        return commands.pytest_args(self.step.run, has_runner=self.step.is_one_job)
 
     @property
     def runs_tests(self) -> bool:
@@ -163,7 +141,7 @@ class Scripts:
 
     def command(self, host: Host) -> str:
         """Return what one rank runs. The caller sets the shell variable `rank`."""
-        step, python, folder = self.step, python_command(self.step.run), self.folder(host)
+        step, python, folder = self.step, commands.split_python(self.step.run), self.folder(host)
         argv = list(step.run)
         if python and step.is_one_job:
             junit = f"{folder}/results/{self.junit_name('{rank}')}"

@@ -1,9 +1,11 @@
 """This module sends archives to every host, and fetches the results."""
 
+import os
 import re
 import secrets
 import shlex
 import tarfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -14,6 +16,9 @@ from accelci.cluster.hosts import Host, Hosts
 from accelci.errors import Unavailable
 from accelci.records.artifacts import Artifacts
 
+# GitHub kills a cancelled job after 10 s, and the machines must be given back first.
+CANCEL_SECONDS, _CANCEL_BYTES = 1.5, 4 * 2**20
+_MAX_NAMED = 10
 _DESCRIBE = (
     "import platform, sys; "
     "print('%d.%d' % sys.version_info[:2] + 't' * ('t' in sys.abiflags), "
@@ -59,21 +64,31 @@ def _as_glob(pattern: str) -> str:
     return "".join(part if n % 2 else shlex.quote(part) for n, part in enumerate(parts) if part)
 
 
-def collect(hosts: Hosts, artifacts: Artifacts, seconds: float) -> list[str]:
+def collect(hosts: Hosts, artifacts: Artifacts, is_cancelled: bool) -> list[str]:
     """Fetch each host's results into its own folder, and return what could not be fetched."""
+    seconds = CANCEL_SECONDS if is_cancelled else hosts.cluster.transfer_timeout
+    last_call, lost = time.monotonic() + 2 * CANCEL_SECONDS, list[str]()
     patterns, names = hosts.cluster.collect, set[tuple[int, PurePosixPath]]()
 
     def keep(host: Host, name: PurePosixPath, source: IO[bytes]) -> None:
-        if (host.index, name) not in names:  # Several patterns may match one file.
-            names.add((host.index, name))
+        if (host.index, name) in names:  # Several patterns may match one file.
+            return
+        names.add((host.index, name))
+        size, _ = source.seek(0, os.SEEK_END), source.seek(0)
+        if is_cancelled and (size > _CANCEL_BYTES or time.monotonic() > last_call):
+            lost.append(f"There was no time to redact {name} of {host.name}.")
+            return
+        try:
             artifacts.add(folder_of(host) / str(name).removeprefix("results/"), source)
+        except OSError as error:
+            lost.append(f"Cannot keep {name} of {host.name}: {error.strerror}.")
 
     paths = " ".join(["./results", *(f"./tree/{_as_glob(pattern)}" for pattern in patterns)])
     problems = fetch(hosts, hosts.all, "collect the results", paths, seconds, keep)
     for pattern in patterns:
         if not any(artifacts.folder.glob(f"hosts/*/tree/{pattern}")):
             log.warning(f"collect: nothing matched {pattern!r} on any host.")
-    return problems
+    return problems + lost[:_MAX_NAMED]
 
 
 def folder_of(host: Host) -> PurePosixPath:
@@ -92,9 +107,12 @@ def fetch(
     """Hand `keep` each file at or below the paths, which are shell words. Return the problems."""
     start = f"accelci-archive-{secrets.token_hex(4)}"  # A login may print before it.
     script = shlex.quote(Path(__file__).with_name("pack.sh").read_text())
+    # The login shell may be one that refuses a glob without a match.
+    pack = shlex.quote(
+        f'FOLLOWED=$PWD/{start} PACK={script}; export FOLLOWED PACK; exec sh -c "$PACK" sh {paths}'
+    )
     commands = {
-        host.index: f"cd {shlex.quote(host.folder)} || exit; export PACK={script}; "
-        f'echo {start}; exec sh -c "$PACK" sh "" {paths}'
+        host.index: f"cd {shlex.quote(host.folder)} || exit; echo {start}; exec sh -c {pack}"
         for host in senders
     }
     outputs, problems = hosts.each(goal, commands, seconds)

@@ -18,6 +18,7 @@ MAX_WHEEL_MEMBERS = 200_000
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|a|o)$")
 _LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP)\s*\(")
 _HEAD_BYTES = 4096
+_IN_SITE_PACKAGES = re.compile(r"^[^/]+\.data/(plat|pure)lib/")
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _refuse_if_too_large(name: str, size: int, members: int = 0) -> None:
 
 
 def _unpack(name: str, wheel: Path, folder: Path) -> Iterator[Binary]:
-    """Unpack a wheel's binaries in its own layout, since they find each other through $ORIGIN."""
+    """Unpack a wheel's binaries as an installer would, for the sake of $ORIGIN."""
     import zipfile
     import zlib
 
@@ -143,6 +144,8 @@ def _unpack(name: str, wheel: Path, folder: Path) -> Iterator[Binary]:
                 with zipped.open(member) as file:
                     head = file.read(_HEAD_BYTES)
                 if _is_binary(member.filename, head):
-                    yield Binary(f"{name}/{member.filename}", Path(zipped.extract(member, folder)))
+                    shown = f"{name}/{member.filename}"
+                    member.filename = _IN_SITE_PACKAGES.sub("", member.filename)
+                    yield Binary(shown, Path(zipped.extract(member, folder)))
     except broken as error:
         yield Binary(name, wheel, f"cannot be unpacked: {error}")

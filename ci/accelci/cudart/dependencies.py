@@ -80,7 +80,18 @@ class Resolver:
                     queue.append(((*chain, name), *found, rpath))
                 if found is None:
                     result.missing.append((*chain, name))
+        result.out_of_reach += self._not_opened(str(path), own)
         return result
+
+    def _not_opened(self, path: str, own: Facts) -> list[Chain]:
+        """dlopen searches as the loader does. A file may try several names, and any will do."""
+        if not own.imports_dlopen or own.dlopen_names & set(own.needed):
+            return []
+        rpath, runpath = _expand(() if own.runpath else own.rpath, path), _expand(own.runpath, path)
+        found = {name: self._find(name, rpath, runpath, path, own) for name in own.dlopen_names}
+        if any(library and is_reached for library, is_reached in found.values()):
+            return []
+        return [(name,) for name in sorted(found.keys() & self._neighbours.keys())]
 
     def _find(
         self, name: str, rpath: list[str], runpath: list[str], needer: str, own: Facts
@@ -90,18 +101,21 @@ class Resolver:
         def within(folders: Iterable[str]) -> tuple[str, Facts] | None:
             return self._first_usable((f"{folder or '.'}/{name}" for folder in folders), own)
 
-        if "/" in name:
-            return self._first_usable(_expand([name], needer), own), True
         wheel = next((each for each in self._wheels if needer.startswith(each)), None)
+        nearby = self._neighbours.get(name.rpartition("/")[2], [])
+        is_bundled = any(_is_within(folder, wheel) for folder in nearby)
+        if "/" in name:
+            (path,) = _expand([name], needer)
+            is_reached = path.startswith("/") and (_is_within(path, wheel) or not is_bundled)
+            return self._first_usable([path], own), is_reached
         rpath, runpath = self._as_installed(rpath, wheel), self._as_installed(runpath, wheel)
         found = within([*rpath, *self._library_path, *runpath, *_system_folders()])
-        nearby = self._neighbours.get(name, [])
-        # An installer moves what is in a wheel's `.data` folder, to a place that we do not know.
+        # An installer moves the rest of a wheel's `.data` folder, to a place that we do not know.
         if wheel and needer.removeprefix(wheel).partition("/")[0].endswith(".data"):
             return found or within(nearby), True
         # A copy elsewhere on this machine says nothing about the one that the wheel ships.
-        if wheel and any(f"{os.path.realpath(folder)}/".startswith(wheel) for folder in nearby):
-            inside = (f for f in rpath + runpath if f"{os.path.realpath(f)}/".startswith(wheel))
+        if is_bundled:
+            inside = (folder for folder in rpath + runpath if _is_within(folder, wheel))
             return found or within(nearby), within(inside) is not None
         return found or within([*nearby, *_expand(["$ORIGIN"], needer)]), found is not None
 
@@ -111,7 +125,8 @@ class Resolver:
         if wheel is None:
             return absolute
         inside = [f for f in map(os.path.normpath, absolute) if f"{f}/".startswith(wheel)]
-        return absolute + [other + f[len(wheel) :] for f in inside for other in self._wheels]
+        others = [other for other in self._wheels if other != wheel]
+        return absolute + [other + folder[len(wheel) :] for folder in inside for other in others]
 
     def _first_usable(self, candidates: Iterable[str], own: Facts) -> tuple[str, Facts] | None:
         for candidate in candidates:
@@ -124,6 +139,10 @@ class Resolver:
             if found and found.is_linked and found.abi == own.abi and not found.damage:
                 return candidate, found
         return None
+
+
+def _is_within(path: str, wheel: str | None) -> bool:
+    return wheel is not None and f"{os.path.realpath(path)}/".startswith(wheel)
 
 
 def _expand(folders: Iterable[str], binary: str) -> list[str]:

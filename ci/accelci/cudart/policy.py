@@ -161,7 +161,8 @@ def _doubts(facts: Facts, closure: Closure, kind: str, rules: Rules) -> Iterator
         message = f"The loader does not look where this library is: {' -> '.join(chain)}."
         fix = "Link with -Wl,-rpath,'$ORIGIN/FOLDER'. Outside a wheel, --library-path does too."
         # A build tree often has no RPATH to its own libraries yet.
-        is_runtime = any(runtime[: len(chain)] == chain for runtime in closure.runtimes)
+        leads_to_it = any(runtime[: len(chain)] == chain for runtime in closure.runtimes)
+        is_runtime = leads_to_it or names.is_runtime(chain[-1])
         severity = "fail" if rules.strict and is_runtime else "warning"
         yield Finding("out-of-reach", severity, message, fix, chain=chain)
     if lookalikes := rules.objected(facts.lookalikes - closure.provided):

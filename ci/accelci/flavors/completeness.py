@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -73,6 +74,9 @@ def _needs_of(found: metadata.Distribution, inputs: Inputs) -> list[str]:
 
 def _is_dropped(name: str, inputs: Inputs) -> bool:
     """An exclusion takes a package out, and so does an override whose marker is false."""
+    if (url := inputs.locations.get(name, "")).startswith("file://"):
+        if inputs.uv_project.is_virtual(Path(unquote(urlsplit(url).path))):
+            return True
     excluded = inputs.uv_project.settings.get("exclude-dependencies", ())
     if name in [canonicalize_name(each) for each in excluded if isinstance(each, str)]:
         return True

@@ -26,13 +26,20 @@ def read(folder: Path, workspace: Path) -> dict[str, object]:
 
 def lines(groups: Mapping[str, object], names: Iterable[str]) -> list[str]:
     """List the requirements of these groups, and of those that they include."""
-    result, seen, pending = [], set(), list(names)
+    items = (item for name in with_included(groups, names) for item in _items(groups, name))
+    return [str(item) for item in items if not isinstance(item, dict)]
+
+
+def with_included(groups: Mapping[str, object], names: Iterable[str]) -> list[str]:
+    found, pending = list[str](), list(names)
     while pending:
-        group = groups.get(name := canonicalize_name(pending.pop()))
-        for item in group if isinstance(group, list) and name not in seen else ():
-            if isinstance(item, dict):
-                pending.append(str(item.get("include-group")))
-            else:
-                result.append(str(item))
-        seen.add(name)
-    return result
+        if (name := canonicalize_name(pending.pop())) not in found:
+            found.append(name)
+            pending += [
+                str(i.get("include-group")) for i in _items(groups, name) if isinstance(i, dict)
+            ]
+    return found
+
+
+def _items(groups: Mapping[str, object], name: str) -> list[object]:
+    return group if isinstance(group := groups.get(name), list) else []

@@ -6,9 +6,11 @@ import hashlib
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -55,11 +57,16 @@ class Inputs:
             if self.package
             else ()
         )
-        return [*own, *self.project.settings.dependency_groups]
+        return [*own, *groups.with_included(self.groups, self.project.settings.dependency_groups)]
 
     @property
     def ties(self) -> dict[str, uv_settings.Table]:
+        """Give each package that is tied to an index that index."""
         return self.uv_project.ties(self.interpreter.markers, self._extras_and_groups)
+
+    @property
+    def constraint_lines(self) -> list[str]:
+        return list((Counter(self.file_lines) - Counter(self.required_lines)).elements())
 
     @property
     def locations(self) -> dict[str, str]:
@@ -136,6 +143,13 @@ class Inputs:
     def uv_digest(self) -> str:
         """Digest the uv settings that `digest` leaves out. Older locks do not have this one."""
         tied = {name: index["name"] for name, index in self.ties.items()}
+        for name, url in self.locations.items():  # Another checkout must get the same digest.
+            path = unquote(url.removeprefix("file://"))
+            tied[name] = (
+                redact.urls(url)
+                if path == unquote(url)
+                else os.path.relpath(path, self.project.root)
+            )
         text = json.dumps(
             [uv_settings.choices(self.uv_project.settings), tied], sort_keys=True, default=str
         )
@@ -155,6 +169,10 @@ def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
     resolution = own.settings.get("resolution", "highest")
     if resolution != "highest" and not (flavor.takes_lowest or project.settings.uv_lock):
         flavor = dataclasses.replace(flavor, resolution=resolution)
+    for source in filter(None, map(_SOURCE.fullmatch, lines(with_constraints=True))):
+        if source[1] in ("-i", "--index-url"):
+            uv.use_default_index_of_project(os.path.expandvars(source[2]))
+    uv_settings.check_environments(own.settings, uv.interpreter.markers)
     follows_uv_lock = project.settings.uv_lock and not flavor.takes_lowest
     return Inputs(
         uv=uv,

@@ -1,16 +1,14 @@
 """This module makes a venv hold exactly a lock and the project."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from accelci import files, log
 from accelci.errors import LibtpuMissing, Unavailable, UsageError
-from accelci.flavors import lockfile, own_indexes, sources, uv_project, uv_settings
+from accelci.flavors import lockfile, origins, own_indexes, sources
 from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Entry, Lock
 from accelci.flavors.wheelhouse import Wheelhouse
@@ -34,7 +32,7 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     offered = sources.for_flavor(inputs.project, inputs.flavor, inputs.interpreter)
     house = Wheelhouse(inputs.project.cache_dir)
     entries = [entry for entry in lock.entries if entry.applies(inputs.interpreter.markers)]
-    local = {e: folder for e in entries if (folder := _local_folder(e, inputs.project.root))}
+    local = {e: folder for e in entries if (folder := e.folder(inputs.project.root))}
     lines = [*inputs.source_options, *(_line(e, offered, house) for e in entries if e not in local)]
     if unhashed := [e.requirement for e in lock.entries if e.version and not e.hashes]:
         log.warning(f"The lock has no hash for {', '.join(unhashed)}; only versions are pinned.")
@@ -47,7 +45,9 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     present = {str(canonicalize_name(folder.name.partition("-")[0])) for folder in folders}
     stale = present.intersection(entry.name for entry in changed)
     builds = [
-        (folder, bool(entry.path and entry.path.is_editable)) for entry, folder in local.items()
+        (folder, bool(entry.path and entry.path.is_editable))
+        for entry, folder in local.items()
+        if not inputs.uv_project.is_virtual(folder)
     ]
     if inputs.package and inputs.package.is_installed:
         builds.append((inputs.package.folder, inputs.package.install == "editable"))
@@ -56,31 +56,11 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     options = [f"--reinstall-package={name}" for name in sorted(stale)]
     if wheels_only:  # Building an sdist runs its code.
         options += [f"--only-binary={e.name}" for e in lock.entries if not e.is_direct]
-    with own_indexes.for_lock(entries, _ties(inputs, local.values())) as pyproject:
+    with own_indexes.for_lock(entries, origins.ties(lock, inputs)) as pyproject:
         text = "\n".join(lines)
         inputs.uv.pip("sync", "-", *pyproject, *options, goal="install the lock", text_in=text)
     _build(inputs, builds)
     files.write_text(lock_stamp(python), str(lock))
-
-
-def _ties(inputs: Inputs, folders: Iterable[Path]) -> own_indexes.Ties:
-    """uv also follows the sources of each local folder that it resolves."""
-    ties: dict[str, uv_settings.Table] = {}
-    for folder in set(folders) - set(inputs.uv_project.members.values()):
-        theirs = uv_project.read(inputs.project, folder.resolve())
-        ties |= theirs.ties(inputs.interpreter.markers, ())
-    return ties | inputs.ties
-
-
-def _local_folder(entry: Entry, root: Path) -> Path | None:
-    url = "" if entry.path else Requirement(entry.requirement).url or ""
-    if entry.path:
-        path = root / entry.path.location
-    elif url.startswith("file://"):
-        path = Path(unquote(urlsplit(url).path))
-    else:
-        return None
-    return path if path.is_dir() else None
 
 
 def _build(inputs: Inputs, folders: list[tuple[Path, bool]]) -> None:

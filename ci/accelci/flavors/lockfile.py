@@ -56,10 +56,22 @@ class Entry:
     version: Version | None = None  # A URL or a path has none.
     hashes: tuple[str, ...] = ()
     source: str | None = None  # A package from the ordinary index has none.
+    index: str | None = None  # The name of the project's own index that the package is tied to.
 
     @property
     def path(self) -> "PathRequirement | None":
         return _path_requirement(self.requirement)
+
+    def folder(self, root: Path) -> Path | None:
+        """Return the local folder that the entry is built from, if it is."""
+        url = "" if self.path else Requirement(self.requirement).url or ""
+        if self.path:
+            path = root / self.path.location
+        elif url.startswith("file://"):
+            path = Path(unquote(urlsplit(url).path))
+        else:
+            return None
+        return path if path.is_dir() else None
 
     def applies(self, markers: Mapping[str, str]) -> bool:
         marker = self.path.marker if self.path else Requirement(self.requirement).marker
@@ -103,6 +115,8 @@ class Lock:
             lines.append(redact.urls(str(entry)))
             if entry.source:
                 lines.append(f"    # source: {entry.source}")
+            if entry.index:
+                lines.append(f"    # index: {entry.index}")
         return "\n".join(lines) + "\n"
 
 
@@ -136,6 +150,8 @@ def parse(text: str, name: str) -> Lock:
             key, value = note[1].lower(), note[2]
             if key == "source" and entries and value in SOURCES:
                 entries[-1] = replace(entries[-1], source=value)
+            elif key == "index" and entries:
+                entries[-1] = replace(entries[-1], index=value)
             elif key in HEADER_KEYS and not entries:
                 header[key] = value
     if (version := header.pop("accelci-lock", FORMAT_VERSION)) != FORMAT_VERSION:

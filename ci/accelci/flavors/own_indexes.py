@@ -5,24 +5,26 @@ throwaway one, which requires the tied packages that the resolution turns out to
 """
 
 import contextlib
+import dataclasses
 import datetime
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import tomli_w
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from accelci import files
 from accelci.errors import UsageError
 from accelci.flavors import lockfile, uv_settings
 from accelci.flavors.lockfile import Entry
 from accelci.flavors.uv import Uv
+from accelci.flavors.uv_settings import Table
 
-Ties = Mapping[str, Mapping[str, Any]]  # Each package's name, and then the table of its index.
+Ties = Mapping[str, Table]  # Each package's name, and then the table of its index.
 
 
 @contextlib.contextmanager
@@ -32,8 +34,13 @@ def requiring(requirements: Sequence[str], ties: Ties) -> Iterator[list[Path]]:
         yield []
         return
     names = [canonicalize_name(Requirement(line).name) for line in requirements]
-    indexes = {ties[name]["name"]: ties[name] for name in names}
-    sources = {name: {"index": ties[name]["name"]} for name in names}
+    indexes: dict[str, Table] = {}
+    sources = {}
+    for name in names:
+        label = ties[name]["name"]
+        if indexes.get(label, ties[name])["url"] != ties[name]["url"]:  # Another member's.
+            label = f"{label}-{name}"
+        indexes[label], sources[name] = ties[name] | {"name": label}, {"index": label}
     pyproject = {
         "project": {
             "name": "the-projects-uv-sources",
@@ -60,27 +67,29 @@ def resolve(
     lists: Mapping[str, Sequence[str]],
     as_of: datetime.date | None,
     goal: str,
+    other_bounds: Sequence[str] = (),
 ) -> tuple[str, dict[str, Entry]]:
     """Return uv's output, and the entries that replace its lines for some packages.
 
-    `lists` has the lines for uv's --overrides, --constraints and --excludes.
+    `lists` has the lines for uv's --overrides, --constraints and --excludes. `other_bounds` are
+    the lines of the files among `args`.
     """
     overrides = {name: list[str]() for name in ties} | _by_name(lists.get("overrides", ()))
-    settings = uv.uv_project.settings
-    needed = {
-        str(canonicalize_name(Requirement(line).name))
-        for override in uv_settings.scoped(settings, "override-dependencies")
-        for line in override.get("dependencies", ())
-    } & ties.keys()
-    if twice := [name for name in needed if overrides[name]]:
+    scoped = uv_settings.scoped(uv.uv_project.settings, "override-dependencies")
+    names = _by_name([line for override in scoped for line in override.get("dependencies", ())])
+    if both := names.keys() & ties.keys():
         raise UsageError(
-            f"uv's override-dependencies has {twice[0]} both for one package and for all. accelci "
-            "cannot keep it to its index then. Remove one of the two."
+            f"uv's override-dependencies has {min(both)} for one package alone, and uv cannot keep "
+            "it to its index then. Override it for all packages."
         )
+    needed: set[str] = set()
     chosen: dict[str, Entry] = {}
+    constraints = _by_name([*lists.get("constraints", ()), *other_bounds])
+    bounds = {name: [Requirement(line) for line in constraints.get(name, ())] for name in ties}
+    options = [arg for arg in args if str(arg).startswith("--resolution")]
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
         # Until a tied package is known to be needed, an empty wheel keeps uv from looking for it.
-        wheels = {name: _wheel(Path(scratch), name, "0", "") for name in ties.keys() - needed}
+        wheels = {name: _wheel(Path(scratch), name, _fitting(bounds[name]), "") for name in ties}
         while True:
             replaced = [
                 line for name, own in overrides.items() if name not in wheels for line in own
@@ -94,7 +103,8 @@ def resolve(
                 return text.stdout, chosen
             for name in found:
                 if overrides[name]:  # An override would replace the requirement that ties it.
-                    chosen[name], metadata = _alone(uv, name, overrides[name], ties, as_of)
+                    wanted = [*overrides[name], *(str(b) for b in bounds[name] if not b.url)]
+                    chosen[name], metadata = _alone(uv, name, wanted, options, ties, as_of)
                     wheels[name] = _wheel(Path(scratch), name, str(chosen[name].version), metadata)
                 else:
                     needed.add(name)
@@ -104,8 +114,17 @@ def resolve(
 def _by_name(lines: Sequence[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for line in lines:
-        found.setdefault(canonicalize_name(Requirement(line).name), []).append(line)
+        with contextlib.suppress(InvalidRequirement):  # A file also has options and paths.
+            found.setdefault(canonicalize_name(Requirement(line).name), []).append(line)
     return found
+
+
+def _fitting(constraints: Sequence[Requirement]) -> str:
+    """Return a version for the empty wheel, since constraints hold for it too."""
+    bounds = [bound for each in constraints for bound in each.specifier]
+    named = [bound.version.removesuffix(".*") for bound in bounds]
+    versions = [*named, *(f"{Version(v).base_version}.0.0.1" for v in named), "0"]
+    return max(versions, key=lambda version: sum(b.contains(version, True) for b in bounds))
 
 
 def _as_override(name: str, wheel: Path, own: Sequence[str]) -> str:
@@ -125,13 +144,18 @@ def _as_files(lists: Mapping[str, Sequence[str]], folder: Path) -> Iterator[str]
 
 
 def _alone(
-    uv: Uv, name: str, requirements: Sequence[str], ties: Ties, as_of: datetime.date | None
+    uv: Uv,
+    name: str,
+    requirements: Sequence[str],
+    options: Sequence[str | Path],
+    ties: Ties,
+    as_of: datetime.date | None,
 ) -> tuple[Entry, str]:
     """Choose one package from its index. Return its entry for the lock, and its metadata."""
     goal = f"find {name} on the index {ties[name]['name']}"
     with requiring(requirements, ties) as pyproject:
         output = uv.compile(
-            [], *pyproject, "--no-deps", "--generate-hashes", as_of=as_of, goal=goal
+            [], *pyproject, *options, "--no-deps", "--generate-hashes", as_of=as_of, goal=goal
         )
     (entry,) = lockfile.parse(output.stdout, "uv's output").entries
     with (
@@ -139,7 +163,8 @@ def _alone(
         tempfile.TemporaryDirectory(prefix="accelci-") as target,
     ):
         uv.pip("sync", *pyproject, "--target", target, goal=goal)
-        return entry, files.read_text(next(Path(target).glob("*.dist-info/METADATA")))
+        metadata = files.read_text(next(Path(target).glob("*.dist-info/METADATA")))
+    return dataclasses.replace(entry, index=ties[name]["name"]), metadata
 
 
 def _wheel(folder: Path, name: str, version: str, metadata: str) -> Path:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import functools
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -22,11 +23,13 @@ from accelci.flavors import (
     local_folders,
     lockfile,
     oldest,
+    origins,
     own_indexes,
     package,
     planning,
     stack,
     uv_errors,
+    uv_lock,
     verify,
 )
 from accelci.flavors.inputs import Inputs
@@ -36,12 +39,15 @@ from accelci.flavors.wheelhouse import StoredWheel, Wheelhouse
 from accelci_pytest.protocol import XDIST_VERSIONS
 
 TEST_RUNNER = ("pytest>=8", f"pytest-xdist{XDIST_VERSIONS}")
-
+_EXTRA_INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL")
 
 Fetched = Mapping[str, StoredWheel]
 
 
 def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
+    ignored = next(filter(os.environ.get, _EXTRA_INDEX_VARIABLES), None)
+    if ignored and not inputs.project.settings.extra_indexes:
+        log.info(f"{ignored} is ignored. If the project needs it, set extra-indexes.")
     plan = planning.make(inputs, as_of)
     house = Wheelhouse(inputs.project.cache_dir)
     wheels = {name: house.store(offer.source, offer.wheel) for name, offer in plan.wheels.items()}
@@ -50,6 +56,8 @@ def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
     lock = _with_libtpu_if_any(inputs, plan, wheels, as_of)
     if inputs.flavor.takes_lowest:
         lock = _with_lowest_versions(inputs, plan, wheels, as_of, lock)
+    if inputs.locked:
+        uv_lock.refuse_other_files(inputs.uv_project.root, lock.entries)
     verify.lock_is_of_flavor(lock, inputs, "The resolved environment")
     if inputs.flavor.jax == "latest" and not inputs.flavor.is_nightly:
         name = stack.members(inputs)[0]
@@ -177,9 +185,18 @@ def _compile(
     lists = {"overrides": overrides, "constraints": constraints, "excludes": excluded}
     ties = {name: index for name, index in inputs.ties.items() if name not in pins}
     goal = f"resolve the flavor {inputs.flavor_name} for {inputs.interpreter}"
-    output, tied = own_indexes.resolve(inputs.uv, ties, lines, args, lists, as_of, goal)
+    output, tied = own_indexes.resolve(
+        inputs.uv,
+        ties,
+        lines,
+        [*args, "--emit-index-annotation"],
+        lists,
+        as_of,
+        goal,
+        inputs.constraint_lines,
+    )
     text = _with_relative_paths(output, inputs.project.root, {*wheels, *tied})
-    found = lockfile.parse(text, "uv's output").entries
+    found = origins.noted(lockfile.parse(text, "uv's output").entries, output, inputs)
     entries = (tied.get(entry.name or "") or _portable(entry, wheels) for entry in found)
     header = {
         "flavor": inputs.flavor_name,
@@ -206,6 +223,9 @@ def _from_tool_uv(inputs: Inputs, of_flavor: set[str]) -> tuple[list[str], list[
     """Return the project's overrides and constraints, but none for the flavor's own packages."""
     own = inputs.uv_project
     left_alone = of_flavor | ({"jax"} if inputs.is_jax_itself else set())
+    named = {canonicalize_name(each.name) for each in own.overrides + own.constraints}
+    for name in sorted(of_flavor & {*named, *own.sources}):
+        _say_that_the_flavor_decides(name)
     # A source also holds where another package or a requirements file asks for the name.
     located = [Requirement(f"{name} @ {url}") for name, url in inputs.locations.items()]
     overrides, constraints = (
@@ -213,6 +233,11 @@ def _from_tool_uv(inputs: Inputs, of_flavor: set[str]) -> tuple[list[str], list[
         for given in (own.overrides, [*own.constraints, *located])
     )
     return overrides, constraints
+
+
+@functools.cache
+def _say_that_the_flavor_decides(name: str) -> None:
+    log.info(f"The flavor decides {name}, so the project's uv settings for it are left out.")
 
 
 def _from_uv_lock(inputs: Inputs, of_flavor: set[str]) -> list[str]:

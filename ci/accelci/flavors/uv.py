@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import os
 import re
 import tempfile
@@ -22,8 +23,17 @@ class Uv:
         self.project = project
         self.interpreter = interpreter
         self.uv_project = uv_project.read(project)
-        has_default = uv_settings.has_default_index(self.uv_project.settings)
-        self._env = mirror.uv_environment(project, os.environ, has_default)
+        self._env = mirror.uv_environment(project, os.environ)
+        if uv_settings.has_default_index(self.uv_project.settings):
+            self.use_default_index_of_project()
+
+    def use_default_index_of_project(self, url: str | None = None) -> None:
+        """Without a URL, the index is among the project's uv settings."""
+        self._env = mirror.uv_environment(self.project, os.environ, has_own_default=True)
+        if "UV_DEFAULT_INDEX" in self._env:
+            _say_that_the_default_is_replaced()
+        elif url:
+            self._env["UV_DEFAULT_INDEX"] = url
 
     def pip(
         self,
@@ -75,6 +85,11 @@ class Uv:
         output = self.compile([f"{name}=={version}"], *options, as_of=None, goal=goal)
         days = re.findall(r"upload-time = (\d{4}-\d\d-\d\d)", output.stdout)
         return datetime.date.fromisoformat(min(days)) if days else None
+
+
+@functools.cache
+def _say_that_the_default_is_replaced() -> None:
+    log.info("The `index` setting or UV_DEFAULT_INDEX replaces the project's own default index.")
 
 
 @contextlib.contextmanager

@@ -28,6 +28,10 @@ _REMEDIES = {
         "A pre-release may fit. To allow one, ask for it by version in the `dependencies` setting, "
         'as in "name>=1.0rc1".'
     ),
+    r"Hash mismatch": (
+        "If a dependency from git takes that package from an index of its own, give the project "
+        "the same source."
+    ),
     r"--native-tls|--system-certs": "To trust the system's certificates, set UV_SYSTEM_CERTS=1.",
     r"extra-build-dependencies|--no-build-isolation": (
         "A package lacks one of its own build requirements. Add it to uv's "

@@ -1,6 +1,6 @@
 """This module reads the versions in a project's uv.lock."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from packaging.version import Version
 from accelci import config, files
 from accelci.errors import UsageError
 from accelci.flavors.interpreter import Interpreter
+from accelci.flavors.lockfile import Entry
 
 MAX_BYTES = 64 * 2**20
 
@@ -31,6 +32,23 @@ def pins(folder: Path, interpreter: Interpreter) -> dict[str, str]:
         name: f"=={each[0]}" if len(each) == 1 else f">={min(each).public},<={max(each).public}"
         for name, each in versions.items()
     }
+
+
+def refuse_other_files(folder: Path, entries: Iterable[Entry]) -> None:
+    """uv.lock may have a package from an index that only its author's environment named."""
+    packages = config.read_toml(folder / "uv.lock", MAX_BYTES)["package"]
+    locked: dict[tuple[str, str], set[str]] = {}
+    for package in packages:
+        given = [*package.get("wheels", ()), package.get("sdist", {})]
+        hashes = {file["hash"] for file in given if file.get("hash", "").startswith("sha256:")}
+        locked.setdefault((package["name"], package.get("version")), set()).update(hashes)
+    for entry in entries:
+        hashes = locked.get((entry.name or "", str(entry.version)), set())
+        if hashes and entry.hashes and not entry.source and hashes.isdisjoint(entry.hashes):
+            raise UsageError(
+                f"The index has other files for {entry.name} {entry.version} than uv.lock. If it "
+                "is from an index of your own, name that in [[tool.uv.index]] or extra-indexes."
+            )
 
 
 def _applies(package: Mapping[str, Any], interpreter: Interpreter) -> bool:

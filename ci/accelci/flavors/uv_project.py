@@ -1,7 +1,8 @@
 """Read what a project says about where its requirements come from."""
 
 import glob
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,10 @@ class UvProject:
             if within and canonicalize_name(within) not in map(canonicalize_name, chosen):
                 return False
             try:
-                return "marker" not in source or Marker(source["marker"]).evaluate(dict(markers))
+                marker = Marker(source["marker"]) if "marker" in source else None
+                return not marker or any(
+                    marker.evaluate({**markers, "extra": e}) for e in ("", *chosen)
+                )
             except (InvalidMarker, TypeError) as error:
                 raise UsageError(f"uv's `sources` has a bad marker: {error}") from None
 
@@ -45,6 +49,18 @@ class UvProject:
         """Give each package that is tied to an index that index. JAX comes from the flavor."""
         sources, of_flavor = self.chosen_sources(markers, chosen), set(uv_settings.jax_packages())
         return {n: s["index"] for n, s in sources.items() if "index" in s and n not in of_flavor}
+
+    def is_virtual(self, folder: Path) -> bool:
+        """uv installs only the dependencies of a folder that is declared to be no package."""
+        sources = (source for each in self.sources.values() for source in each)
+        said = (
+            s["package"] for s in sources if s.get("path") == folder.resolve() and "package" in s
+        )
+        return next(said, tool_table(folder).get("package")) is False
+
+    def indexes_for(self, name: str) -> list[Table]:
+        """List every index that some source of a package names, whatever its conditions."""
+        return [source["index"] for source in self.sources.get(name, ()) if "index" in source]
 
 
 def url_of(source: Mapping[str, Any]) -> str | None:
@@ -61,9 +77,15 @@ def url_of(source: Mapping[str, Any]) -> str | None:
     return f"{source['url']}{within}" if "url" in source else None
 
 
-def read(project: config.Project, folder: Path | None = None) -> UvProject:
-    """Read the package under test, or the one in another folder."""
-    folder = folder or (project.root / project.settings.package_dir).resolve()
+def of_dependency(folder: Path) -> UvProject:
+    """Read the sources of a local dependency. uv ignores its other settings."""
+    root = _workspace(folder)[0]
+    sources = dict(_sources(root, root, {})) | dict(_sources(folder, root, {}))
+    return UvProject(root, {}, sources, {}, (), ())
+
+
+def read(project: config.Project) -> UvProject:
+    folder = (project.root / project.settings.package_dir).resolve()
     root, folders = _workspace(folder)
     members = {}
     for member in folders:
@@ -73,9 +95,11 @@ def read(project: config.Project, folder: Path | None = None) -> UvProject:
     of_poetry = poetry_sources.read(folder)
     if of_poetry.searched and "index" not in project.settings.ignore_uv_settings:
         settings["index"] = [*settings.get("index", ()), *of_poetry.searched]
-    # The package's own sources win over those of its workspace.
-    places = list(dict.fromkeys([*folders[1:], root, folder]))
-    sources = {name: each for place in places for name, each in _sources(place, root, settings)}
+    # The package's own sources win over its workspace's, and those over other members'.
+    sources: dict[str, list[Table]] = {}
+    for place in dict.fromkeys([*folders[1:], root, folder]):
+        found = _sources(place, root, settings)
+        sources |= dict(found) if place in (root, folder) else _in_use(found, place)
     ignored = {
         str(canonicalize_name(n)) for n in list_in(settings, "no-sources-package", str, root)
     }
@@ -84,6 +108,7 @@ def read(project: config.Project, folder: Path | None = None) -> UvProject:
         for name, each in (of_poetry.sources | sources).items()
         if not settings.get("no-sources") and name not in ignored
     }
+    uv_settings.drop_builds_with_sources(settings, sources.keys())
     overrides, constraints = (
         _requirements(settings, f"{kind}-dependencies", root) for kind in ("override", "constraint")
     )
@@ -134,6 +159,20 @@ def _sources(folder: Path, root: Path, settings: Table) -> Iterator[tuple[str, l
                 source["index"] = indexes[index]
         if each:
             yield canonicalize_name(name), each
+
+
+def _in_use(sources: Iterable[tuple[str, list[Table]]], folder: Path) -> dict[str, list[Table]]:
+    """Keep another package's sources for the names that it requires, if it lists those."""
+    pyproject = config.read_pyproject(folder)
+    table = pyproject.get("project", {})
+    lists = (
+        table.get("dependencies"),
+        table.get("optional-dependencies"),
+        pyproject.get("dependency-groups"),
+    )
+    words = set(map(canonicalize_name, re.findall(r"[\w.-]+", str(lists))))
+    is_dynamic = "dependencies" in table.get("dynamic", ())
+    return {name: each for name, each in sources if is_dynamic or name in words}
 
 
 def _requirements(table: Table, key: str, folder: Path) -> tuple[Requirement, ...]:

@@ -1,11 +1,14 @@
 """Sort a project's uv settings into those that apply and those that do not, leaving none unsaid."""
 
+import contextlib
 import datetime
 import functools
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 
 from accelci import config, files, log
@@ -13,7 +16,8 @@ from accelci.accelerators import ACCELERATORS
 from accelci.errors import UsageError
 
 # uv gets these as they are.
-_SOURCES = "index index-url extra-index-url find-links no-index index-strategy torch-backend"
+_INDEXES = ("index", "index-url", "extra-index-url", "find-links", "no-index")
+_SOURCES = " ".join([*_INDEXES, "index-strategy", "torch-backend"])
 _CHOICES = """dependency-metadata exclude-dependencies exclude-newer exclude-newer-package
     prerelease prerelease-package no-sources no-sources-package"""
 _BUILDS = """build-constraint-dependencies config-settings config-settings-package
@@ -25,13 +29,17 @@ _TRANSLATED = """constraint-dependencies override-dependencies resolution source
 _HARMLESS = """add-bounds allow-insecure-host audit build-backend cache-dir cache-keys check-url
     compile-bytecode concurrent-builds concurrent-downloads concurrent-installs conflicts
     default-groups dependency-groups environments keyring-provider link-mode managed native-tls
-    no-build-isolation no-build-isolation-package no-cache preview preview-features publish-url
-    pypy-install-mirror python-downloads python-downloads-json-url python-install-mirror
-    python-preference reinstall reinstall-package required-version system-certs trusted-publishing
-    upgrade upgrade-package"""
+    no-cache preview preview-features publish-url pypy-install-mirror python-downloads
+    python-downloads-json-url python-install-mirror python-preference reinstall reinstall-package
+    required-version system-certs trusted-publishing upgrade"""
 _PASSED_ON = f"{_SOURCES} {_CHOICES} {_BUILDS}".split()
 _APPLIED = [*_PASSED_ON, *_TRANSLATED.split()]
 _FOR_ALL_PLATFORMS = ("required-environments", "fork-strategy")
+_NOT_APPLIED = {
+    "no-build-isolation": "would need a venv before the lock. Use extra-build-dependencies",
+    "no-build-isolation-package": "would need a venv before the lock. Use extra-build-dependencies",
+    "upgrade-package": "is for updating uv.lock. Put its bounds in constraint-dependencies",
+}
 # A uv.toml masks the `[tool.uv]` beside it, but for these.
 _OF_THE_PROJECT = [
     "index",
@@ -59,31 +67,70 @@ def list_in(table: Mapping[str, Any], key: str, kind: Any, folder: Path) -> list
 
 def read(project: config.Project, workspace: Path) -> Table:
     """Return the settings that uv finds for a workspace, without those that config ignores."""
-    folders = [workspace, *(up for up in workspace.parents if up.is_relative_to(project.root))]
-    found = (each for each in folders if (each / "uv.toml").exists() or tool_table(each))
-    folder, own = next(found, workspace), tool_table(workspace)
-    file = folder / "uv.toml"
+    folder = next(filter(_has_settings, [workspace, *workspace.parents]), workspace)
+    file, own = folder / "uv.toml", tool_table(workspace)
     table = config.read_toml(file) if file.exists() else tool_table(folder)
     if not isinstance(pip := table.get("pip", {}), dict):
         raise UsageError(f"uv's settings in {files.shown(folder)}/: `pip` must be a table.")
-    table = _with_absolute_paths(table | {k: v for k, v in pip.items() if k in _APPLIED}, folder)
+    # `uv sync` ignores that table, so it only serves a project that names its indexes nowhere else.
+    names_indexes = any(key in table or key in own for key in _INDEXES)
+    of_pip = {key: pip[key] for key in _INDEXES if key in pip and not names_indexes}
+    ignored = project.settings.ignore_uv_settings
+    for key in pip.keys() & _APPLIED - of_pip.keys() if "pip" not in ignored else ():
+        warn(f"pip.{key}", "is for `uv pip` alone, and accelci follows `uv sync`", "pip")
+    table = _with_absolute_paths(table if "pip" in ignored else table | of_pip, folder)
     if folder != workspace or file.exists():
         kept = _with_absolute_paths({k: own[k] for k in _OF_THE_PROJECT if k in own}, workspace)
         names = {index.get("name") for index in table.get("index", ())}
         others = [index for index in kept.get("index", ()) if index.get("name", "") not in names]
         table = kept | table | {"index": [*table.get("index", ()), *others]}
-    table = {k: v for k, v in table.items() if k not in project.settings.ignore_uv_settings}
-    for key in table:
-        if key in _FOR_ALL_PLATFORMS and not project.settings.uv_lock:
-            _warn(key, "is for a lock of all platforms. Set uv-lock = true to get its versions")
-        elif key not in (*_APPLIED, *_HARMLESS.split(), *_FOR_ALL_PLATFORMS):
-            _warn(key, "is unknown to accelci")
+    table = {key: value for key, value in table.items() if key not in ignored}
+    for key in filter(table.get, table):
+        if key in _FOR_ALL_PLATFORMS:
+            if not project.settings.uv_lock:
+                warn(key, "is for a lock of all platforms. Set uv-lock = true to get its versions")
+        elif key in _NOT_APPLIED:
+            warn(key, _NOT_APPLIED[key])
+        elif key not in (*_APPLIED, *_HARMLESS.split()):
+            warn(key, "is unknown to accelci")
     return table
 
 
+def _has_settings(folder: Path) -> bool:
+    with contextlib.suppress(UsageError, OSError):  # uv passes over such a file too.
+        return (folder / "uv.toml").exists() or bool(tool_table(folder))
+    return False
+
+
 @functools.cache
-def _warn(key: str, why: str) -> None:
-    log.warning(f"uv's `{key}` is not applied: it {why}. ignore-uv-settings silences this.")
+def warn(setting: str, why: str, key: str | None = None) -> None:
+    log.warning(
+        f"uv's `{setting}` is not applied: it {why}. "
+        f'ignore-uv-settings = ["{key or setting}"] silences this.'
+    )
+
+
+def check_environments(table: Table, markers: Mapping[str, str]) -> None:
+    given = table.get("environments", [])
+    with contextlib.suppress(InvalidMarker, TypeError):
+        texts = [given] if isinstance(given, str) else given
+        if texts and not any(Marker(text).evaluate(dict(markers)) for text in texts):
+            warn("environments", "leaves out this Python or platform, so uv itself would refuse")
+
+
+def drop_builds_with_sources(table: Table, sourced: Collection[str]) -> None:
+    """uv would look for such a build requirement on the default index."""
+    key = "extra-build-dependencies"
+    for package, needs in list(table[key].items()) if isinstance(table.get(key), dict) else ():
+        lines = [need.get("requirement") if isinstance(need, dict) else need for need in needs]
+        names = (re.match(r"[\w.-]*", str(line).strip()) for line in lines)
+        if own := [name[0] for name in names if name and canonicalize_name(name[0]) in sourced]:
+            warn(
+                f"{key}.{package}",
+                f"names {own[0]}, whose source accelci cannot give to a build",
+                key,
+            )
+            del table[key][package]
 
 
 def _with_absolute_paths(table: Table, folder: Path) -> Table:
@@ -156,7 +203,7 @@ def for_uv(table: Table, command: str, as_of: datetime.date | None) -> Table:
         cutoff = str(own) if cutoff is None or is_earlier else cutoff
     if cutoff:
         result["exclude-newer"] = cutoff
-    if command != "compile":  # The lock has decided, and may be newer than a cutoff.
+    if command == "sync":  # The lock has decided, and may be newer than a cutoff.
         for key in ("exclude-newer", "exclude-newer-package", "exclude-dependencies"):
             result.pop(key, None)
     # `install` builds the project's own folders.

@@ -11,6 +11,7 @@ from accelci import config
 from accelci.config.values import default_of
 from accelci.testrun.options import RunOptions
 
+_INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
 # These fields were always in the key. Any other was in it only if it was not at its default.
 _ALWAYS = {
     "AxisValue": "env args cuda",
@@ -54,6 +55,7 @@ def key(
     variables: dict[str, str],
 ) -> str:
     """`subject` has the package, the flavor, the accelerator and the Python."""
+    sources = [source for source in sources if source[0].endswith(_INPUTS)]
     question = (
         "Question(package={!r}, good='', bad='', flavor={!r}, accelerator={!r}, python={!r}, "
     )

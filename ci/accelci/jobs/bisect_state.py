@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from accelci.testrun import replay
 from accelci.testrun.options import RunOptions
 
 FORMAT_VERSION = 2
-_INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
+_INPUT = re.compile(r"(\.(py|toml|ini|cfg|in|lock)|(requirements|constraints)[^/]*(/[^/]*)?\.txt)$")
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ def _sources(project: config.Project) -> list[tuple[str, int]]:
         folders[:] = sorted(
             name for name in folders if not name.startswith(".") and name != "build"
         )
-        paths = (Path(folder, name) for name in sorted(names) if name.endswith(_INPUTS))
-        found += [(str(path), path.lstat().st_mtime_ns) for path in paths]
+        paths = (Path(folder, name) for name in sorted(names))
+        inputs = (path for path in paths if _INPUT.search(str(path.relative_to(project.root))))
+        found += [(str(path), path.lstat().st_mtime_ns) for path in inputs]
     return found

@@ -26,7 +26,7 @@ REQUEST_SECONDS, MAX_PAUSE_SECONDS, MAX_FAILURES = 30, 10, 6
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 # A cluster does few things at a time, and says so in these ways.
 _BUSY = re.compile(r"incompatible operation|too many operations|currently \w+ing|please wait", re.I)
-_STOCKOUT = re.compile(r"stockout|enough resources", re.I)
+_SHORTAGE = re.compile(r"stockout|enough resources|insufficient", re.I)
 # A word in the error picks the remedy, since a failed operation wraps Compute Engine's errors.
 _REMEDIES = {
     "quota project": "Run `gcloud auth application-default set-quota-project PROJECT`.",
@@ -59,7 +59,7 @@ def with_remedy(message: str, fallback: str = "") -> str:
 def _explained(goal: str, error: Any) -> AccelciError:
     # The SDK puts the request's address in front.
     message = f"Cannot {goal}: {error.message.partition(': ')[2] or error.message}"
-    if _BUSY.search(message) or (error.code == 429 and not _STOCKOUT.search(message)):
+    if _BUSY.search(message) or (error.code == 429 and not _SHORTAGE.search(message)):
         return ClusterBusy(f"{message.rstrip('.')}.")
     if error.code == 409:
         return AlreadyExists(message)
@@ -90,11 +90,12 @@ class Pools:
         except GoogleAuthError as error:
             raise Unavailable(f"There are no Google credentials: {error} {_LOG_IN}") from None
 
-    def pause(self, waiting_for: str) -> None:
+    def pause(self, waiting_for: str, is_accepted: bool = True) -> None:
         """Wait, longer each time, and raise an error once the deadline has come."""
         if (left := self._deadline - time.monotonic()) <= 0:
+            state = "GKE goes on by itself" if is_accepted else "GKE has not taken the request"
             raise Unavailable(
-                f"Gave up after {self._seconds:g} s: {waiting_for}. GKE goes on by itself; "
+                f"Gave up after {self._seconds:g} s: {waiting_for}. {state}; "
                 "see `accelci pool.list`, or repeat this command with a longer --timeout."
             )
         time.sleep(min(self._pause, left))
@@ -120,7 +121,7 @@ class Pools:
                 raise Unavailable(problem)
             if problem != told:
                 log.warning(f"{(told := problem)} Trying again.")
-            self.pause(problem.rstrip("."))
+            self.pause(problem.rstrip("."), is_accepted=False)
 
     def all(self) -> dict[str, Pool]:
         found = self._call(

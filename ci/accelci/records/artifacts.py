@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from accelci import files, log, terminal_text
-from accelci.known_secrets import Secrets
+from accelci.known_secrets import PiecewiseText, Secrets
 from accelci.records import junit, redaction, storage
 from accelci.records.model import Record
 
@@ -46,10 +46,11 @@ class Artifacts:
     def log(self, name: str) -> Iterator[Callable[[str], str]]:
         """Yield a function that appends whole lines to a log, and returns what it has written."""
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        redacting = PiecewiseText(self.secrets)
         with path.open("a", encoding="utf-8", errors="replace") as file:
 
             def append(lines: str) -> str:
-                file.write(text := self.secrets.hide(terminal_text.without_colour(lines)))
+                file.write(text := redacting.hide(terminal_text.without_colour(lines)))
                 file.flush()
                 return text
 
@@ -60,7 +61,9 @@ class Artifacts:
         wanted = self.folder / self.secrets.hide_in_name(str(name))
         path = self._free(wanted)
         with files.replacing(path) as scratch:
-            self._copy(source, scratch, is_xml=name.suffix == ".xml")
+            is_changed = self._copy(source, scratch, is_xml=name.suffix == ".xml")
+        if is_changed:
+            log.warning(f"{files.shown(path)} held a secret, and has asterisks in its place.")
         if path != wanted:
             log.warning(f"{files.shown(wanted)} is taken, so the result is in {files.shown(path)}.")
 
@@ -70,26 +73,34 @@ class Artifacts:
             path = next(each for each in _numbered(path / folder) if not each.is_file())
         return next(each for each in _numbered(path / name) if not each.exists())
 
-    def _copy(self, source: IO[bytes], target: Path, is_xml: bool) -> None:
+    def _copy(self, source: IO[bytes], target: Path, is_xml: bool) -> bool:
+        """Return whether anything was hidden."""
         is_binary = b"\0" in source.read(_BLOCK)
         source.seek(0)
         with target.open("wb") as file:
             if is_binary:
-                self._copy_binary(source, file)
-            elif is_xml and (document := junit.without_secrets(source.read(), self.secrets)):
+                return self._copy_binary(source, file)
+            if is_xml and (document := junit.without_secrets(own := source.read(), self.secrets)):
                 file.write(document)
-            else:
-                source.seek(0)
-                while lines := b"".join(source.readlines(_BLOCK)):
-                    file.write(os.fsencode(self.secrets.hide(os.fsdecode(lines))))
+                return document != own
+            source.seek(0)
+            return self._copy_text(source, file)
 
-    def _copy_binary(self, source: IO[bytes], target: IO[bytes]) -> None:
+    def _copy_text(self, source: IO[bytes], target: IO[bytes]) -> bool:
+        redacting, is_changed = PiecewiseText(self.secrets), False
+        while lines := b"".join(source.readlines(_BLOCK)):
+            target.write(redacted := os.fsencode(redacting.hide(os.fsdecode(lines))))
+            is_changed |= redacted != lines
+        return is_changed
+
+    def _copy_binary(self, source: IO[bytes], target: IO[bytes]) -> bool:
         with tempfile.TemporaryFile() as private:
             shutil.copyfileobj(source, private)
             private.flush()
             with mmap.mmap(private.fileno(), 0) as data:
-                self.secrets.overwrite(data)
+                is_changed = self.secrets.overwrite(data)
                 target.write(data)
+        return is_changed
 
 
 def _numbered(path: Path) -> Iterator[Path]:

@@ -57,10 +57,10 @@ def amend(
         for case in old:
             names = case.name or "", case.classname or ""
             if test := waiting.pop(names, None):
+                if not case.result or test.outcome is Outcome.FLAKY:
+                    dropped.add(names)  # A rerun plugin leaves a case for each attempt.
                 _restate(case, test)
                 suite.append(case)
-                if test.outcome is Outcome.FLAKY:  # A rerun plugin leaves a case for each attempt.
-                    dropped.add(names)
             elif names not in dropped:
                 suite.append(case)
         suite.time, suite.hostname, suite.timestamp = old.time, old.hostname, old.timestamp

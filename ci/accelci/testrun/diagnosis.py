@@ -71,15 +71,15 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
     for planned, phase in zip((single, multi), record.phases, strict=True):
         failed = [test for test in phase.tests if test.outcome.is_bad]
         inexact = [test for test in failed if test.id in rounded]
-        exact = inexact and _passing(
+        exact = inexact and passing(
             launcher.without_rounding(), planned, inexact, "without rounding"
         )
         short = []
         if planned is single:
             suspects = [test for test in failed if test.id in asked and test not in exact]
-            short = _passing(launcher, multi, suspects, "with all devices")
+            short = passing(launcher, multi, suspects, "with all devices")
         # A test may also pass because its process is new, so each runs there unchanged as well.
-        flaky = _passing(launcher, planned, [*exact, *short], "unchanged")
+        flaky = passing(launcher, planned, [*exact, *short], "unchanged")
         advice = {test.id: _NOT_PRECISION for test in inexact if test.is_assertion}
         if launcher.plan.target.has_cpu_devices:
             own = (test for test in failed if _SETS_CPU_DEVICES.search(test.message or ""))
@@ -105,7 +105,7 @@ def _more_devices(test: TestResult) -> str:
     )
 
 
-def _passing(
+def passing(
     launcher: Launcher, planned: PhasePlan, tests: Sequence[TestResult], how: str
 ) -> list[TestResult]:
     if not tests:

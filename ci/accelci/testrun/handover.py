@@ -1,7 +1,7 @@
 """Move the tests that need more devices to phase two, and give each test one outcome in the end."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelci.account.tally import MAX_MESSAGE_LENGTH
@@ -67,12 +67,23 @@ def phase_two(planned: PhasePlan, events: Sequence[Event], single: PhaseResult) 
     return replace(planned, takeover=takeover) if takeover.shared or of_files else None
 
 
+def saved_by_phase_two(events: Sequence[Event], multi: PhaseResult) -> list[TestResult]:
+    """List the tests that failed with few devices, and have not failed with all."""
+    failed = {e.id for e in events if isinstance(e, AskedAboutDevices) and e.deferred_failure}
+    return [t for t in multi.tests if t.id in failed and not (t.outcome.is_bad or t.was_skipped)]
+
+
 def settle(
-    events: Sequence[Event], single: PhaseResult, multi: PhaseResult, secrets: Secrets
+    events: Sequence[Event],
+    single: PhaseResult,
+    multi: PhaseResult,
+    secrets: Secrets,
+    not_for_devices: Mapping[str, Outcome],
 ) -> Settlement:
+    """`not_for_devices` has the outcome of each deferred failure that had another cause."""
     settled = Settlement()
     _account_for_marked(events, multi, settled)
-    _keep_deferred_failures(events, single, multi, secrets, settled)
+    _keep_deferred_failures(events, single, multi, secrets, not_for_devices, settled)
     _report_once(events, single, multi, settled)
     _drop_modules_that_gave_tests((single, multi), settled)
     return settled
@@ -113,6 +124,7 @@ def _keep_deferred_failures(
     single: PhaseResult,
     multi: PhaseResult,
     secrets: Secrets,
+    not_for_devices: Mapping[str, Outcome],
     settled: Settlement,
 ) -> None:
     """A failure that was left to phase two stands, unless the test has run there."""
@@ -126,7 +138,9 @@ def _keep_deferred_failures(
         settled.restated.add(test.id)
 
     for test in single.tests:
-        if test.id in failures and test.outcome in _MOVABLE:
+        if test.id in not_for_devices:
+            fail(test, not_for_devices[test.id])
+        elif test.id in failures and test.outcome in _MOVABLE:
             if (again := later.get(test.id)) is None or again.was_skipped:
                 fail(again or test, Outcome.FAILED)
     still_skipped = {module.id for module in multi.skipped_modules if module.was_skipped}

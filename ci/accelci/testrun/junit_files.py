@@ -8,7 +8,7 @@ from accelci.records import junit
 from accelci.records.artifacts import Artifacts
 from accelci.records.model import PhaseResult, Record
 from accelci.testrun.handover import Settlement
-from accelci_pytest.protocol import Event, Outcome, SessionEnded
+from accelci_pytest.protocol import Event, Outcome, Repeated, SessionEnded
 
 
 class JunitFiles:
@@ -27,13 +27,14 @@ class JunitFiles:
     def finish(self, record: Record, settled: Settlement, events: Sequence[Event]) -> None:
         """Make the files say what the record does."""
         prefix = next((e.junit_prefix for e in events if isinstance(e, SessionEnded)), None)
+        restated = settled.restated | {e.id for e in events if isinstance(e, Repeated)}
         for phase in record.phases:
             path, results = self._path(phase), phase.modules + phase.tests
             changed = [
                 test
                 for test in results
                 if test.advice
-                or test.id in settled.restated
+                or test.id in restated
                 or test.outcome.had_stand_ins
                 or test.outcome is Outcome.FLAKY
             ]

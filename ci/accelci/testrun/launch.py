@@ -88,7 +88,7 @@ class Launcher:
         protocol.write_json(folder / protocol.TIMINGS_FILE, timings)
         if for_plugin.shard:
             protocol.write_json(folder / protocol.SHARD_TIMINGS_FILE, self.shard_timings)
-        if plan.simulation or phase.chip_nodes:
+        if plan.simulation or phase.chip_nodes or for_plugin.may_defer:
             (jax_plugins := folder / "jax_plugins").mkdir()
             (jax_plugins / "accelci_reporter.py").symlink_to(_SUBPROCESS_REPORTER)
         path = os.pathsep.join(filter(None, [plan.env.get("PYTHONPATH"), str(folder)]))

@@ -22,7 +22,7 @@ from accelci.testrun.launch import Launcher
 from accelci.testrun.phase_runner import PhaseRunner
 from accelci.testrun.planning import RunPlan
 from accelci_pytest import protocol
-from accelci_pytest.protocol import LevelName
+from accelci_pytest.protocol import LevelName, Outcome
 
 
 def phases(
@@ -44,10 +44,12 @@ def phases(
         junits, settled = JunitFiles(Path(scratch), artifacts), handover.Settlement()
         run = PhaseRunner(project.root, launcher, record, artifacts, junits)
         try:
+            unsettled: dict[str, Outcome] = {}
             try:
                 _both_phases(run, plan, record)
+                unsettled = _not_for_devices(launcher, run.events, multi)
             finally:
-                settled = handover.settle(run.events, single, multi, artifacts.secrets)
+                settled = handover.settle(run.events, single, multi, artifacts.secrets, unsettled)
                 _add_findings(project, plan, contents, record, run.events)
             if not plan.is_debugging:
                 diagnosis.advise(launcher, record, run.events)
@@ -67,6 +69,15 @@ def _both_phases(run: PhaseRunner, plan: RunPlan, record: Record) -> None:
         run.with_retries(taking_over, second)
     else:
         second.pytest_exit_code = 0
+
+
+def _not_for_devices(
+    launcher: Launcher, events: Sequence[protocol.Event], multi: PhaseResult
+) -> dict[str, Outcome]:
+    """Phase two must not be a silent retry. A test that needs more devices fails again with few."""
+    saved, single = handover.saved_by_phase_two(events, multi), launcher.plan.phases[0]
+    passed = diagnosis.passing(launcher, single, saved, "with few devices")
+    return {t.id: Outcome.FLAKY if launcher.plan.retries else Outcome.FAILED for t in passed}
 
 
 def _add_findings(

@@ -1,8 +1,7 @@
 """This module writes the records of a matrix as one Markdown page."""
 
 import heapq
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from accelci import markdown
 from accelci.records.attempts import newest_attempts
@@ -119,10 +118,10 @@ def problems_of_shards(job: str, group: Sequence[Record]) -> Iterator[str]:
 
 def _skipped_and_all(shards: Sequence[Record]) -> tuple[int, int]:
     """Count the tests. A module that skips as a whole does so in every shard, and counts once."""
-    skipped, others = set[str](), 0
+    skipped, others = set[int](), 0
     for record in shards:
         results = record.results
-        skipped.update(result.id for result in results if result.was_skipped)
+        skipped.update(hash(result.id) for result in results if result.was_skipped)
         others += sum(not result.was_skipped for result in results)
     return len(skipped), len(skipped) + others
 
@@ -159,10 +158,10 @@ def page(records: Sequence[Record], of_shards: Sequence[str] = ()) -> str:
 
 
 def _failures(records: Sequence[Record]) -> Iterator[str]:
-    failed = sorted({test.id for record in records for test in record.failures})
-    if not failed:
+    listed, count = _first_few((test.id, "") for record in records for test in record.failures)
+    if not listed:
         return
-    listed, outcomes = failed[:MAX_LISTED_TESTS], []
+    outcomes = []
     for record in records:
         tests = record.tests
         # A module that failed to import elsewhere is fine where its tests ran.
@@ -177,24 +176,36 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
         rows.append((test, diagnosis(failing, passing), *(o.get(test, "-") for o in outcomes)))
     yield "## Failures"
     yield markdown.table(("Test", "Verdict", *(f"Job {n + 1}" for n in range(len(records)))), rows)
-    if len(failed) > MAX_LISTED_TESTS:
-        yield f"And {len(failed) - MAX_LISTED_TESTS} more."
+    if count > len(listed):
+        yield f"And {count - len(listed)} more."
 
 
 def _never_ran(records: Sequence[Record]) -> Iterator[str]:
-    reasons = {
-        result.id: sys.intern(result.skip_reason or "")
+    ran: set[int] = set()  # The ids of a large matrix would take three times the memory.
+    for result in (result for record in records for result in record.results):
+        if "::" in result.id:
+            ran.add(hash(result.id.partition("::")[0]))
+        if not result.was_skipped and result.outcome is not Outcome.UNFINISHED:
+            ran.add(hash(result.id))
+    reasons, count = _first_few(
+        (result.id, result.skip_reason or "")
         for record in records
         for result in record.results
-        if result.was_skipped
-    }
-    for result in (result for record in records if reasons for result in record.results):
-        if "::" in result.id:
-            reasons.pop(result.id.partition("::")[0], None)
-        if not result.was_skipped and result.outcome is not Outcome.UNFINISHED:
-            reasons.pop(result.id, None)
+        if result.was_skipped and hash(result.id) not in ran
+    )
     if reasons:
         yield "## Tests that ran in no job"
-        yield markdown.table(("Test", "Reason"), heapq.nsmallest(MAX_LISTED_TESTS, reasons.items()))
-    if len(reasons) > MAX_LISTED_TESTS:
-        yield f"And {len(reasons) - MAX_LISTED_TESTS} more."
+        yield markdown.table(("Test", "Reason"), list(reasons.items()))
+    if count > len(reasons):
+        yield f"And {count - len(reasons)} more."
+
+
+def _first_few(tests: Iterable[tuple[str, str]]) -> tuple[dict[str, str], int]:
+    """Return the first tests by id, each with its note, and how many distinct ones there are."""
+    first, seen = dict[str, str](), set[int]()
+    for name, note in tests:
+        first[name] = note
+        seen.add(hash(name))
+        if len(first) > 10 * MAX_LISTED_TESTS:
+            first = dict(heapq.nsmallest(MAX_LISTED_TESTS, first.items()))
+    return dict(heapq.nsmallest(MAX_LISTED_TESTS, first.items())), len(seen)

@@ -17,8 +17,6 @@ from typing import NamedTuple
 MAIN = "main"  # The name of xdist's controller, or of a pytest without workers.
 STACK_SIGNAL = signal.SIGVTALRM  # Neither pytest-timeout nor most profilers use it.
 STACK_SECONDS = 0.3  # A process gets this long to write its stack.
-# Importing a large suite, or ending a session, takes longer than a short test-timeout.
-_MIN_STARTING_SECONDS, _MIN_OTHER_SECONDS = 900, 5
 _LAYOUT = struct.Struct("iid")
 _RUNNER_FRAMES = ("/_pytest/", "/pluggy/", "/execnet/", "/xdist/", '"<string>"', "Extension mod")
 
@@ -32,19 +30,22 @@ class Activity(enum.IntEnum):
     EXITING = 5  # pytest is over, and Python waits for threads and runs exit handlers.
 
 
+# Importing a large suite, or writing its reports, takes longer than a short test-timeout.
+_MIN_SECONDS = {
+    Activity.STARTING: 900,
+    Activity.WAITING: 15,
+    Activity.FINISHING: 15,
+    Activity.EXITING: 5,
+}
+
+
 class Stamp(NamedTuple):
     activity: Activity
     pid: int
     since: float
 
     def deadline(self, test_timeout: float) -> float:
-        if self.activity is Activity.STARTING:
-            least = _MIN_STARTING_SECONDS
-        elif self.activity in (Activity.TESTING, Activity.ENDING_SHARED_FIXTURE):
-            least = 0
-        else:
-            least = _MIN_OTHER_SECONDS
-        return self.since + max(test_timeout or math.inf, least)
+        return self.since + max(test_timeout or math.inf, _MIN_SECONDS.get(self.activity, 0))
 
 
 class StampWriter:

@@ -1,8 +1,8 @@
 """What the plugin tells accelci while the tests run."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from json import dumps  # A test may replace `json.dumps`.
 from typing import NamedTuple, get_args
 
 from accelci_pytest.protocol.names import Feature, Outcome, ProgramStatus
@@ -268,4 +268,4 @@ EVENT_TYPES: Mapping[str, type[Event]] = {kind.__name__: kind for kind in get_ar
 
 
 def line_of(event: Event) -> bytes:
-    return json.dumps({"event": type(event).__name__, **vars(event)}, default=vars).encode() + b"\n"
+    return dumps({"event": type(event).__name__, **vars(event)}, default=vars).encode() + b"\n"

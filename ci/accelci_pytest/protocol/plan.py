@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import write  # A test may replace `os.write`.
 from pathlib import Path
 from typing import Any
 
@@ -153,11 +154,15 @@ class PluginPlan:
     def worker_title(self, worker: str) -> str:
         return f"{worker} of {self.fresh_file}" if self.fresh_file else worker
 
+    def subprocess_question_file(self) -> Path:
+        """Return the file that a worker's subprocess leaves when it starts JAX."""
+        return Path(self.folder, f"asked-{os.environ.get('PYTEST_XDIST_WORKER', '')}")
+
     def emit(self, event: Event) -> None:
         """Append one line, so that what has happened survives any process being killed."""
         line = line_of(event)
         with contextlib.suppress(OSError):
-            if os.write(self._events, line) == len(line):
+            if write(self._events, line) == len(line):
                 return
         self.in_phase_folder(NONE_LOST_FILE).unlink(missing_ok=True)
 

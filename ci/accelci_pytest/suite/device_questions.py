@@ -35,8 +35,12 @@ _LEFT = "failed with few devices, and is left to phase two"
 class DeviceQuestions:
     def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan
-        self.has_asked = False
+        self.has_asked_here = "jax" in sys.modules  # A plugin has had it before we could watch.
         self._watch_variables(set(plan.device_variables))
+
+    @property
+    def has_asked(self) -> bool:
+        return self.has_asked_here or self._plan.subprocess_question_file().exists()
 
     def _watch_variables(self, names: set[str]) -> None:
         questions, own = self, type(os.environ)
@@ -58,7 +62,7 @@ class DeviceQuestions:
                 return
 
     def note(self, caller: FrameType) -> None:
-        self.has_asked |= _package_of(caller) not in _OUR_OWN
+        self.has_asked_here |= _package_of(caller) not in _OUR_OWN
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -68,13 +72,17 @@ class DeviceQuestions:
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
         report = yield
-        # An `xfail` that strikes in the set-up keeps the test from running, as a skip does.
-        is_skip = report.skipped and (report.when == "setup" or not hasattr(report, "wasxfail"))
+        # `pytest.xfail()` and `run=False` keep the test from running, as a skip does.
+        is_cut = call.excinfo is not None and call.excinfo.errisinstance(pytest.xfail.Exception)
+        is_skip = report.skipped and (is_cut or not hasattr(report, "wasxfail"))
         is_skip &= getattr(report, "accelci_was_cut_short", True)
-        if self.has_asked and (is_skip or report.failed) and report.when != "teardown":
-            self._leave_to_phase_two(report, item)
+        if (is_skip or report.failed) and report.when != "teardown":
+            if self.has_asked:
+                self._leave_to_phase_two(report, item)
         return report
 
     def _leave_to_phase_two(self, report: Any, node: pytest.Item | pytest.Collector) -> None:

@@ -1,6 +1,6 @@
 """Notice the failures that belong to no single test, which a retry must not hide."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
@@ -19,6 +19,16 @@ class SharedTeardowns:
     def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan
         self._has_ended_one = False
+
+    def pytest_sessionstart(self) -> None:
+        """A finalizer of a class, a module or the session is as shared as a fixture of theirs."""
+        add = pytest.Collector.addfinalizer
+
+        def add_watched(node: pytest.Collector, finalizer: Callable[[], object]) -> None:
+            add(node, finalizer)
+            add(node, lambda: setattr(self, "_has_ended_one", True))
+
+        setattr(pytest.Collector, "addfinalizer", add_watched)  # noqa: B010
 
     def pytest_runtest_logstart(self) -> None:
         self._has_ended_one = False

@@ -8,7 +8,8 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -98,8 +99,8 @@ class ScaleSet:
         )
         self._sets = self._compute.virtual_machine_scale_sets
         self._flexible_id: str | None = None
-        # Azure has not said that it refuses these, so it may still act on them.
-        self.unanswered: set[Literal["tag", "start"]] = set()
+        # Azure has neither taken nor refused these requests, so it may still act on them.
+        self.unanswered = Counter[Literal["tag", "start"]]()
 
     @contextlib.contextmanager
     def _trying(self, goal: str) -> Iterator[None]:
@@ -109,18 +110,19 @@ class ScaleSet:
             raise _explained(f"Cannot {goal} the scale set {self.name}", error) from None
 
     @contextlib.contextmanager
-    def _changing(self, request: Literal["tag", "start"]) -> Iterator[None]:
+    def _changing(self, request: Literal["tag", "start"]) -> Iterator[Callable[[Any], None]]:
+        """Yield a hook that sees the answer to each of the SDK's attempts."""
+
+        def note(answer: Any) -> None:
+            status = answer.http_response.status_code
+            is_request = answer.http_request.method != "GET"  # The SDK polls with the hook too.
+            self.unanswered[request] += is_request and (status == 408 or status >= 500)
+
         with process.uninterrupted():
             try:
-                yield
-            except exceptions.AzureError as error:
-                status = getattr(error, "status_code", None) or 0
-                if (
-                    isinstance(error, exceptions.ServiceResponseError)
-                    or status == 408
-                    or status >= 500
-                ):
-                    self.unanswered.add(request)
+                yield note
+            except exceptions.ServiceResponseError:
+                self.unanswered[request] += 1
                 raise
 
     def _wait(self, poller: LROPoller[Any], goal: str, seconds: float) -> None:
@@ -147,9 +149,14 @@ class ScaleSet:
         condition = MatchConditions.IfNotModified if etag else None
         with self._trying("tag"):
             try:
-                with self._changing("tag"):
+                with self._changing("tag") as hook:
                     poller = self._sets.begin_update(
-                        self._group, self.name, change, etag=etag, match_condition=condition
+                        self._group,
+                        self.name,
+                        change,
+                        etag=etag,
+                        match_condition=condition,
+                        raw_response_hook=hook,
                     )
             except exceptions.HttpResponseError as error:
                 if error.status_code == 412:
@@ -196,8 +203,8 @@ class ScaleSet:
     def start(self, instances: Sequence[Instance], seconds: float) -> None:
         ids = models.VirtualMachineScaleSetVMInstanceIDs(instance_ids=[i.id for i in instances])
         with self._trying("start"):
-            with self._changing("start"):
-                poller = self._sets.begin_start(self._group, self.name, ids)
+            with self._changing("start") as hook:
+                poller = self._sets.begin_start(self._group, self.name, ids, raw_response_hook=hook)
             self._wait(poller, "start", seconds)
 
     def deallocate(self, seconds: float) -> None:

@@ -16,8 +16,10 @@ from accelci.errors import AccelciError, Unavailable, UsageError, needing_extra
 
 TAG_ATTEMPTS = 5
 MAX_PAUSE_SECONDS = 30
+_FORCE = "If its run is dead, use `accelci nodes.down --force`."
 SIGN_IN_SECONDS = 60  # If no sign-in has ever worked, more patience would hardly help.
-LATE_START_SECONDS, _WATCH_PAUSE = 120, 2
+WATCH_SECONDS, _WATCH_PAUSE = 120, 2
+LATE_START_SECONDS = 900  # For this long, we take it that an unanswered start may yet arrive.
 
 
 class AzureProvider(ClusterProvider):
@@ -38,11 +40,11 @@ class AzureProvider(ClusterProvider):
     def down(self, force: bool) -> None:
         own = lease.owner()
         _Rental(self.named.cluster).give_back(
-            lambda held: force or not held or held.owner == own or held.is_expired
+            lambda held: force or not held or held.owner == own or held.is_void
         )
 
     def reap(self) -> None:
-        _Rental(self.named.cluster).give_back(lambda held: bool(held and held.is_expired))
+        _Rental(self.named.cluster).give_back(lambda held: bool(held and held.is_void))
 
 
 def create(named: NamedCluster) -> ClusterProvider:
@@ -62,7 +64,10 @@ class _Rental:
         # Each is set before its request, whose answer may never arrive.
         self._may_be_tagged = self._may_be_started = False
         self._exists = False
-        self._asleep: set[str] = set()  # These instances were deallocated when we asked to start.
+        self._asleep: set[str] = (
+            set()
+        )  # We have asked to start these, and have not seen them start.
+        self._late_start: Lease | None = None
         self._teardown = Lease.new("down", cluster.down_timeout)
 
     def nodes(self) -> list[Node]:
@@ -96,7 +101,7 @@ class _Rental:
                 if is_due and self._may_be_tagged:
                     with log.step(f"Deallocate {self.name}"):
                         # Claiming the scale set makes Azure refuse a tag that is still to come.
-                        is_taken = self._may_be_started or bool(self._api.unanswered)
+                        is_taken = self._may_be_started or bool(self._api.unanswered.total())
                         self.give_back(lambda held: held == own if held else is_taken)
             except AccelciError as error:
                 if not isinstance(cause, KeyboardInterrupt):
@@ -124,7 +129,7 @@ class _Rental:
             tags, etag = self._api.tags()
             held = Lease.from_tags(tags)
             is_ours = held and held.owner == own.owner and held.run in (own.run, lease.UP)
-            if held and not is_ours and not held.is_expired:
+            if held and not is_ours and not held.is_void:
                 self._may_be_tagged = False
                 raise Unavailable(
                     f"{self.name} is in use by {held}. Wait for that run; if it is dead, "
@@ -139,7 +144,9 @@ class _Rental:
             raise Unavailable(f"Someone keeps changing {self.name}. Try again later.")
         self._may_be_started = self._exists = True
         self._asleep = {instance.id for instance in instances if instance.power == "deallocated"}
+        self._late_start = Lease.new(lease.LATE_START, LATE_START_SECONDS)
         self._api.start(instances, seconds)
+        self._asleep = set()
         return self.nodes()
 
     def give_back(self, is_ours: Callable[[Lease | None], bool]) -> bool:
@@ -169,19 +176,24 @@ class _Rental:
         held, self._exists = Lease.from_tags(tags), True
         if held != self._teardown and not is_ours(held):
             log.info(f"{self.name} is left alone: it is in use by {held or 'no run of accelci'}.")
+            if held and held.end is None:
+                log.warning(f"That lease never expires: its time is unreadable. {_FORCE}")
             return False
+        if held and held.run == lease.LATE_START:
+            self._late_start, self._api.unanswered["start"] = held, 1
         # Under a lease, a start may be on its way while the instances still look deallocated.
-        if held or self._api.unanswered or self._billed(counts_unknown=True):
-            if held is None or held.is_expired:
+        if held or self._api.unanswered.total() or self._billed(counts_unknown=True):
+            if held is None or held.is_void:
                 held = self._claim(tags, etag, deadline) or held
-            if "start" in self._api.unanswered:
-                self._wait_for_late_start(deadline)
+            if self._api.unanswered["start"] and self._asleep:
+                with contextlib.suppress(AccelciError):  # Nothing may hold up the deallocation.
+                    self._wait_for_late_start(deadline)
             self._api.deallocate(deadline - time.monotonic())
             if billed := self._billed(counts_unknown=False):
                 raise Unavailable(f"Azure reported success, but {', '.join(billed)}.")
         tags, etag = self._api.tags()
-        # An expired lease stops no other run, and has `nodes.reap` look again.
-        left = Lease.new("late-start", 0).tags if "start" in self._api.unanswered else {}
+        late = self._late_start if self._api.unanswered["start"] else None
+        left = late.tags if late and not late.is_expired else {}
         if held and Lease.from_tags(tags) == held:
             wanted = _without_lease(tags) | left
             if not self._api.set_tags(wanted, etag, deadline - time.monotonic()):
@@ -196,15 +208,14 @@ class _Rental:
 
     def _wait_for_late_start(self, deadline: float) -> None:
         """Nothing can call a start back, so it has to arrive before the deallocation does."""
-        end = time.monotonic() + min(LATE_START_SECONDS, (deadline - time.monotonic()) / 2)
+        end = time.monotonic() + min(WATCH_SECONDS, (deadline - time.monotonic()) / 2)
         log.info(f"Waiting to see whether Azure starts {self.name} after all.")
-        while not any(
-            i.id in self._asleep and i.power != "deallocated" for i in self._api.instances()
-        ):
+        asleep, self._asleep = self._asleep, set()
+        while not any(i.id in asleep and i.power != "deallocated" for i in self._api.instances()):
             if time.monotonic() >= end:
                 return
             time.sleep(_WATCH_PAUSE)
-        self._api.unanswered.discard("start")
+        self._api.unanswered["start"] -= 1
 
     def _claim(self, tags: dict[str, str], etag: str | None, deadline: float) -> Lease | None:
         """Take a lease for the teardown, so that no other run starts in the middle of it."""

@@ -1,0 +1,55 @@
+"""Tell whether a step's command is Python or pytest, and where that program's arguments begin."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+# These start a program with their own environment, so it can load our pytest plugin.
+_WRAPPER = re.compile(
+    r"(env|timeout|nice|taskset|numactl|(uv|poetry|pdm|pixi) run|(python\S* -m )?coverage run) "
+)
+_DROPS_OUR_PATH = re.compile(r"-[A-Za-z]*[IE][A-Za-z]*|-i|--ignore-environment|PYTHONPATH(=.*)?")
+_LEADS_ELSEWHERE = re.compile(r"sudo|docker|podman|ssh|install")
+_PYTEST = ("pytest", "py.test")
+
+
+def split_python(run: Sequence[str]) -> tuple[list[str], list[str]] | None:
+    """Split a Python command into the interpreter's words and the program's."""
+    name = PurePosixPath(run[0]).name
+    if name in _PYTEST:
+        return [run[0].removesuffix(name) + "python3"], ["-m", "pytest", *run[1:]]
+    if not re.fullmatch(r"python[\d.]*t?", name):
+        return None
+    interpreter, words = [run[0]], list(run[1:])
+    while words and words[0].startswith("-"):
+        word = words.pop(0)
+        if joined := re.fullmatch(r"-([bBdEiIOPqsSuvx]*)([mc])(.*)", word, re.S):
+            interpreter += [f"-{joined[1]}"] * bool(joined[1])
+            words = [f"-{joined[2]}", *filter(None, [joined[3]]), *words]
+            return (interpreter, words) if words[1:] else None
+        interpreter += [word, words.pop(0)] if word in ("-X", "-W") and words else [word]
+    return (interpreter, words) if words else None
+
+
+def is_plain_pytest(run: Sequence[str]) -> bool:
+    command = split_python(run)
+    return command is not None and command[1][:2] == ["-m", "pytest"]
+
+
+def pytest_args(run: Sequence[str], has_runner: bool) -> list[str] | None:
+    """Return pytest's arguments. With a runner, a plain pytest needs no PYTHONPATH from us."""
+    if is_plain_pytest(run) and (command := split_python(run)):
+        is_isolated = any(map(_DROPS_OUR_PATH.fullmatch, command[0][1:]))
+        return None if is_isolated and not has_runner else command[1][2:]
+    if _WRAPPER.match(" ".join([PurePosixPath(run[0]).name, *run[1:]])):
+        for place, word in enumerate(run):
+            if _DROPS_OUR_PATH.fullmatch(word) or _LEADS_ELSEWHERE.fullmatch(word):
+                break
+            if PurePosixPath(word).name in _PYTEST and run[place - 1] != "--with":
+                return list(run[place + 1 :])
+    return None
+
+
+def mentions_pytest(run: Sequence[str]) -> bool:
+    text = " ".join(run)
+    return bool(re.search(r"(?<![\w.-])pytest(?![\w./-])", text)) and " install " not in text
