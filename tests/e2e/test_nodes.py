@@ -9,6 +9,7 @@ import sys
 import pytest
 import yaml
 
+from support import real
 from support.scratch import REPO, is_alive, wait_for
 from support.sshd import make_key
 
@@ -181,6 +182,15 @@ def test_a_pytest_step_is_judged_by_its_tests_and_not_by_its_exit_code(scratch, 
     assert wrong["ranks"][1]["pytest"]["tests"][0]["file"] == "test_a.py"
     assert "before its session had ended" in exits["cause"]
     assert skips["cause"].startswith("Every test was skipped")
+
+
+@pytest.mark.slow
+def test_a_pytest_that_is_too_old_for_the_account_is_a_warning(scratch, tmp_path):
+    real.uv("pip", "install", "--no-deps", "--target", tmp_path / "old", "pytest==7.4.4")
+    scratch.write("test_a.py", "def test_a(): pass")
+    scratch.configure(LOCAL + step("old", "", "head", run=[sys.executable, "-m", "pytest"]))
+    env = {"PYTHONPATH": str(tmp_path / "old"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    scratch.accelci("nodes.run", **env).expect(0, "1 passed", "only its exit code was judged")
 
 
 def test_a_step_has_a_deadline_and_the_next_inherits_nothing(scratch, table):

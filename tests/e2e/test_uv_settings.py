@@ -253,3 +253,11 @@ def test_a_folder_is_resolved_with_what_it_needs_now(scratch, stable, install):
     for version in "12":
         scratch.write("libs/helper/needs.txt", f"plain=={version}")
         assert install(["helper"], source)["plain"][0] == version
+
+
+@pytest.mark.parametrize(
+    "setting", ["exclude-dependencies = 3", "resolution = 'x'", "prerelease = 1"]
+)
+def test_a_setting_of_the_wrong_shape_is_named(install, setting):
+    with pytest.raises(UsageError, match=setting.partition(" ")[0]):
+        install([], setting)

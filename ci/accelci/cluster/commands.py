@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-# These start a program with their own environment, so it can load our pytest plugin.
+# A wrapper passes its environment on, so the pytest behind it can load our plugin.
 _WRAPPER = re.compile(
     r"(env|timeout|nice|taskset|numactl|(uv|poetry|pdm|pixi) run|(python\S* -m )?coverage run) "
 )

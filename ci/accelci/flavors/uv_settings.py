@@ -6,8 +6,9 @@ import functools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 
@@ -51,6 +52,18 @@ _OF_THE_PROJECT = [
 ]
 
 Table = dict[str, Any]
+# accelci looks into these. uv checks the others.
+_SHAPES: dict[str, Any] = {
+    "dependency-metadata": list[Table],
+    "environments": str | list[str],
+    "exclude-dependencies": list[str | Table],
+    "exclude-newer-package": Table,
+    "extra-build-dependencies": dict[str, list[str | Table]],
+    "no-binary-package": list[str],
+    "no-build-package": list[str],
+    "prerelease-package": Table,
+    "resolution": Literal["highest", "lowest", "lowest-direct"],
+}
 
 
 def tool_table(folder: Path) -> Table:
@@ -85,6 +98,11 @@ def read(project: config.Project, workspace: Path) -> Table:
         others = [index for index in kept.get("index", ()) if index.get("name", "") not in names]
         table = kept | table | {"index": [*table.get("index", ()), *others]}
     table = {key: value for key, value in table.items() if key not in ignored}
+    for key in table.keys() & _SHAPES.keys():
+        try:
+            msgspec.convert(table[key], _SHAPES[key])
+        except msgspec.ValidationError as error:
+            raise UsageError(f"uv's `{key}` in {files.shown(folder)}/: {error}.") from None
     for key in filter(table.get, table):
         if key in _FOR_ALL_PLATFORMS:
             if not project.settings.uv_lock:
@@ -112,7 +130,7 @@ def warn(setting: str, why: str, key: str | None = None) -> None:
 
 def check_environments(table: Table, markers: Mapping[str, str]) -> None:
     given = table.get("environments", [])
-    with contextlib.suppress(InvalidMarker, TypeError):
+    with contextlib.suppress(InvalidMarker):
         texts = [given] if isinstance(given, str) else given
         if texts and not any(Marker(text).evaluate(dict(markers)) for text in texts):
             warn("environments", "leaves out this Python or platform, so uv itself would refuse")
@@ -121,7 +139,7 @@ def check_environments(table: Table, markers: Mapping[str, str]) -> None:
 def drop_builds_with_sources(table: Table, sourced: Collection[str]) -> None:
     """uv would look for such a build requirement on the default index."""
     key = "extra-build-dependencies"
-    for package, needs in list(table[key].items()) if isinstance(table.get(key), dict) else ():
+    for package, needs in list(table.get(key, {}).items()):
         lines = [need.get("requirement") if isinstance(need, dict) else need for need in needs]
         names = (re.match(r"[\w.-]*", str(line).strip()) for line in lines)
         if own := [name[0] for name in names if name and canonicalize_name(name[0]) in sourced]:
@@ -195,10 +213,13 @@ def for_uv(table: Table, command: str, as_of: datetime.date | None) -> Table:
             if not (isinstance(entry, str) and canonicalize_name(entry) in ours)
         ]
     if "prerelease" in result:
-        _exempt(result, "prerelease-package", dict.fromkeys(ours, "if-necessary"))
+        result["prerelease-package"] = table.get("prerelease-package", {}) | dict.fromkeys(
+            ours, "if-necessary"
+        )
     cutoff = f"{as_of}T23:59:59Z" if as_of else None
     if own := result.pop("exclude-newer", None):
-        _exempt(result, "exclude-newer-package", dict.fromkeys(ours, cutoff or False))
+        exempt = dict.fromkeys(ours, cutoff or False)
+        result["exclude-newer-package"] = table.get("exclude-newer-package", {}) | exempt
         is_earlier = str(own)[4:5] == "-" and str(own) < str(cutoff)  # Otherwise it is a duration.
         cutoff = str(own) if cutoff is None or is_earlier else cutoff
     if cutoff:
@@ -208,11 +229,6 @@ def for_uv(table: Table, command: str, as_of: datetime.date | None) -> Table:
             result.pop(key, None)
     # `install` builds the project's own folders.
     return result if command == "install" else result | _formats(table)
-
-
-def _exempt(result: Table, key: str, exempt: Table) -> None:
-    if isinstance(own := result.get(key, {}), dict):  # uv refuses anything else by name.
-        result[key] = own | exempt
 
 
 def _formats(table: Table) -> Table:

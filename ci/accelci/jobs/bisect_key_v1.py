@@ -12,7 +12,7 @@ from accelci.config.values import default_of
 from accelci.testrun.options import RunOptions
 
 _INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
-# These fields were always in the key. Any other was in it only if it was not at its default.
+# The fields that were always in the key. Any other was in it only if it was not at its default.
 _ALWAYS = {
     "AxisValue": "env args cuda",
     "Cluster": """provider nodes steps hosts hostfile subscription resource_group scale_set

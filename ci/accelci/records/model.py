@@ -325,7 +325,7 @@ class Record:
 
     @property
     def failures(self) -> list[TestResult]:
-        tests = [test for phase in self.phases for test in phase.collection_errors] + self.tests
+        tests = (test for phase in self.phases for test in phase.collection_errors + phase.tests)
         return list({test.id: test for test in tests if test.outcome.is_bad}.values())
 
 

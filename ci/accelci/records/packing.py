@@ -4,26 +4,26 @@ import dataclasses
 import json
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 
 from accelci.records.model import Record, TestResult
 from accelci_pytest.protocol import Outcome
 
-_OUTCOMES = list(Outcome)
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 class PackedRecord(Record):
-    """Its phases hold no tests. `tests` unpacks their ids, outcomes and reasons for skipping."""
+    """Its phases hold no tests. It unpacks their ids, outcomes and reasons for skipping."""
 
-    _tests = zlib.compress(b"[]")
+    _tests = _failures = zlib.compress(b"[]")
     _counts: tuple[tuple[Outcome, int], ...] = ()
 
     @classmethod
     def of(cls, record: Record, keeps_cost: bool = False) -> "PackedRecord":
-        phases = [dataclasses.replace(phase, tests=[], not_run=[]) for phase in record.phases]
         packed = cls(**vars(record))
-        packed.phases, packed.cost = phases, record.cost if keeps_cost else None
-        rows = [(test.id, _OUTCOMES.index(test.outcome), test.skip_reason) for test in record.tests]
-        packed._tests = zlib.compress(json.dumps(rows).encode(), level=1)
+        packed.phases = [dataclasses.replace(p, tests=[], not_run=[]) for p in record.phases]
+        packed.cost = record.cost if keeps_cost else None
+        packed._tests, packed._failures = _packed(record.tests), _packed(record.failures)
         packed._counts = tuple(record.counts.items())
         return packed
 
@@ -33,5 +33,19 @@ class PackedRecord(Record):
 
     @property
     def tests(self) -> list[TestResult]:
-        rows = json.loads(zlib.decompress(self._tests))
-        return [TestResult(name, _OUTCOMES[code], skip_reason=why) for name, code, why in rows]
+        return _unpacked(self._tests)
+
+    @property
+    def failures(self) -> list[TestResult]:
+        return _unpacked(self._failures)
+
+
+def _packed(tests: Sequence[TestResult]) -> bytes:
+    # Three long lists are much quicker to read than a short one for each test.
+    columns = [[getattr(test, name) for test in tests] for name in ("id", "outcome", "skip_reason")]
+    return zlib.compress(json.dumps(columns).encode(), level=1)
+
+
+def _unpacked(data: bytes) -> list[TestResult]:
+    rows = zip(*json.loads(zlib.decompress(data)), strict=True)
+    return [TestResult(name, _OUTCOMES[outcome], skip_reason=why) for name, outcome, why in rows]

@@ -34,8 +34,8 @@ REPORTS_START, REPORTS_END = "accelci: reports start", "accelci: reports end"
 class Handover:
     """The tests that phase one leaves to phase two."""
 
-    marked: Sequence[str] = ()  # These had the marker in phase one.
-    deferred: Sequence[str] = ()  # These may have skipped or failed for want of devices.
+    marked: Sequence[str] = ()  # Phase one found the marker on them.
+    deferred: Sequence[str] = ()  # They may have skipped or failed for want of devices.
     # Phase one collected these. If they are given, any other test exists only with more devices.
     seen: Sequence[str] | None = None
 

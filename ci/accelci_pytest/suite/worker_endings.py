@@ -17,7 +17,7 @@ class WorkerEndings:
     def __init__(self, plan: PluginPlan, config: pytest.Config, watchdog: Watchdog) -> None:
         self._plan, self._config, self._watchdog = plan, config, watchdog
         self._ready: set[str] = set()
-        self._finished: list[str] = []  # These have told xdist that their session is over.
+        self._finished: list[str] = []  # The workers whose session has ended in order.
 
     @property
     def _session(self) -> Any:
