@@ -55,7 +55,9 @@ class Secrets:
         named: Collection[str] = (),
     ) -> None:
         values = {value for env in envs for value in _in_variables(env, named)}
-        values.update(redact.secrets_in(args))
+        split = [word.strip("'\"") for arg in args for word in arg.split()]  # As in `sh -c`.
+        values.update(redact.secrets_in(args), redact.secrets_in(split), *map(_in_table, args))
+        values.update(*[_parts(value) for value in values])
         values = {value for value in values if len(value) >= _MIN_LENGTH}
         printed = {form for value in values for form in _printed(value) if len(form) >= _MIN_LENGTH}
         words = set(filter(_PLAIN_WORD.fullmatch, printed))
@@ -132,7 +134,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 def _in_table(text: str) -> Iterator[str]:
     """Yield the secret entries of a JSON object or of a connection string."""
-    pairs: list[tuple[str, object]] = _PAIR.findall(text)
+    pairs: list[tuple[str, object]] = [(k, v.strip("'\"")) for k, v in _PAIR.findall(text)]
     if text.lstrip().startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             json.loads(text, object_pairs_hook=pairs.extend, strict=False)
@@ -140,6 +142,13 @@ def _in_table(text: str) -> Iterator[str]:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", key)
         if isinstance(value, str) and (_is_secret(name, value) or name.lower() == "pwd"):
             yield value
+
+
+def _parts(value: str) -> list[str]:
+    """Split a secret such as `Bearer TOKEN`, `USER:PASSWORD` or a list of keys."""
+    if value.lstrip().startswith(("{", "-----")) or "://" in value:
+        return []
+    return [part for part in re.split(r"[\s,:]+", value) if not _PLAIN_WORD.fullmatch(part)]
 
 
 def _printed(value: str) -> Iterator[str]:

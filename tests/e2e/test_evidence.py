@@ -200,8 +200,11 @@ def test_no_secret_is_in_the_artifacts_at_any_time(scratch, cpu):
 
 @pytest.mark.parametrize("option", ["--setup-only", "--fixtures-per-test", "--collectonly"])
 def test_listings_are_no_pass_and_no_failure(scratch, cpu, option):
-    scratch.write("test_a.py", "def test_a(): assert 0")
+    scratch.write(
+        "test_a.py", "import pytest\n@pytest.mark.multiaccelerator\ndef test_a(): assert 0"
+    )
     cpu("--", option).expect(0)
+    assert sum(scratch.record("cpu")["counts"].values()) == 1
     assert scratch.record("cpu")["status"] == "listed"
 
 

@@ -1,6 +1,7 @@
 """A venv holds what `uv export` lists for the same project, from the same indexes."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib import metadata
@@ -164,6 +165,23 @@ def test_no_other_index_is_even_asked_for_a_tied_package(
     assert [path for path in stable.requests if "secret" in path] == []
 
 
+@pytest.mark.parametrize("conflicts", ["", "conflicts = [[{ extra = 'x' }, { extra = 'y' }]]"])
+def test_the_source_of_an_extra_that_is_not_chosen(scratch, install, conflicts):
+    source = TIED.replace(".index = 'own'", " = { index = 'own', extra = 'x' }")
+    found = install(
+        ["user"], source + conflicts, more="optional-dependencies = { x = ['secret'], y = [] }"
+    )
+    assert found["secret"][0] == pins(exported(scratch))["secret"][0] == ("9" if conflicts else "2")
+
+
+def test_a_path_source_of_a_dependency_is_relative_to_that_one(scratch, install):
+    wheel = wheels.tiny(scratch.root / "libs/inner", "secret", "5", body="nested")
+    helper = "[project]\nname = 'helper'\nversion = '1'\ndependencies = ['secret']\n[tool.uv]\n"
+    source = f"package = false\nsources.secret.path = '../inner/{wheel.name}'"
+    scratch.write("libs/helper/pyproject.toml", helper + source)
+    assert install(["helper"], "sources.helper.path = 'libs/helper'") == {"secret": ("5", "nested")}
+
+
 def test_a_tied_package_that_nothing_needs_is_left_out(install, own):
     assert set(install(["plain"], TIED)) == {"plain"}
     assert own.requests == []
@@ -178,12 +196,15 @@ def test_the_projects_default_index_beats_pips_mirror(scratch, stable, own, inst
     assert install([], "", "requirements = ['needs.txt']")["secret"][1] == "own"
 
 
-def test_uv_lock_gives_its_own_files_or_a_refusal(scratch, own, install):
+def test_uv_lock_gives_its_own_files_or_a_refusal(scratch, own, install, capsys):
     install(["secret"], TIED)
     exported(scratch)
     assert install(["secret"], TIED, "uv-lock = true")["secret"] == ("2", "own")
     with pytest.raises(UsageError, match=r"other files for secret 2 than uv\.lock"):
         install(["secret"], "", "uv-lock = true")
+    scratch.write("uv.lock", re.sub(r', hash = "\S+"', "", (scratch.root / "uv.lock").read_text()))
+    install(["secret"], "", "uv-lock = true")
+    assert re.findall(r"uv\.lock has (\w+) from", capsys.readouterr().err) == ["secret"]
 
 
 def test_settings_above_the_project_and_the_sources_of_a_local_dependency(scratch, own, install):
@@ -235,6 +256,10 @@ def test_a_lock_is_outdated_once_a_setting_changes(scratch, install):
     for tool_uv in (TIED, "sources.secret.path = 'lib'"):
         with pytest.raises(UsageError, match="have changed"):
             install(["user"], tool_uv, locked=True)
+    (lock,) = scratch.root.glob("requirements/*.txt")
+    lock.write_text(re.sub(r"# uv-settings.*\n", "", lock.read_text()))  # As the releases wrote it.
+    with pytest.raises(UsageError, match="Make it anew"):
+        install(["user"], TIED, locked=True)
 
 
 @pytest.mark.slow

@@ -108,6 +108,7 @@ KEY = "-----BEGIN PRIVATE KEY-----\nLeak0123456789abcdef\n-----END PRIVATE KEY--
         ({"BLOB": "https://host/a?sig=Leak1234"}, "Leak1234"),
         ({}, f"hf_Leak{'a' * 30} ghp_Leak{'a' * 32}"),
         ({}, f"{KEY} {KEY!r}"),
+        ({"AUTH": "Bearer Leak-1_234", "A_CREDS": "me:Leak5678"}, "Leak-1_234 Leak5678"),
         ({"PASSWORD": "Leak a/b&c"}, "Leak+a%2Fb%26c Leak%20a/b%26c"),
     ],
 )
@@ -138,3 +139,10 @@ def test_a_key_that_comes_a_line_at_a_time():
         [*KEY.splitlines(keepends=True), "After0123456789abc\n"],
     )
     assert [text.hide(line) for line in lines] == [lines[0], "****\n", *lines[2:]]
+
+
+@pytest.mark.parametrize(
+    "command", ["HF_TOKEN=Leak1234", "A_TOKEN='Leak1234' x", "x --token Leak1234"]
+)
+def test_a_secret_within_a_command(command):
+    assert Secrets([], ["sh", "-c", command]).hide("Leak1234") == redact.HIDDEN

@@ -107,7 +107,7 @@ class Tally:
             if (test := self._tests.get(name)) and not test.outcome.is_bad:
                 is_saved = test.outcome in (Outcome.PASSED, Outcome.XPASSED) and name not in shared
                 test.outcome, test.skip_reason = Outcome.FLAKY if is_saved else failure, None
-        phase.not_run = [] if only_lists else self._without_outcome()
+        phase.not_run = self._without_outcome()
         if phase.tests_in_all_shards is not None:
             phase.tests_in_all_shards += self._due.in_fresh_files
         codes = [self._judge(ending, only_lists) for ending in endings]

@@ -57,7 +57,7 @@ def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
     if inputs.flavor.takes_lowest:
         lock = _with_lowest_versions(inputs, plan, wheels, as_of, lock)
     if inputs.locked:
-        uv_lock.refuse_other_files(inputs.uv_project.root, lock.entries)
+        uv_lock.refuse_other_files(inputs.uv_project.root, lock.entries, inputs.uv.addresses)
     verify.lock_is_of_flavor(lock, inputs, "The resolved environment")
     if inputs.flavor.jax == "latest" and not inputs.flavor.is_nightly:
         name = stack.members(inputs)[0]

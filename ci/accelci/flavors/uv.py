@@ -14,6 +14,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from accelci import config, log, process
+from accelci.errors import UsageError
 from accelci.flavors import mirror, uv_errors, uv_project, uv_settings
 from accelci.flavors.interpreter import Interpreter
 
@@ -34,6 +35,11 @@ class Uv:
             _say_that_the_default_is_replaced()
         elif url:
             self._env["UV_DEFAULT_INDEX"] = url
+
+    @property
+    def addresses(self) -> str:
+        variables = (self._env.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX"))
+        return str([*variables, self.uv_project.settings, self.uv_project.sources])
 
     def pip(
         self,
@@ -58,12 +64,13 @@ class Uv:
             )
         if output.code:
             said = output.stderr.replace(file.name, "the project's uv settings")
-            raise uv_errors.explain(
-                goal,
-                said,
-                self.project.settings,
-                uv_settings.names_of_choices(self.uv_project.settings),
-            )
+            applied = uv_settings.names_of_choices(self.uv_project.settings)
+            if applied and command == "sync" and uv_errors.is_outdated_lock(said):
+                raise UsageError(
+                    f"Cannot {goal}. uv says:\n{said.partition('hint:')[0].strip()}\nThe lock may "
+                    "be from before the project's uv settings applied. Make it anew."
+                )
+            raise uv_errors.explain(goal, said, self.project.settings, applied)
         return output
 
     def compile(

@@ -29,8 +29,8 @@ _REMEDIES = {
         'as in "name>=1.0rc1".'
     ),
     r"Hash mismatch": (
-        "If a dependency from git takes that package from an index of its own, give the project "
-        "the same source."
+        "If the project's indexes have changed, make the lock anew. If a dependency from git takes "
+        "that package from an index of its own, give the project the same source."
     ),
     r"--native-tls|--system-certs": "To trust the system's certificates, set UV_SYSTEM_CERTS=1.",
     r"extra-build-dependencies|--no-build-isolation": (
@@ -50,6 +50,11 @@ _REMEDIES = {
 def has_no_solution(error: AccelciError) -> bool:
     """Tell whether uv got its answers, and found that no versions fit."""
     return "No solution found" in str(error)
+
+
+def is_outdated_lock(stderr: str) -> bool:
+    """Tell whether the indexes have answered, but not with the lock's files."""
+    return "No solution found" in stderr and not _INDEX_TROUBLE.search(stderr)
 
 
 def explain(

@@ -1,13 +1,13 @@
 """This module reads the versions in a project's uv.lock."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from packaging.markers import Marker
 from packaging.version import Version
 
-from accelci import config, files
+from accelci import config, files, log
 from accelci.errors import UsageError
 from accelci.flavors.interpreter import Interpreter
 from accelci.flavors.lockfile import Entry
@@ -34,14 +34,24 @@ def pins(folder: Path, interpreter: Interpreter) -> dict[str, str]:
     }
 
 
-def refuse_other_files(folder: Path, entries: Iterable[Entry]) -> None:
-    """uv.lock may have a package from an index that only its author's environment named."""
+def refuse_other_files(folder: Path, entries: Sequence[Entry], addresses: str) -> None:
+    """uv.lock may have a package from an index that only its author's environment named.
+
+    `addresses` is some text that has the URL of every index in use.
+    """
     packages = config.read_toml(folder / "uv.lock", MAX_BYTES)["package"]
     locked: dict[tuple[str, str], set[str]] = {}
     for package in packages:
         given = [*package.get("wheels", ()), package.get("sdist", {})]
         hashes = {file["hash"] for file in given if file.get("hash", "").startswith("sha256:")}
         locked.setdefault((package["name"], package.get("version")), set()).update(hashes)
+        registry = package["source"].get("registry", "").rstrip("/").partition("://")[2]
+        is_used = any(entry.name == package["name"] for entry in entries)
+        if is_used and not hashes and registry not in addresses:
+            log.warning(
+                f"uv.lock has {package['name']} from {package['source']['registry']}, without a "
+                "hash, and it now comes from another index. Name that one in [[tool.uv.index]]."
+            )
     for entry in entries:
         hashes = locked.get((entry.name or "", str(entry.version)), set())
         if hashes and entry.hashes and not entry.source and hashes.isdisjoint(entry.hashes):

@@ -32,18 +32,23 @@ class UvProject:
         """Give each package its source for this Python, and the chosen extras and groups."""
 
         def applies(source: Table) -> bool:
-            within = source.get("extra") or source.get("group")
-            if within and canonicalize_name(within) not in map(canonicalize_name, chosen):
-                return False
             try:
                 marker = Marker(source["marker"]) if "marker" in source else None
-                return not marker or any(
-                    marker.evaluate({**markers, "extra": e}) for e in ("", *chosen)
-                )
+                extras = ("", *chosen)
+                return not marker or any(marker.evaluate({**markers, "extra": e}) for e in extras)
             except (InvalidMarker, TypeError) as error:
                 raise UsageError(f"uv's `sources` has a bad marker: {error}") from None
 
-        return {n: s for n, each in self.sources.items() for s in each if applies(s)}
+        def scope(source: Table) -> str:
+            return canonicalize_name(str(source.get("extra") or source.get("group") or ""))
+
+        # uv locks all extras and groups together, so a source of one holds for the others too,
+        # unless they are declared to conflict.
+        rivals = _names_in(self.settings.get("conflicts"))
+        own = {"", *map(canonicalize_name, chosen)}
+        fitting = [(n, s) for n, each in self.sources.items() for s in each if applies(s)]
+        shared = {name: source for name, source in fitting if scope(source) not in rivals}
+        return shared | {name: source for name, source in fitting if scope(source) in own}
 
     def ties(self, markers: Mapping[str, str], chosen: Collection[str]) -> dict[str, Table]:
         """Give each package that is tied to an index that index. JAX comes from the flavor."""
@@ -105,7 +110,7 @@ def read(project: config.Project) -> UvProject:
     }
     sources = {
         name: each
-        for name, each in (of_poetry.sources | sources).items()
+        for name, each in (of_poetry.sources | _with_nested_paths(sources)).items()
         if not settings.get("no-sources") and name not in ignored
     }
     uv_settings.drop_builds_with_sources(settings, sources.keys())
@@ -170,9 +175,25 @@ def _in_use(sources: Iterable[tuple[str, list[Table]]], folder: Path) -> dict[st
         table.get("optional-dependencies"),
         pyproject.get("dependency-groups"),
     )
-    words = set(map(canonicalize_name, re.findall(r"[\w.-]+", str(lists))))
+    words = _names_in(lists)
     is_dynamic = "dependencies" in table.get("dynamic", ())
     return {name: each for name, each in sources if is_dynamic or name in words}
+
+
+def _names_in(value: object) -> set[str]:
+    return set(map(canonicalize_name, re.findall(r"[\w.-]+", str(value))))
+
+
+def _with_nested_paths(sources: dict[str, list[Table]]) -> dict[str, list[Table]]:
+    """uv would print a dependency's own path source as it is written, relative to that one."""
+    found = dict(sources)
+    for path in (source.get("path") for each in sources.values() for source in each):
+        if isinstance(path, Path) and (path / "pyproject.toml").is_file():
+            theirs = _in_use(of_dependency(path).sources.items(), path)
+            found = {
+                n: each for n, each in theirs.items() if all("path" in s for s in each)
+            } | found
+    return found if len(found) == len(sources) else _with_nested_paths(found)
 
 
 def _requirements(table: Table, key: str, folder: Path) -> tuple[Requirement, ...]:
