@@ -79,11 +79,13 @@ class Secrets:
 
     def hide(self, text: str) -> str:
         """Hide parts of secrets too, since pytest and others shorten what they print."""
-        text = self.hide_in_name(text)
-        spans = [span for run in self._runs for span in _pieces(text, run)]
+        # All places are found first, since they may overlap.
+        spans = [match.span() for match in _TOKEN.finditer(text)]
+        spans += [span for form in self._forms for span in _places(text, form)]
+        spans += [span for run in self._runs for span in _pieces(text, run)]
         for cut in _CUT.finditer(text) if self._printed else ():
             spans += [span for form in self._printed for span in _beside(cut.span(), text, form)]
-        text = _without(spans, text)
+        text = redact.urls(_without(spans, text))
         for word in self._words:
             text = word.sub(HIDDEN, text)
         return text
@@ -169,12 +171,17 @@ def _in_base64(value: str) -> Iterator[str]:
         yield text[-(-before * 8 // 6) : (before + len(data)) * 8 // 6]
 
 
+def _places(text: str, form: str) -> Iterator[Span]:
+    at = -1
+    while (at := text.find(form, at + 1)) >= 0:
+        yield at, at + len(form)
+
+
 def _pieces(text: str, run: str) -> Iterator[Span]:
     """Yield where the text has a quarter or more of a random run, and at least eight letters."""
     size = max(len(run) // 8, _MIN_LENGTH // 2)
     for offset in range(0, len(run) - size + 1, size):  # Each such piece covers one of these.
-        at = -1
-        while (at := text.find(run[offset : offset + size], at + 1)) >= 0:
+        for at, _ in _places(text, run[offset : offset + size]):
             before = _in_common(run[:offset][::-1], text[max(at - offset, 0) : at][::-1])
             after = _in_common(run[offset:], text[at : at + len(run)])
             if before + after >= 2 * size:

@@ -196,15 +196,16 @@ def test_the_projects_default_index_beats_pips_mirror(scratch, stable, own, inst
     assert install([], "", "requirements = ['needs.txt']")["secret"][1] == "own"
 
 
-def test_uv_lock_gives_its_own_files_or_a_refusal(scratch, own, install, capsys):
+def test_uv_lock_gives_its_own_files_or_a_refusal(scratch, own, install):
     install(["secret"], TIED)
     exported(scratch)
     assert install(["secret"], TIED, "uv-lock = true")["secret"] == ("2", "own")
     with pytest.raises(UsageError, match=r"other files for secret 2 than uv\.lock"):
         install(["secret"], "", "uv-lock = true")
     scratch.write("uv.lock", re.sub(r', hash = "\S+"', "", (scratch.root / "uv.lock").read_text()))
-    install(["secret"], "", "uv-lock = true")
-    assert re.findall(r"uv\.lock has (\w+) from", capsys.readouterr().err) == ["secret"]
+    with pytest.raises(UsageError, match=r"uv\.lock has secret from .* without a hash"):
+        install(["secret"], "", "uv-lock = true")
+    assert install(["secret"], TIED, "uv-lock = true")["secret"] == ("2", "own")
 
 
 def test_settings_above_the_project_and_the_sources_of_a_local_dependency(scratch, own, install):

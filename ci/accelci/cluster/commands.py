@@ -6,7 +6,8 @@ from pathlib import PurePosixPath
 
 # A wrapper passes its environment on, so the pytest behind it can load our plugin.
 _WRAPPER = re.compile(
-    r"(env|timeout|nice|stdbuf|taskset|numactl|(uv|poetry|pdm|pixi) run|(python\S* -m )?coverage run) "
+    r"(env|timeout|nice|stdbuf|taskset|numactl|(uv|poetry|pdm|pixi) run"
+    r"|(python\S* -m )?coverage run) "
 )
 _DROPS_OUR_PATH = re.compile(r"-[A-Za-z]*[IE][A-Za-z]*|-i|--ignore-environment|PYTHONPATH(=.*)?")
 _LEADS_ELSEWHERE = re.compile(r"sudo|docker|podman|ssh|install")

@@ -7,7 +7,7 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.version import Version
 
-from accelci import config, files, log
+from accelci import config, files
 from accelci.errors import UsageError
 from accelci.flavors.interpreter import Interpreter
 from accelci.flavors.lockfile import Entry
@@ -48,9 +48,9 @@ def refuse_other_files(folder: Path, entries: Sequence[Entry], addresses: str) -
         registry = package["source"].get("registry", "").rstrip("/").partition("://")[2]
         is_used = any(entry.name == package["name"] for entry in entries)
         if is_used and not hashes and registry not in addresses:
-            log.warning(
+            raise UsageError(
                 f"uv.lock has {package['name']} from {package['source']['registry']}, without a "
-                "hash, and it now comes from another index. Name that one in [[tool.uv.index]]."
+                "hash. Name that index in [[tool.uv.index]] or extra-indexes."
             )
     for entry in entries:
         hashes = locked.get((entry.name or "", str(entry.version)), set())
