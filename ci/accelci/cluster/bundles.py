@@ -50,12 +50,12 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def write_tree(root: Path, paths: Collection[Path], target: Path) -> None:
+def write_tree(root: Path, paths: Collection[Path], target: Path, with_plugin: bool) -> None:
     plugin = Path(accelci_pytest.__file__).parent
     with tarfile.open(target, "w") as archive:
         for path in paths:
             archive.add(path, f"tree/{path.relative_to(root)}", recursive=False, filter=_anonymous)
-        for path in sorted(plugin.rglob("*.py")):
+        for path in sorted(plugin.rglob("*.py")) if with_plugin else ():
             if (name := path.relative_to(plugin)).parts[0] != "simulation":
                 archive.add(
                     path.resolve(), f"{PLUGIN_FOLDER}/{plugin.name}/{name}", filter=_anonymous

@@ -37,7 +37,7 @@ def is_plain_pytest(run: Sequence[str]) -> bool:
     return command is not None and command[1][:2] == ["-m", "pytest"]
 
 
-def pytest_args(run: Sequence[str], has_runner: bool) -> list[str] | None:
+def pytest_args(run: Sequence[str], has_runner: bool = False) -> list[str] | None:
     """Return pytest's arguments. With a runner, a plain pytest needs no PYTHONPATH from us."""
     if is_plain_pytest(run) and (command := split_python(run)):
         is_isolated = any(map(_DROPS_OUR_PATH.fullmatch, command[0][1:]))

@@ -228,7 +228,7 @@ class Hosts:
         shell = self._open_shells[host.index]
         # With a pipe of its own, a step cannot leave the shell's output non-blocking or in use.
         # `cat` stays to pass on what a step says when it is told to stop.
-        relay = f"{marker} setsid sh -c 'trap \"\" TERM; exec cat'"
+        relay = f"{{ trap '' TERM; export {marker}; exec setsid cat; }}"
         text = f"{marker} setsid sh <<'{signature}' | {relay}\nexec 2>&1\n{script}{signature}\n"
         assert shell.stdin is not None
         with contextlib.suppress(OSError):  # The stream then ends without a status.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelci import config, files, log, process
-from accelci.cluster import bundles, lease, login, planning, providers, transfer
+from accelci.cluster import bundles, commands, lease, login, planning, providers, transfer
 from accelci.cluster.hosts import Hosts, private_folder
 from accelci.cluster.nodes import Node
 from accelci.cluster.planning import ClusterPlan
@@ -185,7 +185,9 @@ def _payload(
     key = [plan.access.key] if plan.access and plan.access.key else []
     never = [*key, artifacts, project.cache_dir, project.root / ".nox", project.root / ".git"]
     paths = bundles.tree_files(project.root, plan.cluster, plan.place, never)
-    bundles.write_tree(project.root, paths, payload.tree)
+    steps = plan.cluster.steps
+    with_plugin = any(s.is_one_job or commands.pytest_args(s.run) is not None for s in steps)
+    bundles.write_tree(project.root, paths, payload.tree, with_plugin)
     if payload.venv and plan.access:
         with log.step("Pack the venv"):
             bundles.write_venv(payload.venv.folder, scratch / "venv.tar")
