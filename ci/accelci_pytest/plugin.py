@@ -12,7 +12,7 @@ from accelci_pytest import xla_cache
 from accelci_pytest.imports import after_import
 from accelci_pytest.protocol import PluginPlan, SuiteProblem
 from accelci_pytest.simulation import check, levels, subprocesses
-from accelci_pytest.simulation.costs import CostKeeper
+from accelci_pytest.simulation.cost.keeper import CostKeeper
 from accelci_pytest.simulation.findings import Ledger
 from accelci_pytest.simulation.fixture import CompilerFixture, tpu_compiler
 from accelci_pytest.simulation.simulator import Simulator
@@ -69,7 +69,7 @@ def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
         parts += [simulator, users, check.CompileCheck(wanted.exempt, simulator, ledger, users)]
         objection = simulator.objection_to
         subprocesses.watch(plan)
-        if wanted.keeps_cost and plan.compiler:
+        if wanted.keeps_cost:
             parts.append(CostKeeper(plan, ledger))
     if plan.may_defer:
         parts.append(questions := DeviceQuestions(plan))

@@ -44,7 +44,7 @@ def test_either_of_two_spellings_will_do():
 def test_every_private_name_that_the_hooks_use_is_in_the_table():
     listed = {
         f"{module}.{name}"
-        for module, entries in contract.FOR_EVERY_RUN.items()
+        for module, entries in (*contract.FOR_EVERY_RUN.items(), *contract.FOR_COST.items())
         for entry in entries
         for name in entry.partition("(")[0].split("|")
     }

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from accelci.records import model, timings
 from accelci.testrun import caches
-from accelci_pytest import xla_cache
 from accelci_pytest.protocol import Timings
+from accelci_pytest.store import SharedStore
 from accelci_pytest.suite.scheduler import ByDuration
 
 
@@ -122,7 +122,7 @@ def test_timings_merge_and_a_bad_file_counts_as_none(tmp_path):
 
 def test_the_compilation_cache_drops_what_is_damaged_or_too_much(tmp_path):
     folder = tmp_path / "xla" / ("0" * 16)
-    store, keys = xla_cache.ExecutableStore(str(folder)), [f"jit_f-{c * 64}" for c in "abc"]
+    store, keys = SharedStore(str(folder)), [f"jit_f-{c * 64}" for c in "abc"]
     for key in keys:
         store.put(key, b"a" * 100_000)
     assert store.get(keys[0]) == b"a" * 100_000

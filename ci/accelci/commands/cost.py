@@ -1,10 +1,10 @@
-"""This module declares the command that shows what programs cost on a TPU."""
+"""The command that shows what programs cost on a TPU."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from accelci.commands.declaration import Command, Options, Rest, switch, value
-from accelci.commands.shared import JsonOption, SuiteOption, VersionOptions
+from accelci.commands.shared import JsonOption, LibtpuOption, SuiteOption, VersionOptions
 from accelci.errors import UsageError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class _SimulationOptions(Options):
     compile_only = switch("With --since, run no kernel and no heavy program on the CPU.")
 
 
-class _SinceOptions(_SimulationOptions, SuiteOption, VersionOptions):
+class _SinceOptions(_SimulationOptions, SuiteOption, VersionOptions, LibtpuOption):
     def request(self, ref: str) -> "SinceRequest":
         from accelci import config
         from accelci.jobs.cost_since import SinceRequest
@@ -38,6 +38,7 @@ class _SinceOptions(_SimulationOptions, SuiteOption, VersionOptions):
             simulate=self.simulate,
             workers=None if self.workers is None else config.parse_count(self.workers, "--workers"),
             compile_only=self.compile_only,
+            no_libtpu=self.libtpu_absence,
             pytest_args=tuple(self.rest),
         )
         return SinceRequest(ref, self.python, versions, options)

@@ -1,1 +1,1 @@
-"""This package shows and compares what the compiler estimates that tests' programs cost."""
+"""Show and compare the estimates of what tests' programs cost."""

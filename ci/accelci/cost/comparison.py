@@ -1,11 +1,11 @@
-"""This module finds what has changed between two profiles.
+"""Find what has changed between two profiles.
 
 Lines are never compared, and names only break ties. So moving or renaming code changes nothing.
 An eager operation counts only above the floors, since tests often give one random sizes.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -13,9 +13,11 @@ from accelci.config.cost import Cost
 from accelci.cost import metrics
 from accelci.cost.metrics import Metric
 from accelci.cost.profiles import Profile, Usage, UsedProgram
+from accelci.records.model import TinyOperations
 from accelci_pytest.protocol import Figures, Function
 
 T = TypeVar("T")
+TINY = Function("tiny eager operations", file="", line=0, operation="any")  # Their sum in a test.
 
 
 class Change(NamedTuple):
@@ -34,7 +36,7 @@ class Change(NamedTuple):
         return (self.head - self.base) / self.metric.floor(limits)
 
     def is_alarm(self, limits: Cost) -> bool:
-        if limits.max_increase is None or self.in_floors(limits) < 1:
+        if limits.max_increase is None or not self.metric.is_cost or self.in_floors(limits) < 1:
             return False
         return self.percent is None or self.percent > limits.max_increase
 
@@ -47,6 +49,9 @@ class Comparison:
     new: Sequence[UsedProgram]
     removed: Sequence[UsedProgram]
     unchanged: int
+    # The head's side of each pair of programs in which one lacks some figures.
+    partly_compared: Sequence[UsedProgram]
+    lost: Sequence[Function]  # The head lacks figures of theirs that the base has.
 
     @property
     def toolchain_changes(self) -> dict[str, tuple[str, str]]:
@@ -55,7 +60,7 @@ class Comparison:
 
 
 class _Compiled(NamedTuple):
-    """These are the programs of one function in one test."""
+    """The programs of one function in one test."""
 
     user: str
     function: Function
@@ -68,6 +73,8 @@ class _Findings:
     new: dict[tuple[Function, Figures], list[str]] = field(default_factory=dict)
     removed: dict[tuple[Function, Figures], list[str]] = field(default_factory=dict)
     unchanged: set[tuple[Function, Figures]] = field(default_factory=set)
+    partly_compared: dict[tuple[Function, Figures], list[str]] = field(default_factory=dict)
+    lost: set[Function] = field(default_factory=set)
 
 
 def _match(
@@ -122,6 +129,7 @@ def compare(base: Profile, head: Profile, limits: Cost) -> Comparison:
         for table, functions in ((found.removed, gone), (found.new, added)):
             for each in functions:
                 _add(table, each, each.counts)
+    _compare_tiny(base, head, found)
     changes = [Change(*key, users) for key, users in found.changes.items()]
     changes = [c for c in changes if not c.function.operation or abs(c.in_floors(limits)) >= 1]
     changes.sort(key=lambda change: (-abs(change.in_floors(limits)), change.function))
@@ -132,6 +140,8 @@ def compare(base: Profile, head: Profile, limits: Cost) -> Comparison:
         new=_notable(_not_in(base, found.new), limits),
         removed=_notable(_not_in(head, found.removed), limits),
         unchanged=len(found.unchanged),
+        partly_compared=[UsedProgram(*key, users) for key, users in found.partly_compared.items()],
+        lost=sorted(found.lost),
     )
 
 
@@ -146,8 +156,17 @@ def _compare_function(old: _Compiled, new: _Compiled, found: _Findings) -> None:
     # The largest programs are paired first, since they matter most.
     sides = sorted(old.counts, reverse=True), sorted(new.counts, reverse=True)
     pairs, gone, added = _match(*sides, lambda f: f, lambda f: f.shapes, lambda _: None)
-    found.unchanged.update((new.function, after) for before, after in pairs if before == after)
-    differences = [each for pair in pairs for each in _differences(*pair)]
+    differences: list[tuple[Metric, int, int]] = []
+    for before, after in pairs:
+        unknown = {*before.unknown, *after.unknown}
+        of_pair = _differences(metrics.values(before), metrics.values(after))
+        differences += (of_pair := [each for each in of_pair if each[0].field not in unknown])
+        if unknown:
+            _add(found.partly_compared, new, [after])
+        elif not of_pair:
+            found.unchanged.add((new.function, after))
+        if unknown.difference(before.unknown):
+            found.lost.add(new.function)
     if old.counts.total() != new.counts.total():
         differences.append((metrics.COMPILATIONS, old.counts.total(), new.counts.total()))
     for difference in dict.fromkeys(differences):
@@ -156,13 +175,23 @@ def _compare_function(old: _Compiled, new: _Compiled, found: _Findings) -> None:
     _add(found.new, new, added)
 
 
-def _differences(before: Figures, after: Figures) -> Iterator[tuple[Metric, int, int]]:
-    old, new = Counter(metrics.values(before)), Counter(metrics.values(after))
-    return (
+def _compare_tiny(base: Profile, head: Profile, found: _Findings) -> None:
+    """A test without any program leaves no trace, so only tests that both sides know count."""
+    for user in sorted({*base.usage, *base.tiny} & {*head.usage, *head.tiny}):
+        sums = (side.tiny.get(user, TinyOperations()) for side in (base, head))
+        for difference in _differences(*map(metrics.values_of_tiny, sums)):
+            found.changes.setdefault((TINY, *difference), []).append(user)
+
+
+def _differences(
+    before: Mapping[Metric, int], after: Mapping[Metric, int]
+) -> list[tuple[Metric, int, int]]:
+    old, new = Counter(before), Counter(after)
+    return [
         (metric, old[metric], new[metric])
         for metric in {**old, **new}
         if old[metric] != new[metric]
-    )
+    ]
 
 
 def _notable(programs: Iterable[UsedProgram], limits: Cost) -> list[UsedProgram]:

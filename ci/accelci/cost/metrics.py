@@ -1,14 +1,17 @@
-"""This module names the figures that are compared, and writes their values for a reader."""
+"""The figures that each level gives, where they come from, and how their values are written."""
 
 from typing import NamedTuple
 
 from accelci.config.cost import Cost
-from accelci_pytest.protocol import Figures
+from accelci.records.model import TinyOperations
+from accelci_pytest.protocol import Figures, LevelName
 
 
 class Metric(NamedTuple):
     name: str
-    unit: str  # This is "bytes", "flops", "nanoseconds" or "count".
+    unit: str  # "bytes", "flops", "nanoseconds" or "count".
+    field: str  # Its name in `Figures` and in `--json`.
+    is_cost: bool = True  # Otherwise it only explains another figure, and a rise is no alarm.
 
     def floor(self, limits: Cost) -> float:
         floors = {
@@ -34,19 +37,39 @@ _UNITS = {
     "nanoseconds": (1000, (" ns", " us", " ms", " s")),
     "count": (1, ("",)),
 }
-HBM = Metric("HBM", "bytes")
-FLOPS = Metric("FLOPs", "flops")
-BYTES_MOVED = Metric("bytes moved", "bytes")
-TIME = Metric("time", "nanoseconds")
-COMPILATIONS = Metric("compilations", "count")
+HBM = Metric("HBM", "bytes", "hbm")
+DONATED = Metric("donated", "bytes", "donated", is_cost=False)
+TEMPORARIES = Metric("temporaries", "bytes", "temporaries")
+FLOPS = Metric("FLOPs", "flops", "flops")
+BYTES_MOVED = Metric("bytes moved", "bytes", "bytes_moved")
+TIME = Metric("time", "nanoseconds", "nanoseconds")
+COLLECTIVES = Metric("collectives", "bytes", "collectives")
+COMPILATIONS = Metric("compilations", "count", "compilations")
+
+# Where each level gets a field from. A level lacks the fields that it does not list.
+SOURCES = {
+    LevelName.COMPILER: {
+        **dict.fromkeys(("hbm", "flops", "bytes_moved", "nanoseconds", "collectives"), "libtpu"),
+        "compilations": "test run",
+    },
+    LevelName.LOWERING: {
+        **dict.fromkeys(("hbm", "arguments", "results", "donated"), "program"),
+        "temporaries": "CPU compiler",
+        **dict.fromkeys(("flops", "bytes_moved"), "operations"),
+        "collectives": "partitioner",
+        "compilations": "test run",
+    },
+}
 
 
 def values(figures: Figures) -> dict[Metric, int]:
     """Each kind of collective is a metric too, whose value is the bytes of its results."""
+    plain = (HBM, DONATED, TEMPORARIES, FLOPS, BYTES_MOVED, TIME)
     return {
-        HBM: figures.hbm,
-        FLOPS: figures.flops,
-        BYTES_MOVED: figures.bytes_moved,
-        TIME: figures.nanoseconds,
-        **{Metric(kind, "bytes"): size for kind, _, size in figures.collectives},
+        **{metric: getattr(figures, metric.field) for metric in plain},
+        **{COLLECTIVES._replace(name=kind): size for kind, _, size in figures.collectives},
     }
+
+
+def values_of_tiny(sums: TinyOperations) -> dict[Metric, int]:
+    return {FLOPS: sums.flops, BYTES_MOVED: sums.bytes_moved, COLLECTIVES: sums.collective_bytes}

@@ -1,71 +1,65 @@
-"""This module lays out cost figures and their changes: for a terminal and as Markdown."""
+"""Choose what a page says about cost figures, or about their changes."""
 
 import heapq
-import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from accelci import markdown
 from accelci.config.cost import Cost
 from accelci.cost import metrics
-from accelci.cost.comparison import Change, Comparison
+from accelci.cost.comparison import TINY, Change, Comparison
+from accelci.cost.layout import MAX_ENTRIES, FigureTable, FunctionRows, Page
 from accelci.cost.profiles import NEAR_THE_LIMIT, Profile, UsedProgram
-from accelci_pytest.protocol import Figures, Function
+from accelci_pytest.protocol import Figures, Function, LevelName
 
-DISCLAIMER = "These are the TPU compiler's estimates for each device, not measurements."
-_BAR_WIDTH, _CHART_ROWS, _TEXT_WIDTH = 20, 8, 80
-
-
-@dataclass(frozen=True)
-class FunctionRows:
-    """These are the rows of figures that a table has for one function."""
-
-    function: Function
-    users: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-    @property
-    def place(self) -> str:
-        return f"{self.function.file}:{self.function.line}"
-
-    @property
-    def used_by(self) -> str:
-        others = len(self.users) - 1
-        return self.users[0] + (f" and {others} more" if others else "")
+_DISCLAIMERS = {
+    LevelName.COMPILER: "These are the TPU compiler's estimates for each device, not measurements.",
+    LevelName.LOWERING: (
+        "These are estimates for each device, made without libtpu, and not measurements. HBM is "
+        "the program's arguments and results, less what is donated. Temporaries are the CPU "
+        "compiler's, and say nothing of whether a program fits. FLOPs and bytes moved come from "
+        "its operations, and collectives from jaxlib's partitioner."
+    ),
+}
+_COLUMNS = (metrics.TEMPORARIES, metrics.FLOPS, metrics.BYTES_MOVED, metrics.TIME)
+_BAR_WIDTH, _CHART_ROWS = 20, 8
 
 
-@dataclass(frozen=True)
-class FigureTable:
-    title: str
-    columns: Sequence[str]
-    entries: Sequence[FunctionRows]
-    ends_in_prose: bool = False  # In a terminal, such a last column gets a line of its own.
+def _place(function: Function) -> str:
+    return function.file and f"{function.file}:{function.line}"
 
 
-@dataclass(frozen=True)
-class Page:
-    title: str
-    notes: Sequence[str]
-    tables: Sequence[FigureTable]
-    chart: str = ""
+def _entry(function: Function, users: Sequence[str], *rows: Sequence[str]) -> FunctionRows:
+    return FunctionRows(function.name, _place(function), users, rows)
 
 
-def _programs(title: str, programs: Sequence[UsedProgram]) -> FigureTable:
-    columns = ("HBM", "of limit", "FLOPs", "bytes moved", "time", "collectives")
-    entries = [FunctionRows(p.function, p.users, [_row(p.figures)]) for p in programs]
+def _programs(title: str, programs: Sequence[UsedProgram], profile: Profile) -> FigureTable:
+    shown = [metric for metric in _COLUMNS if metric.field in profile.sources]
+    columns = ("HBM", "of limit", *(metric.name for metric in shown), "collectives and remarks")
+    entries = [_entry(p.function, p.users, _row(p.figures, shown)) for p in programs]
     return FigureTable(title, columns, entries, ends_in_prose=True)
 
 
-def _row(figures: Figures) -> tuple[str, ...]:
-    size = metrics.HBM.show
+def _row(figures: Figures, shown: Sequence[metrics.Metric]) -> tuple[str, ...]:
+    def cell(metric: metrics.Metric) -> str:
+        is_known = metric.field not in figures.unknown
+        return metric.show(getattr(figures, metric.field)) if is_known else "unknown"
+
+    size = metrics.COLLECTIVES.show
+    collectives = ", ".join(f"{n} {kind} ({size(total)})" for kind, n, total in figures.collectives)
     return (
-        size(figures.hbm),
-        f"{figures.hbm / max(figures.hbm_limit, 1):.0%}",
-        metrics.FLOPS.show(figures.flops),
-        size(figures.bytes_moved),
-        metrics.TIME.show(figures.nanoseconds),
-        ", ".join(f"{count} {kind} ({size(total)})" for kind, count, total in figures.collectives),
+        cell(metrics.HBM),
+        "" if "hbm" in figures.unknown else f"{figures.hbm / max(figures.hbm_limit, 1):.0%}",
+        *map(cell, shown),
+        "; ".join(filter(None, [collectives, *figures.remarks])),
     )
+
+
+def _tiny(profile: Profile) -> FigureTable:
+    entries = []
+    for user, sums in sorted(profile.tiny.items(), key=lambda pair: -pair[1].operations):
+        cells = (metric.show(value) for metric, value in metrics.values_of_tiny(sums).items())
+        entries.append(_entry(TINY, [user], (str(sums.operations), *cells)))
+    columns = ("operations", "FLOPs", "bytes moved", "collectives")
+    return FigureTable("Summed for each test", columns, entries)
 
 
 def _recompiled(profile: Profile) -> list[tuple[int, Function, str]]:
@@ -83,20 +77,38 @@ def _recompiled(profile: Profile) -> list[tuple[int, Function, str]]:
 def of_profile(profile: Profile) -> Page:
     programs = profile.programs()
     near = [program for program in programs if program.is_near_the_limit]
-    notes = [f"The tests used {len(programs)} programs."]
-    if not near:
-        notes.append(f"None needs more than {NEAR_THE_LIMIT:.0%} of a device's HBM.")
-    if profile.shortfall:
-        notes.append(f"The run {profile.shortfall}, so programs may be missing.")
-    again = [
-        FunctionRows(function, [user], [[str(n)]]) for n, function, user in _recompiled(profile)
-    ]
+    has_time = metrics.TIME.field in profile.sources
+    again = [_entry(function, [user], [str(n)]) for n, function, user in _recompiled(profile)]
+    # Few FLOPs do not make a program cheap, so the largest are shown even if they come later.
+    largest = heapq.nlargest(MAX_ENTRIES, programs, key=_memory) if not has_time else []
+    largest = [program for program in largest if program not in programs[:MAX_ENTRIES]]
     tables = [
-        _programs("Near the HBM limit", near),
-        _programs("Most expensive, by time", programs),
+        _programs("Near the HBM limit", near, profile),
+        _programs(f"Most expensive, by {'time' if has_time else 'FLOPs'}", programs, profile),
+        _programs("Others with much memory", largest, profile),
         FigureTable("Compiled again for the same figures", ("compilations",), again),
+        _tiny(profile),
     ]
-    return Page(f"Cost of {profile.title}", notes, tables)
+    notes = [_DISCLAIMERS[profile.level], *_notes_on_profile(profile, len(programs), bool(near))]
+    return Page(f"Cost of {profile.title} ({profile.level} level)", notes, tables)
+
+
+def _memory(program: UsedProgram) -> int:
+    return program.figures.hbm + program.figures.temporaries
+
+
+def _notes_on_profile(profile: Profile, programs: int, has_near: bool) -> Iterator[str]:
+    beside = ", beside their tiny eager operations" if profile.tiny else ""
+    yield f"The tests used {_programs_text(programs)}{beside}."
+    if programs and not has_near:
+        what = " for its arguments and results" if profile.level is LevelName.LOWERING else ""
+        yield f"None needs more than {NEAR_THE_LIMIT:.0%} of a device's HBM{what}."
+    if profile.shortfall:
+        yield f"The run {profile.shortfall}, so programs may be missing."
+
+
+def _programs_text(count: int) -> str:
+    return f"{count} program{'s' * (count != 1)}"
 
 
 def _percent(change: Change) -> str:
@@ -107,33 +119,39 @@ def _percent(change: Change) -> str:
 
 def alarm_line(change: Change) -> str:
     show, function = change.metric.show, change.function
+    place = f" ({_place(function)})" if function.file else ""
     return (
-        f"{function.name} ({function.file}:{function.line}): {change.metric.name} rose from "
+        f"{function.name}{place}: {change.metric.name} rose from "
         f"{show(change.base)} to {show(change.head)} in {change.users[0]}"
     )
 
 
 def of_comparison(comparison: Comparison, limits: Cost) -> Page:
+    head = comparison.head
     rows: dict[tuple[Function, tuple[str, ...]], list[tuple[str, ...]]] = {}
     for change in comparison.changes:
-        show, alarm = change.metric.show, "too much" if change.is_alarm(limits) else ""
-        row = (change.metric.name, show(change.base), show(change.head), _percent(change), alarm)
+        metric, alarm = change.metric, "too much" if change.is_alarm(limits) else ""
+        sides = metric.show(change.base), metric.show(change.head)
+        row = (metric.name, head.sources[metric.field], *sides, _percent(change), alarm)
         rows.setdefault((change.function, tuple(change.users)), []).append(row)
-    entries = [FunctionRows(function, users, each) for (function, users), each in rows.items()]
+    entries = [_entry(function, users, *each) for (function, users), each in rows.items()]
+    columns = ("figure", "source", "base", "head", "change", "")
     tables = [
-        FigureTable("Changed, largest first", ("figure", "base", "head", "change", ""), entries),
-        _programs("New programs", comparison.new),
-        _programs("Removed programs", comparison.removed),
+        FigureTable("Changed, largest first", columns, entries),
+        _programs("New programs", comparison.new, head),
+        _programs("Removed programs", comparison.removed, head),
     ]
-    notes = list(_notes(comparison, has_news=any(table.entries for table in tables)))
-    notable = (change for change in comparison.changes if abs(change.in_floors(limits)) >= 1)
+    has_news = any(table.entries for table in tables)
+    notes = [_DISCLAIMERS[head.level], *_notes(comparison, has_news)]
+    tables.append(_programs("Compared only in part", comparison.partly_compared, head))
+    notable = (c for c in comparison.changes if c.metric.is_cost and abs(c.in_floors(limits)) >= 1)
     chart = _chart(heapq.nlargest(_CHART_ROWS, notable, key=_bar_length))
-    return Page(f"Change in cost of {comparison.head.title}", notes, tables, chart)
+    return Page(f"Change in cost of {head.title} ({head.level} level)", notes, tables, chart)
 
 
 def _notes(comparison: Comparison, has_news: bool) -> Iterator[str]:
     if not has_news:
-        yield f"No change in {comparison.unchanged} programs."
+        yield f"No change in {_programs_text(comparison.unchanged)}."
     if differing := comparison.toolchain_changes:
         listed = ", ".join(f"{name} ({old} to {new})" for name, (old, new) in differing.items())
         yield f"The runs differ in {listed}." + " That is the likely cause." * has_news
@@ -154,48 +172,3 @@ def _chart(changes: Sequence[Change]) -> str:
         bar = ("█" if change.head > change.base else "░") * max(round(_bar_length(change)), 1)
         lines.append(f"{label:<{max(map(len, labels))}}  {bar:<{_BAR_WIDTH}} {_percent(change)}")
     return "\n".join(lines)
-
-
-def _left_out(table: FigureTable, limit: int) -> list[str]:
-    more = len(table.entries) - limit
-    return [f"And {more} more, which `accelci cost --json` lists."] if more > 0 else []
-
-
-def as_text(page: Page, limit: int) -> str:
-    lines = [line for text in (page.title, DISCLAIMER, *page.notes) for line in _wrapped(text, "")]
-    for table in (table for table in page.tables if table.entries):
-        entries = table.entries[:limit]
-        count = len(table.columns) - table.ends_in_prose
-        every = [table.columns, *(row for entry in entries for row in entry.rows)]
-        widths = [max(len(row[column]) for row in every) for column in range(count)]
-
-        def aligned(row: Sequence[str], widths: list[int] = widths) -> str:
-            return ("    " + "  ".join(map(str.ljust, row, widths))).rstrip()
-
-        lines += ["", f"{table.title}:", aligned(table.columns)]
-        for entry in entries:
-            lines += [f"  {entry.function.name} at {entry.place}", f"  used by {entry.used_by}"]
-            for row in entry.rows:
-                lines += [aligned(row), *_wrapped("".join(row[count:]), "    ")]
-        lines += _left_out(table, limit)
-    return "\n".join(lines)
-
-
-def _wrapped(text: str, indent: str) -> list[str]:
-    lines = textwrap.wrap(text, _TEXT_WIDTH - len(indent), break_on_hyphens=False)
-    return [indent + line for line in lines]
-
-
-def as_markdown(page: Page, limit: int) -> str:
-    parts = [f"### {markdown.text(page.title)}", markdown.text(" ".join([*page.notes, DISCLAIMER]))]
-    if page.chart:
-        parts.append(markdown.code(page.chart))
-    for table in (table for table in page.tables if table.entries):
-        rows = [
-            (*((e.function.name, e.place, e.used_by) if row is e.rows[0] else [""] * 3), *row)
-            for e in table.entries[:limit]
-            for row in e.rows
-        ]
-        cells = markdown.table(("function", "at", "test", *table.columns), rows)
-        parts += [f"**{table.title}**", cells, *_left_out(table, limit)]
-    return "\n\n".join(parts) + "\n"

@@ -1,4 +1,4 @@
-"""This module turns records into profiles: the programs of one job, over all of its shards."""
+"""Turn records into profiles: the programs of one job, over all of its shards."""
 
 import hashlib
 from collections import Counter
@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from accelci.cost import metrics
 from accelci.errors import UsageError
 from accelci.records.attempts import newest_attempts
-from accelci.records.model import Record, RunStatus, libtpu_version
-from accelci_pytest.protocol import Figures, Function
+from accelci.records.model import Record, RunStatus, TinyOperations, libtpu_version
+from accelci_pytest.protocol import Figures, Function, LevelName
 
 NEAR_THE_LIMIT = 0.8
 
@@ -31,15 +32,24 @@ class UsedProgram(NamedTuple):
 class Profile:
     records: Sequence[Record]
     usage: dict[str, Usage]  # The keys are tests, shared fixtures and modules.
+    tiny: dict[str, TinyOperations]
 
     @property
     def title(self) -> str:
         return f"{self.records[0].title} on a simulated {self.toolchain['TPU type']}"
 
     @property
+    def level(self) -> LevelName:
+        return _level(self.records[0])
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return metrics.SOURCES[self.level]
+
+    @property
     def identity(self) -> str:
         """Return a digest that is the same for each run of this job."""
-        return hashlib.sha256(repr(_SAMENESS[0](self.records[0])).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr(_job(self.records[0])).encode()).hexdigest()[:16]
 
     @property
     def toolchain(self) -> dict[str, str]:
@@ -48,7 +58,8 @@ class Profile:
             "TPU type": record.hardware.type if record.hardware else "none",
             "jax": record.packages.get("jax", "none"),
             "jaxlib": record.packages.get("jaxlib", "none"),
-            "libtpu": libtpu_version(record.packages) or "none",
+            "libtpu": (self.level is LevelName.COMPILER and libtpu_version(record.packages))
+            or "none",
         }
 
     @property
@@ -63,14 +74,22 @@ class Profile:
         return None
 
     def programs(self) -> list[UsedProgram]:
-        """List the distinct programs, the slowest first."""
+        """List the distinct programs, the slowest first, or else by their FLOPs."""
         users: dict[tuple[Function, Figures], list[str]] = {}
         for user, usage in self.usage.items():
             for function, counts in usage.items():
                 for figures in counts:
                     users.setdefault((function, figures), []).append(user)
         programs = [UsedProgram(*program, each) for program, each in users.items()]
-        return sorted(programs, key=lambda p: (p.figures.nanoseconds, p.figures), reverse=True)
+        return sorted(programs, key=lambda p: _expense(p.figures), reverse=True)
+
+
+def _expense(figures: Figures) -> tuple[int, int, Figures]:
+    return figures.nanoseconds, figures.flops, figures
+
+
+def _level(record: Record) -> LevelName:
+    return record.level or LevelName.COMPILER  # Before there were levels, only libtpu gave figures.
 
 
 def _python(record: Record) -> str:
@@ -89,22 +108,26 @@ _SAMENESS: tuple[Callable[[Record], object], ...] = (
 )
 
 
+def _job(record: Record) -> object:
+    return _SAMENESS[0](record), str(_level(record))
+
+
 def of_records(records: Sequence[Record]) -> list[Profile]:
     jobs: dict[object, list[Record]] = {}
     for record in newest_attempts(records):
         if record.cost is not None:
-            jobs.setdefault(_SAMENESS[0](record), []).append(record)
-    return [Profile(job, _usage(job)) for job in jobs.values()]
+            jobs.setdefault(_job(record), []).append(record)
+    return [Profile(job, _usage(job), _tiny(job)) for job in jobs.values()]
 
 
 def why_none(records: Sequence[Record]) -> str:
     record = next((each for each in records if each.simulated), None)
     if record is None:
         return "only a simulated run of tests keeps them. Run `test.tpu --simulate TYPE`."
-    if record.simulation and record.simulation.without_libtpu:
-        return f"only the compiler level has them. {record.simulation.without_libtpu}"
     if record.compile_check and record.compile_check.off:
         return f"the compile check was off ({record.compile_check.off})."
+    if record.compile_check and record.compile_check.compiler_failure:
+        return f"{record.compile_check.compiler_failure}. Run it again with --no-libtpu."
     return "the run ended early, had `cost.keep = false`, or is of an older accelci. Run it again."
 
 
@@ -127,16 +150,32 @@ def _usage(records: Sequence[Record]) -> dict[str, Usage]:
     return result
 
 
+def _tiny(records: Sequence[Record]) -> dict[str, TinyOperations]:
+    return {user: sums for r in records if r.cost for user, sums in r.cost.tiny.items()}
+
+
 def paired(
     bases: Sequence[Profile], heads: Sequence[Profile]
 ) -> Iterator[tuple[Profile | None, Profile]]:
-    """Yield each job of the head, with the newest of the base's jobs that are most like it."""
+    """Yield each job of the head, with the newest of the base's jobs that are most like it.
+
+    A base of another level is yielded only if there is no other, so that the caller can say why.
+    """
     bases = sorted(bases, key=lambda base: base.records[0].started, reverse=True)
     for head in heads:
-        alike = (
+        alike = [
             base
             for sameness in _SAMENESS
             for base in bases
             if sameness(base.records[0]) == sameness(head.records[0])
-        )
-        yield next(alike, None), head
+        ]
+        yield min(alike, key=lambda base: base.level is not head.level, default=None), head
+
+
+def why_not_comparable(base: Profile, head: Profile) -> str | None:
+    if base.level is head.level:
+        return None
+    return (
+        f"the base ran at the {base.level} level and the head at the {head.level} level, whose "
+        "figures come from different sources"
+    )

@@ -1,4 +1,4 @@
-"""These jobs show the cost figures of records, and what has changed between two of them."""
+"""Show the cost figures of records, and what has changed between two of them."""
 
 import dataclasses
 import enum
@@ -10,7 +10,7 @@ from typing import Any
 
 from accelci import log, markdown
 from accelci.config.cost import Cost
-from accelci.cost import comparison, json_output, pages, profiles
+from accelci.cost import comparison, json_output, layout, pages, profiles
 from accelci.cost.comparison import Comparison
 from accelci.errors import CheckFailed, Unavailable, UsageError
 from accelci.records import storage
@@ -18,8 +18,8 @@ from accelci.records.attempts import newest_attempts
 from accelci.records.model import Record, RunStatus
 
 JSON_VERSION = 1
-MAX_ENTRIES = 10
 MAX_ALARMS = 5
+_JSON_NOTE = "These are estimates for each device, not measurements. Each job lists its sources."
 _CANNOT_JUDGE = "so max-increase cannot be judged"
 
 
@@ -35,13 +35,13 @@ def _profiles(path: Path, records: Sequence[Record]) -> list[profiles.Profile]:
     return found
 
 
-def _print(output: OutputFormat, laid_out: Sequence[pages.Page], data: Sequence[Any]) -> None:
+def _print(output: OutputFormat, laid_out: Sequence[layout.Page], data: Sequence[Any]) -> None:
     if output is OutputFormat.JSON:
-        whole = {"version": JSON_VERSION, "note": pages.DISCLAIMER, "jobs": data}
+        whole = {"version": JSON_VERSION, "note": _JSON_NOTE, "jobs": data}
         print(json.dumps(whole, indent=1))
     else:
-        render = pages.as_text if output is OutputFormat.TEXT else pages.as_markdown
-        log.result("\n\n".join(render(page, MAX_ENTRIES) for page in laid_out))
+        render = layout.as_text if output is OutputFormat.TEXT else layout.as_markdown
+        log.result("\n\n".join(map(render, laid_out)))
 
 
 def show(path: Path, output: OutputFormat) -> None:
@@ -57,6 +57,11 @@ def compare(base: Path, head: Path, limits: Cost, output: OutputFormat) -> None:
     )
     comparisons = []
     for old, new in pairs:
+        if old and (reason := profiles.why_not_comparable(old, new)):
+            raise UsageError(
+                f"{new.title} cannot be compared: {reason}. Run both with libtpu, or both with "
+                "--no-libtpu."
+            )
         if old:
             comparisons.append(comparison.compare(old, new, limits))
         else:
@@ -91,7 +96,10 @@ def _gap(compared: Comparison) -> str | None:
     for side, profile in (("base", compared.base), ("head", compared.head)):
         if profile.shortfall:
             return f"The {side} {profile.shortfall}, {_CANNOT_JUDGE}."
-    if compared.base.usage and not (compared.unchanged or compared.changes):
+    if compared.lost:
+        return f"The head lacks some figures of {compared.lost[0].name}, {_CANNOT_JUDGE}."
+    is_shared = compared.unchanged or compared.changes or compared.partly_compared
+    if compared.base.usage and not is_shared:
         return f"The two runs have no program in common, {_CANNOT_JUDGE}."
     return None
 
@@ -126,6 +134,9 @@ def against_base(records: Sequence[Record], base: Path, limits: Cost) -> tuple[s
             )
             parts.append(markdown.text(missing))
             continue
+        if reason := profiles.why_not_comparable(old, new):
+            parts.append(markdown.text(f"{new.title} is not compared: {reason}."))
+            continue
         found = comparison.compare(old, new, limits)
         # The pull request is not to blame for another JAX.
         is_judged = not found.toolchain_changes
@@ -133,7 +144,7 @@ def against_base(records: Sequence[Record], base: Path, limits: Cost) -> tuple[s
         if is_judged and limits.max_increase is not None and not new.shortfall:
             gaps += filter(None, [_gap(found)])
         shown = limits if is_judged else dataclasses.replace(limits, max_increase=None)
-        parts.append(pages.as_markdown(pages.of_comparison(found, shown), MAX_ENTRIES))
+        parts.append(layout.as_markdown(pages.of_comparison(found, shown)))
         parts.append(f"The base is commit {markdown.text((old.records[0].commit or '?')[:12])}.")
         if not is_judged and limits.max_increase is not None:
             parts.append(

@@ -1,4 +1,4 @@
-"""This job runs the tests of a commit and of the working tree, with one lock, to compare them."""
+"""Run the tests of a commit and of the working tree, with one lock, to compare them."""
 
 import contextlib
 import dataclasses
@@ -136,7 +136,7 @@ def _run(
     log.info(f"The {name} is {request.ref if name == 'base' else 'the working tree'}.")
     try:
         job = test.TestJob(project, name, TPU, python, request.options, versions)
-        test.test(dataclasses.replace(job, libtpu_needed_by="cost --since", is_strict=True))
+        test.test(dataclasses.replace(job, is_strict=True))
     except CheckFailed as error:
         return CheckFailed(f"In the {name}: {error}")
     return None

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -169,6 +169,15 @@ class SimulationResult:
         return {name: reason for name, reason in parts.items() if reason}
 
 
+class TinyOperations(NamedTuple):
+    """The sums over the tiny eager operations of one test, shared fixture or module."""
+
+    operations: int = 0
+    flops: int = 0
+    bytes_moved: int = 0
+    collective_bytes: int = 0
+
+
 @dataclass
 class CostResult:
     """Each function, set of figures and program stands here once, and is used by its position."""
@@ -180,6 +189,7 @@ class CostResult:
     uses: dict[str, list[int]] = field(default_factory=dict)
     # Where one of these was compiled several times, this has the program and the count.
     repeats: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    tiny: dict[str, TinyOperations] = field(default_factory=dict)  # The other tables lack these.
 
 
 @dataclass

@@ -57,6 +57,11 @@ def _of_cost(cost: CostResult, secrets: Secrets) -> CostResult:
         cost,
         uses={secrets.hide_in_name(user): each for user, each in cost.uses.items()},
         repeats={secrets.hide_in_name(user): each for user, each in cost.repeats.items()},
+        tiny={secrets.hide_in_name(user): each for user, each in cost.tiny.items()},
+        figures=[
+            each._replace(remarks=tuple(map(secrets.hide, each.remarks))) if each.unknown else each
+            for each in cost.figures
+        ],
     )
 
 

@@ -12,6 +12,7 @@ from accelci.accelerators.interface import Hardware
 # The folder is the user's to choose, so a file is ours only if it has one of these names.
 _OURS = re.compile(
     r"xla/[0-9a-f]{16}/([^/]*-[0-9a-f]{64}|[0-9a-f]{16}\.part)|compile-check/[0-9a-f]{64}"
+    r"|cost-figures/[0-9a-f]{16}/([0-9a-f]{64}|[0-9a-f]{16}\.part)"
     r"|timings/[0-9a-f]{16}\.json|sizes/[0-9a-f]{16}"
 )
 
@@ -34,6 +35,10 @@ def xla_folder(cache: Path, hardware: Hardware, compiler: str) -> Path:
 
 def answers_folder(cache: Path) -> Path:
     return cache / "compile-check"
+
+
+def figures_folder(cache: Path, compiler: str, jax: str) -> Path:
+    return cache / "cost-figures" / digest(compiler, jax)
 
 
 def timings_file(cache: Path, root: Path, hardware: Hardware) -> Path:

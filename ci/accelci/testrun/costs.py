@@ -1,49 +1,77 @@
-"""This module gathers the workers' reports on the cost of programs into the record's tables."""
+"""Gather the workers' reports on the cost of programs into the record's tables."""
 
+import functools
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from accelci.records.model import CostResult
-from accelci_pytest.protocol import Event, Function, ProgramMeasured, ProgramsUsed
+from accelci.records.model import CostResult, TinyOperations
+from accelci_pytest.protocol import Event, Figures, Function, ProgramMeasured, ProgramsUsed
 
 T = TypeVar("T")
+_TINY_BYTES, _TINY_FLOPS = 2**20, 10**8
 
 
-def gather(events: Sequence[Event], root: Path) -> CostResult:
+def gather(events: Sequence[Event], root: Path, of_backlog: Mapping[str, Figures]) -> CostResult:
     """The tables are sorted, so that they do not depend on the order in which tests ran."""
-    used: dict[str, Counter[str]] = {}
-    for event in (event for event in events if isinstance(event, ProgramsUsed)):
-        # A test's last run counts. A fixture or a module runs in each worker and in each phase.
-        earlier = Counter[str]() if event.is_test else used.get(event.user, Counter())
-        used[event.user] = earlier | Counter(event.compilations)
-    keys = set[str]().union(*used.values())
     measured = {
-        event.key: (_portable(event.function, root), event.figures)
+        event.key: (_portable(event.function, root), _completed(event, of_backlog))
         for event in events
-        if isinstance(event, ProgramMeasured) and event.key in keys
+        if isinstance(event, ProgramMeasured)
     }
-    functions = _positions(sorted({function for function, _ in measured.values()}))
-    figures = _positions(sorted({each for _, each in measured.values()}))
-    pairs = {
-        key: (functions[function], figures[each]) for key, (function, each) in measured.items()
-    }
-    programs = _positions(sorted(set(pairs.values())))
-    result = CostResult(list(functions), list(figures), list(programs))
-    for user in sorted(used):
-        counts = sorted((programs[pairs[key]], count) for key, count in used[user].items())
-        result.uses[user] = [program for program, _ in counts]
+    used = _compilations(events, measured)
+    listed = sorted({each for counts in used.values() for each in counts if not _is_tiny(*each)})
+    functions = _positions(sorted({function for function, _ in listed}))
+    figures = _positions(sorted({each for _, each in listed}))
+    pairs = [(functions[function], figures[each]) for function, each in listed]
+    result, programs = CostResult(list(functions), list(figures), pairs), _positions(listed)
+    for user, compiled in sorted(used.items()):
+        if counts := sorted((programs[p], count) for p, count in compiled.items() if p in programs):
+            result.uses[user] = [program for program, _ in counts]
         if repeats := [(program, count) for program, count in counts if count > 1]:
             result.repeats[user] = repeats
+        if tiny := [program[1] for program in compiled.elements() if program not in programs]:
+            result.tiny[user] = _summed(tiny)
     return result
+
+
+def _compilations(events: Sequence[Event], measured: Mapping[str, T]) -> dict[str, Counter[T]]:
+    used: dict[str, Counter[T]] = {}
+    for event in (event for event in events if isinstance(event, ProgramsUsed)):
+        # Two keys may lead to one program, if one worker found its figures in the cache.
+        now = Counter(measured[key] for key in Counter(event.compilations).elements())
+        # A test's last run counts. A fixture or a module runs in each worker and in each phase.
+        used[event.user] = now if event.is_test else now | used.get(event.user, Counter())
+    return used
+
+
+def _completed(event: ProgramMeasured, of_backlog: Mapping[str, Figures]) -> Figures:
+    given = event.figures
+    whole = of_backlog.get(event.backlog_key, given)
+    return whole._replace(hbm_limit=given.hbm_limit, shapes=given.shapes)
+
+
+def _is_tiny(function: Function, figures: Figures) -> bool:
+    is_small = figures.hbm + figures.temporaries < _TINY_BYTES and figures.flops < _TINY_FLOPS
+    return function.is_plain_operation and is_small and not figures.unknown
+
+
+def _summed(programs: Sequence[Figures]) -> TinyOperations:
+    return TinyOperations(
+        operations=len(programs),
+        flops=sum(each.flops for each in programs),
+        bytes_moved=sum(each.bytes_moved for each in programs),
+        collective_bytes=sum(size for each in programs for *_, size in each.collectives),
+    )
 
 
 def _positions(items: Iterable[T]) -> dict[T, int]:
     return {item: position for position, item in enumerate(items)}
 
 
+@functools.lru_cache(maxsize=4096)
 def _portable(function: Function, root: Path) -> Function:
     """Name a file so that it is the same in another checkout and in another venv."""
     _, is_installed, within = function.file.rpartition(f"site-packages{os.sep}")

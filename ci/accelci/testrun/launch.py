@@ -24,13 +24,17 @@ _JUNIT = "own-junit.xml"
 
 def write_plan(plan: protocol.PluginPlan, folder: Path) -> None:
     """Put the plan and the plugin into the folder, which then goes onto the tests' path."""
+    link_plugin(folder)
+    protocol.write_json(folder / protocol.PLAN_FILE, plan)
+    if plan.compiler or plan.simulation:
+        protocol.write_json(folder / protocol.TPU_TYPES_FILE, simulation.every_target())
+
+
+def link_plugin(folder: Path) -> None:
     if os.pathsep in str(folder):
         raise Unavailable(
             f"PYTHONPATH cannot hold {folder.parent}, for its {os.pathsep!r}. Change TMPDIR."
         )
-    protocol.write_json(folder / protocol.PLAN_FILE, plan)
-    if plan.compiler or plan.simulation:
-        protocol.write_json(folder / protocol.TPU_TYPES_FILE, simulation.every_target())
     # We link the plugin alone, since its own folder would bring accelci's site-packages along.
     (folder / installed.PLUGIN.name).symlink_to(installed.PLUGIN)
 
@@ -52,6 +56,7 @@ class Launcher:
     contents: installed.Contents
     own_timings: protocol.Timings
     shard_timings: protocol.Timings
+    estimator: protocol.EstimatorPlan | None = None
 
     def without_rounding(self) -> "Launcher":
         assert self.plan.simulation is not None
@@ -126,6 +131,7 @@ class Launcher:
             origins=contents.origins,
             in_process=plan.in_process,
             xla_cache=str(xla_cache) if plan.xla_cache else None,
+            estimator=self.estimator,
             marks_reports=not plan.is_verbose,
             chip_nodes=phase.chip_nodes,
             fresh_paths=list(map(str, plan.fresh_paths)),

@@ -1,5 +1,6 @@
-"""This module carries out a plan: it runs the phases, and writes what they leave."""
+"""Carry out a plan: run the phases, and write what they leave."""
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from accelci import config, log
 from accelci.records import redaction, timings
 from accelci.records.artifacts import Artifacts
-from accelci.records.model import PhaseResult, Record
+from accelci.records.model import CostResult, PhaseResult, Record
 from accelci.testrun import (
     caches,
     costs,
@@ -19,6 +20,7 @@ from accelci.testrun import (
 )
 from accelci.testrun.junit_files import JunitFiles
 from accelci.testrun.launch import Launcher
+from accelci.testrun.measuring import Measurers
 from accelci.testrun.phase_runner import PhaseRunner
 from accelci.testrun.planning import RunPlan
 from accelci_pytest import protocol
@@ -37,20 +39,24 @@ def phases(
     timings_file = caches.timings_file(plan.cache_dir, project.root, plan.target.hardware)
     shared = _shared_timings(project)
     own = timings.read(timings_file)
-    launcher = Launcher(plan, contents, own if own.tests else shared, shared)
     record.phases = [PhaseResult(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
     single, multi = record.phases
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
         junits, settled = JunitFiles(Path(scratch), artifacts), handover.Settlement()
+        measurers = _measurers(plan, contents, Path(scratch))
+        estimator = measurers.for_plugin if measurers else None
+        launcher = Launcher(plan, contents, own if own.tests else shared, shared, estimator)
         run = PhaseRunner(project.root, launcher, record, artifacts, junits)
         try:
             unsettled: dict[str, Outcome] = {}
             try:
-                _both_phases(run, plan, record)
+                with measurers.beside_the_tests() if measurers else contextlib.nullcontext():
+                    _both_phases(run, plan, record)
                 unsettled = _not_for_devices(launcher, run.events, multi)
             finally:
                 settled = handover.settle(run.events, single, multi, artifacts.secrets, unsettled)
-                _add_findings(project, plan, contents, record, run.events)
+                _add_findings(plan, contents, record, run.events)
+                record.cost = _cost(project, plan, record, run.events, measurers)
             if not plan.is_debugging:
                 diagnosis.advise(launcher, record, run.events)
             advise()
@@ -60,6 +66,13 @@ def phases(
     artifacts.write("timeline.svg", timeline.svg(redacted))
     timings.merge(timings_file, redacted)
     caches.prune(plan.cache_dir, project.settings.cache_max_mib * 2**20)
+
+
+def _measurers(plan: RunPlan, contents: installed.Contents, scratch: Path) -> Measurers | None:
+    has_libtpu = contents.libtpu and plan.may_use_libtpu
+    if has_libtpu or not (plan.simulation and plan.simulation.keeps_cost):
+        return None
+    return Measurers(plan, contents, scratch / "cost")
 
 
 def _both_phases(run: PhaseRunner, plan: RunPlan, record: Record) -> None:
@@ -81,7 +94,6 @@ def _not_for_devices(
 
 
 def _add_findings(
-    project: config.Project,
     plan: RunPlan,
     contents: installed.Contents,
     record: Record,
@@ -89,11 +101,23 @@ def _add_findings(
 ) -> None:
     libtpu = contents.libtpu if plan.may_use_libtpu else None
     simulation.add_results(record, plan.simulation, libtpu, events, plan.only_lists)
-    is_checked = record.compile_check and not record.compile_check.off
-    is_compiled = is_checked and record.level is LevelName.COMPILER
-    if plan.simulation and plan.simulation.keeps_cost and is_compiled:
-        record.cost = costs.gather(events, project.root)
     record.utilisation = round(timeline.utilisation(record), 3)
+
+
+def _cost(
+    project: config.Project,
+    plan: RunPlan,
+    record: Record,
+    events: Sequence[protocol.Event],
+    measurers: Measurers | None,
+) -> CostResult | None:
+    is_checked = record.compile_check and not record.compile_check.off
+    if not (plan.simulation and plan.simulation.keeps_cost and is_checked):
+        return None
+    if measurers:
+        return costs.gather(events, project.root, measurers.figures())
+    # A libtpu that turned out not to load has left the workers without any figures.
+    return costs.gather(events, project.root, {}) if record.level is LevelName.COMPILER else None
 
 
 def _shared_timings(project: config.Project) -> protocol.Timings:

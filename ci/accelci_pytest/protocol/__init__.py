@@ -4,7 +4,9 @@ accelci writes a plan for each pytest process that it starts, and the plugin ans
 Both sides import this package, so it may import nothing but the standard library.
 """
 
+from accelci_pytest.protocol.backlog import Backlog, decode_figures, encode_figures
 from accelci_pytest.protocol.events import (
+    CONTROL_FLOW,
     EVENT_TYPES,
     AskedAboutDevices,
     Backend,
@@ -57,6 +59,7 @@ from accelci_pytest.protocol.plan import (
     TPU_TYPES_FILE,
     XDIST_VERSIONS,
     CompilerPlan,
+    EstimatorPlan,
     Handover,
     PluginPlan,
     SimulationPlan,
@@ -66,6 +69,7 @@ from accelci_pytest.protocol.plan import (
 )
 
 __all__ = [
+    "CONTROL_FLOW",
     "EVENTS_FILE",
     "EVENT_TYPES",
     "HANDOVER_FILE",
@@ -81,10 +85,12 @@ __all__ = [
     "XDIST_VERSIONS",
     "AskedAboutDevices",
     "Backend",
+    "Backlog",
     "Collected",
     "CompilerPlan",
     "Compiling",
     "EnvironmentProblem",
+    "EstimatorPlan",
     "Event",
     "FailedHoldingChip",
     "Feature",
@@ -118,6 +124,8 @@ __all__ = [
     "SuiteProblem",
     "Timings",
     "TpuTarget",
+    "decode_figures",
+    "encode_figures",
     "line_of",
     "write_json",
 ]

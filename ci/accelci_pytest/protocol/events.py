@@ -7,6 +7,9 @@ from typing import NamedTuple, get_args
 
 from accelci_pytest.protocol.names import Feature, Outcome, ProgramStatus
 
+# The eager operations that take a function of the user's, and compile again for each new one.
+CONTROL_FLOW = ("scan", "while", "cond")
+
 
 @dataclass(frozen=True)
 class ReportDetails:
@@ -186,24 +189,35 @@ class Compiling:
 
 
 class Figures(NamedTuple):
-    """The compiler estimates these for one run of a program, on each of its devices."""
+    """Estimates for one run of a program, on each of its devices. Sizes are in bytes."""
 
-    hbm: int
-    hbm_limit: int
-    flops: int
-    bytes_moved: int
-    nanoseconds: int
-    collectives: tuple[tuple[str, int, int], ...]  # Each has a kind, a count and all their bytes.
-    shapes: str  # This is a digest of the arguments' shapes, without their types.
+    hbm: int = 0  # What the level is sure of. Only libtpu's figure includes temporaries.
+    hbm_limit: int = 0
+    flops: int = 0
+    bytes_moved: int = 0
+    nanoseconds: int = 0  # Only libtpu estimates a time.
+    collectives: tuple[tuple[str, int, int], ...] = ()  # Each kind, its count and all their bytes.
+    shapes: str = ""  # A digest of the arguments' shapes, without their types.
+    # Only the lowering level gives the rest.
+    arguments: int = 0
+    results: int = 0
+    donated: int = 0  # The part of the results that reuses donated arguments.
+    temporaries: int = 0  # The CPU compiler's.
+    unknown: tuple[str, ...] = ()  # The fields that could not be found, and so mean nothing.
+    remarks: tuple[str, ...] = ()  # What the figures leave out, and why.
 
 
 class Function(NamedTuple):
-    """This is the user's function, or else the line at which the user's code calls a library's."""
+    """The user's function, or else the line at which the user's code calls a library's."""
 
     name: str
     file: str
     line: int
-    operation: str = ""  # This names JAX's own function, if the code has called one eagerly.
+    operation: str = ""  # JAX's own function, if the code has called one eagerly.
+
+    @property
+    def is_plain_operation(self) -> bool:
+        return bool(self.operation) and self.operation not in CONTROL_FLOW
 
 
 @dataclass(frozen=True)
@@ -213,6 +227,7 @@ class ProgramMeasured:
     key: str
     function: Function
     figures: Figures
+    backlog_key: str = ""  # If given, the backlog is to have the whole figures under this key.
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,14 @@ class CompilerPlan:
 
 
 @dataclass(frozen=True)
+class EstimatorPlan:
+    """The folders for the cost figures that jaxlib alone can give."""
+
+    cache: str  # Only for this build of jaxlib.
+    backlog: str
+
+
+@dataclass(frozen=True)
 class SimulationPlan:
     """This part of the plan says which TPU the CPU stands for, and how closely."""
 
@@ -116,6 +124,7 @@ class PluginPlan:
     origins: Mapping[str, str] = field(default_factory=dict)  # Each module must be in its folder.
     in_process: bool = True  # The tests run without xdist workers, as they do for --pdb.
     xla_cache: str | None = None
+    estimator: EstimatorPlan | None = None  # Given if the lowering level is to keep cost figures.
     marks_reports: bool = False
     # For each lane, the device nodes that only one process at a time can have open.
     chip_nodes: Sequence[Sequence[str]] = ()
@@ -133,6 +142,8 @@ class PluginPlan:
         data["phase"] = PhaseName(data["phase"])
         if compiler := data["compiler"]:
             data["compiler"] = CompilerPlan(**compiler)
+        if estimator := data["estimator"]:
+            data["estimator"] = EstimatorPlan(**estimator)
         if simulation := data["simulation"]:
             simulation["tpu"] = TpuTarget(**simulation["tpu"])
             data["simulation"] = SimulationPlan(**simulation)

@@ -81,6 +81,11 @@ class Placement(NamedTuple):
     output_memory_kinds: Sequence[str]
 
 
+class Estimate(NamedTuple):
+    figures: Figures
+    backlog_key: str = ""  # If given, the CPU's compiler is still to complete the figures.
+
+
 class Acceptance(abc.ABC):
     """What a level knows of a program that it has found nothing against.
 
@@ -96,8 +101,9 @@ class Acceptance(abc.ABC):
     def analysis(self, module: Any, method: str) -> Any:
         """Answer a method of JAX's `Compiled`, or raise NeedsLibtpu. None lets the CPU answer."""
 
-    def figures(self, hbm_limit: int, shapes: str) -> Figures | None:
-        return None
+    @abc.abstractmethod
+    def estimate(self) -> Estimate | None:
+        """Return what the program costs, unless the run keeps no figures."""
 
 
 class KnownBad(NamedTuple):

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 from accelci_pytest.protocol import LevelName, TpuTarget
 from accelci_pytest.simulation import memory
+from accelci_pytest.simulation.cost.estimator import Estimator
 from accelci_pytest.simulation.level import (
     Acceptance,
     Description,
+    Estimate,
     KnownBad,
     Level,
     Needs,
@@ -43,8 +45,11 @@ def needs_of(arguments: Sequence[Buffer], results: Sequence[Buffer]) -> Needs:
 
 
 class LoweredByJax(Acceptance):
-    def __init__(self, needs: Needs, devices: int) -> None:
-        self.needs, self._devices = needs, devices
+    def __init__(self, needs: Needs, devices: int, estimate: Estimate | None = None) -> None:
+        self.needs, self._devices, self._estimate = needs, devices, estimate
+
+    def estimate(self) -> Estimate | None:
+        return self._estimate
 
     def placement(self, module: Any) -> Placement:
         from accelci_pytest.simulation.jax_internals import signature
@@ -63,6 +68,9 @@ class LoweredByJax(Acceptance):
 class LoweringLevel(Level):
     name = LevelName.LOWERING
     title = "lowering level"
+
+    def __init__(self, estimator: Estimator | None = None) -> None:
+        self._estimator = estimator
 
     def describe(self, tpu: TpuTarget) -> Description:
         cores = range(tpu.devices // math.prod(tpu.sides))
@@ -98,7 +106,10 @@ class LoweringLevel(Level):
         needs = needs_of(_buffers(arguments), _buffers(results))
         if (total := needs.arguments + needs.new_bytes) > tpu.hbm:
             return Refused(_too_large(needs, total, tpu.hbm)), False
-        return LoweredByJax(needs, devices), False
+        if self._estimator is None or program.is_part_of_proof:
+            return LoweredByJax(needs, devices), False
+        estimate = self._estimator.estimate(program, (arguments, results))
+        return LoweredByJax(needs, devices, estimate), False
 
     def known_bad(self) -> KnownBad:
         from jax.extend.core import Primitive

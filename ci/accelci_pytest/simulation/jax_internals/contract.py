@@ -128,6 +128,26 @@ FOR_EVERY_RUN: Contract = {
     "jax._src.traceback_util": ["register_exclusion"],
     "jax._src.xla_bridge": ["register_backend_factory(priority, fail_quietly)"],
 }
+# Without these, a run only lacks some cost figures. The measuring process checks them.
+FOR_COST: Contract = {
+    "jax._src.lib": [
+        "_jax.mlir.xla_computation_to_mlir_module",
+        "lapack.registrations",
+        "xla_client.XlaComputation",
+        "xla_client.hlo.hlo_module_from_text|_jax.hlo_module_from_text",
+        "xla_client.register_custom_call_target",
+    ],
+    "jax._src.lib.mlir": [
+        "ir.ArrayAttr",
+        "ir.Block",
+        "ir.BlockArgument",
+        "ir.DictAttr",
+        "ir.IntegerAttr",
+        "ir.IntegerType",
+        "ir.Operation.create",
+        "ir.StringAttr",
+    ],
+}
 # Importing these takes long, so they are checked only once the tests have imported Pallas.
 FOR_KERNELS: Contract = {
     "jax._src.pallas.pallas_call": ["pallas_call_p"],

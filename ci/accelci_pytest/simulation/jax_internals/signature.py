@@ -57,7 +57,7 @@ def _read(module: Any, devices: int, finds_shardings: bool) -> Signature:
     is_propagated = finds_shardings and _uses_shardy(module)
 
     def value(kind: Any, attributes: Mapping[str, Any]) -> Value:
-        shape, size = _shape_and_size(kind)
+        shape, size = shape_and_size(kind)
         sharding = _sharding(attributes, len(shape), symbols) if finds_shardings else None
         parts = devices
         if sharding is not None:
@@ -85,7 +85,7 @@ def _entries(dictionary: Any) -> list[Any]:
     return [dictionary[index] for index in range(len(dictionary))]
 
 
-def _shape_and_size(kind: Any) -> tuple[list[int], int]:
+def shape_and_size(kind: Any) -> tuple[list[int], int]:
     if not isinstance(kind, ir.RankedTensorType):  # A token takes no memory.
         return [], 0
     # The names are like bf16, ui4, f8E4M3FN and complex<f32>. A boolean, i1, takes a byte.

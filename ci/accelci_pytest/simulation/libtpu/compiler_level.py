@@ -1,6 +1,5 @@
 """Give libtpu's answers the form that the simulation expects of a level."""
 
-import hashlib
 import os
 import types
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from accelci_pytest.protocol import (
 from accelci_pytest.simulation.level import (
     Acceptance,
     Description,
+    Estimate,
     KnownBad,
     Level,
     Needs,
@@ -52,19 +52,18 @@ class CompiledByLibtpu(Acceptance):
         listing = self._listing_of(module)
         return listing.text if method == "as_text" else listing.cost
 
-    def figures(self, hbm_limit: int, shapes: str) -> Figures:
+    def estimate(self) -> Estimate:
         accepted = self._accepted
         seconds = accepted.work["optimal_seconds"]
-        return Figures(
+        figures = Figures(
             hbm=self.needs.arguments + self.needs.new_bytes,
-            hbm_limit=hbm_limit,
             flops=max(int(accepted.work["flops"]), 0),
             bytes_moved=max(int(accepted.work["bytes accessed"]), 0),
             # XLA adds -1 for each operation that it cannot estimate, so the fraction is the rest.
             nanoseconds=round((seconds % 1 if seconds < 0 else seconds) * 1e9),
             collectives=tuple((kind, count, size) for kind, count, size in accepted.collectives),
-            shapes=hashlib.sha256(shapes.encode()).hexdigest()[:6],
         )
+        return Estimate(figures)
 
 
 class CompilerLevel(Level):

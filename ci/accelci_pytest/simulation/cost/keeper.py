@@ -1,4 +1,4 @@
-"""This module reports which programs each test uses, and what libtpu says that they cost.
+"""Report which programs each test uses, and what the level says that they cost.
 
 A test's list must not depend on what its worker ran before, so it has every program that the test
 uses, whoever compiled it first.
@@ -13,15 +13,22 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from accelci_pytest.protocol import Figures, Function, PluginPlan, ProgramMeasured, ProgramsUsed
+from accelci_pytest.protocol import (
+    CONTROL_FLOW,
+    Function,
+    PluginPlan,
+    ProgramMeasured,
+    ProgramsUsed,
+)
 from accelci_pytest.simulation.findings import Ledger, Owner, owner_of
-from accelci_pytest.simulation.level import Acceptance
+from accelci_pytest.simulation.level import Acceptance, Estimate
 
 if TYPE_CHECKING:
     from accelci_pytest.simulation.judge import Subject
 
-# Called eagerly with a new function, each of these really compiles again.
-_TAKE_FUNCTIONS = ("scan", "while", "cond")
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _owner_of(subject: "Subject") -> Owner:
@@ -30,7 +37,7 @@ def _owner_of(subject: "Subject") -> Owner:
 
 def _compilation_of(subject: "Subject") -> object:
     """Whether JAX compiles one of its own operations twice depends on what its caches hold."""
-    is_operation = _owner_of(subject) is Owner.MACHINERY and subject.name not in _TAKE_FUNCTIONS
+    is_operation = _owner_of(subject) is Owner.MACHINERY and subject.name not in CONTROL_FLOW
     return subject.key if is_operation else subject.identity
 
 
@@ -52,8 +59,8 @@ def _function_of(subject: "Subject") -> Function:
 class CostKeeper:
     def __init__(self, plan: PluginPlan, ledger: Ledger) -> None:
         self._plan = plan
-        self._used: dict[object, str] | None = None  # This has the key of each compiled program.
-        self._keys: dict[tuple[Function, Figures], str] = {}
+        self._used: dict[object, str] | None = None  # The key of each compiled program.
+        self._keys: dict[tuple[Function, Estimate, int, str], str] = {}
         self._jax_has_fast_paths = False
         ledger.on_use = self._note
 
@@ -61,12 +68,14 @@ class CostKeeper:
         self._jax_has_fast_paths = True
         if self._used is None or (compilation := _compilation_of(subject)) in self._used:
             return
-        if (figures := accepted.figures(hbm_limit, subject.shapes)) is None:
+        if (estimate := accepted.estimate()) is None:
             return
-        measured = _function_of(subject), figures
-        if measured not in self._keys:
-            key = self._keys[measured] = hashlib.sha256(repr(measured).encode()).hexdigest()[:12]
-            self._plan.emit(ProgramMeasured(key, *measured))
+        function = _function_of(subject)
+        if (measured := (function, estimate, hbm_limit, subject.shapes)) not in self._keys:
+            key = self._keys[measured] = _digest(repr(measured))[:12]
+            shapes = _digest(subject.shapes)[:6]
+            figures = estimate.figures._replace(hbm_limit=hbm_limit, shapes=shapes)
+            self._plan.emit(ProgramMeasured(key, function, figures, estimate.backlog_key))
         self._used[compilation] = self._keys[measured]
 
     def _see_every_program_again(self) -> None:

@@ -1,0 +1,79 @@
+"""Run the processes in which the CPU's compiler completes the lowering level's cost figures."""
+
+import contextlib
+import dataclasses
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from accelci import log, process
+from accelci.testrun import caches, installed, launch
+from accelci.testrun.planning import RunPlan
+from accelci_pytest.protocol import Backlog, EstimatorPlan, Figures
+
+_MODULE = "accelci_pytest.simulation.cost.measuring"
+_PROGRAMS_WORTH_A_PROCESS = 20  # A process takes about as long to start as these to compile.
+
+
+class Measurers:
+    """One process keeps up with the tests. More join it at the end, if much is left."""
+
+    def __init__(self, plan: RunPlan, contents: installed.Contents, folder: Path) -> None:
+        self._plan, self._folder = plan, folder
+        cache = caches.figures_folder(plan.cache_dir, contents.compiler, contents.packages["jax"])
+        self.for_plugin = EstimatorPlan(str(cache), str(folder / "backlog"))
+        self._backlog = Backlog(self.for_plugin.backlog)
+        self._log = folder / "output.txt"
+
+    @contextlib.contextmanager
+    def beside_the_tests(self) -> Iterator[None]:
+        self._backlog.create()
+        launch.link_plugin(self._folder)
+        with self._started(subprocess.PIPE) as first:
+            yield
+            assert first.stdin is not None
+            first.stdin.close()
+            with log.progress(lambda: f"Cost figures: {self._left} programs to go"):
+                others = len(self._plan.phases[0].lanes) - 1
+                self._run(min(self._left // _PROGRAMS_WORTH_A_PROCESS, others))
+                first.wait()
+                self._replace_crashed()
+
+    def figures(self) -> dict[str, Figures]:
+        return self._backlog.finished()
+
+    @property
+    def _left(self) -> int:
+        return len(self._backlog.waiting())
+
+    def _replace_crashed(self) -> None:
+        while before := self._left:
+            self._run(1)
+            if self._left == before:
+                cause = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+                log.warning(f"{before} programs have no cost figures, since jaxlib fails: {cause}")
+                return
+
+    def _run(self, count: int) -> None:
+        with contextlib.ExitStack() as stack:
+            children = [
+                stack.enter_context(self._started(subprocess.DEVNULL)) for _ in range(count)
+            ]
+            for child in children:
+                child.wait()
+
+    @contextlib.contextmanager
+    def _started(self, stdin: int) -> Iterator[subprocess.Popen[bytes]]:
+        # The figures are cached by the program alone, so no setting of JAX or XLA may reach them.
+        env = {n: v for n, v in self._plan.env.items() if not n.startswith(("JAX_", "XLA_"))}
+        path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(self._folder)]))
+        env |= {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
+        argv = [str(self._plan.python), "-m", _MODULE, *dataclasses.astuple(self.for_plugin)]
+        with (
+            self._log.open("ab") as out,
+            process.started(
+                argv, env=env, cwd=self._folder, stdin=stdin, stdout=out, stderr=out
+            ) as child,
+        ):
+            yield child

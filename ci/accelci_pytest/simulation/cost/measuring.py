@@ -1,0 +1,63 @@
+"""Compile the backlog's programs for the CPU, and never run them.
+
+accelci starts the process beside the tests, which so neither wait for the compiler nor die with
+it. Its arguments are the folders of an `EstimatorPlan`. It ends once its standard input is closed
+and nothing is waiting.
+"""
+
+import pickle
+import select
+import signal
+import sys
+
+from accelci_pytest.protocol import Backlog, EstimatorPlan, Figures, encode_figures
+from accelci_pytest.simulation.cost import figures
+from accelci_pytest.simulation.level import CompileSettings
+from accelci_pytest.store import SharedStore
+
+_POLL_SECONDS = 0.05
+_MAX_SECONDS = 300  # For one program.
+
+
+def measure(code: bytes, settings: CompileSettings) -> Figures:
+    from accelci_pytest.simulation.jax_internals import cpu_compiler, operations, signature
+
+    devices, module = len(settings.device_ids), cpu_compiler.parse(code)
+    found = figures.of_signature(signature.with_shardings(module, devices))
+    compiled = cpu_compiler.compile_without_running(module, settings)
+    if compiled.error:
+        lost = figures.FROM_THE_OPERATIONS if compiled.of_one_device is None else ()
+        remark = figures.remark_on(compiled.error)
+        found = found._replace(unknown=(*lost, "temporaries"), remarks=(remark,))
+    if compiled.of_one_device is not None:
+        found = figures.with_work(found, operations.count(compiled.of_one_device), devices)
+    return found._replace(temporaries=compiled.temporaries)
+
+
+def _work_off(backlog: Backlog, store: SharedStore) -> None:
+    from accelci_pytest.simulation.jax_internals import contract  # Most warm runs never get here.
+
+    contract.check(contract.FOR_COST)
+    for key, program in backlog.take_each():
+        signal.alarm(_MAX_SECONDS)  # Without a handler, it ends the process even in native code.
+        try:
+            found = measure(*pickle.loads(program))
+        except Exception as error:
+            found = figures.unknown(figures.remark_on(error))
+        signal.alarm(0)
+        backlog.finish(key, found)
+        if not found.unknown:  # The cause may pass, as a full disk does.
+            store.put(key, encode_figures(found))
+
+
+def serve(plan: EstimatorPlan) -> None:
+    backlog, store = Backlog(plan.backlog), SharedStore(plan.cache)
+    is_closed = False
+    while not is_closed:
+        is_closed = bool(select.select([sys.stdin], [], [], _POLL_SECONDS)[0])
+        while backlog.waiting():
+            _work_off(backlog, store)
+
+
+if __name__ == "__main__":
+    serve(EstimatorPlan(*sys.argv[1:]))

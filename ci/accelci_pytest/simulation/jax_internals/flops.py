@@ -1,0 +1,132 @@
+"""Count the arithmetic of one StableHLO operation, from its shapes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax._src.lib.mlir.dialects import hlo
+
+Shapes = Sequence[Sequence[int]]
+
+_NO_ARITHMETIC = frozenset(
+    [
+        "after_all",
+        "bitcast_convert",
+        "broadcast",
+        "broadcast_in_dim",
+        "complex",
+        "concatenate",
+        "constant",
+        "convert",
+        "copy",
+        "create_token",
+        "dynamic_slice",
+        "dynamic_update_slice",
+        "gather",
+        "get_tuple_element",
+        "imag",
+        "iota",
+        "optimization_barrier",
+        "pad",
+        "partition_id",
+        "real",
+        "replica_id",
+        "reshape",
+        "reverse",
+        "sharding_constraint",
+        "slice",
+        "transpose",
+        "tuple",
+    ]
+)
+
+
+def of(operation: Any, kind: str, operands: Shapes, results: Shapes) -> int:
+    """`kind` is the name without its dialect. A multiplication and an addition count as two."""
+    if kind in _NO_ARITHMETIC or not results:
+        return 0
+    if rule := _RULES.get(kind):
+        return rule(operation, operands, results)
+    return math.prod(results[0])
+
+
+def _dot(operation: Any, operands: Shapes, results: Shapes) -> int:
+    axes = hlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"])
+    terms = math.prod(operands[0][axis] for axis in axes.lhs_contracting_dimensions)
+    return 2 * terms * math.prod(results[0])
+
+
+def _plain_dot(_: Any, operands: Shapes, results: Shapes) -> int:
+    return 2 * operands[0][-1] * math.prod(results[0])
+
+
+def _ragged_dot(_: Any, operands: Shapes, results: Shapes) -> int:
+    """Each element on the left meets one group's row, however many groups there are."""
+    return 2 * math.prod(operands[0]) * results[0][-1]
+
+
+def _convolution(operation: Any, operands: Shapes, results: Shapes) -> int:
+    attributes = operation.attributes
+    axes = hlo.ConvDimensionNumbers(attributes["dimension_numbers"])
+    filters = operands[1][axes.kernel_output_feature_dimension]
+    terms = math.prod(operands[1]) // max(filters, 1)
+    # A transposed convolution spreads its input out, and the gaps take no work.
+    spread = math.prod(attributes["lhs_dilation"]) if "lhs_dilation" in attributes else 1
+    return int(2 * terms * math.prod(results[0]) // spread)
+
+
+def _reduce(_: Any, operands: Shapes, results: Shapes) -> int:
+    return math.prod(operands[0]) * len(results)
+
+
+def _reduce_window(operation: Any, operands: Shapes, results: Shapes) -> int:
+    sides = zip(operation.attributes["window_dimensions"], operands[0], results[0], strict=True)
+    # A cumulative sum has a window as long as its axis, and takes one step for each element.
+    window = math.prod(side for side, before, after in sides if not side == before == after)
+    return int(window * math.prod(results[0]))
+
+
+def _scatter(_: Any, operands: Shapes, results: Shapes) -> int:
+    return math.prod(operands[-1]) * len(results)
+
+
+def _sort(operation: Any, operands: Shapes, _: Shapes) -> int:
+    attributes = operation.attributes
+    axis = attributes["dimension"].value if "dimension" in attributes else -1
+    return math.prod(operands[0]) * _log2(operands[0][axis])
+
+
+def _fft(operation: Any, operands: Shapes, results: Shapes) -> int:
+    elements = max(math.prod(operands[0]), math.prod(results[0]))
+    return 5 * elements * _log2(math.prod(operation.attributes["fft_length"]))
+
+
+def _cholesky(_: Any, operands: Shapes, results: Shapes) -> int:
+    return math.prod(results[0]) * operands[0][-1] // 3
+
+
+def _triangular_solve(_: Any, operands: Shapes, results: Shapes) -> int:
+    return math.prod(results[0]) * operands[0][-1]
+
+
+def _log2(number: int) -> int:
+    return max(number - 1, 0).bit_length()
+
+
+_RULES: dict[str, Callable[[Any, Shapes, Shapes], int]] = {
+    "dot_general": _dot,
+    "dot": _plain_dot,
+    "ragged_dot": _ragged_dot,
+    "convolution": _convolution,
+    "reduce": _reduce,
+    "top_k": _reduce,
+    "topk": _reduce,
+    "reduce_window": _reduce_window,
+    "scatter": _scatter,
+    "sort": _sort,
+    "fft": _fft,
+    "cholesky": _cholesky,
+    "triangular_solve": _triangular_solve,
+}
+# An operation with a rule of its own works on whole arrays. A reduction can take them in passing.
+NEEDS_STORED_OPERANDS = frozenset(_RULES) - {"reduce"}
