@@ -19,16 +19,16 @@ class Optax:
         with tarfile.open(real.wheel("optax==0.2.9", "3.12", sdist=True)) as archive:
             archive.extractall(folder, filter="data")
         self.project = folder / "optax-0.2.9"
-        self._python = str(real.venv("optax", real.python("3.12"), *NEEDS))
+        self.python = str(real.venv("optax", real.python("3.12"), *NEEDS))
         self._env = {**os.environ, "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
         self.plain("--collect-only")  # This writes the bytecode.
 
     def plain(self, *args: str) -> float:
-        argv = [self._python, "-m", "pytest", *args, *PATHS]
+        argv = [self.python, "-m", "pytest", *args, *PATHS]
         return seconds(argv, cwd=self.project, env=self._env)
 
     def accelci(self, cache: str, *options: str, **settings: str) -> float:
-        argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", self._python]
+        argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", self.python]
         argv += ["--workers", "2", "--simulate", "v5e-8", *LEVEL_OPTIONS, *options, "--", *PATHS]
         settings["ACCELCI_CACHE_DIR"] = str(self.project.parent / cache)
         return seconds(argv, cwd=self.project, env=self._env | settings)

@@ -1,48 +1,70 @@
 """Measure what it takes to keep cost figures, and check that runs agree on them."""
 
 import json
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from _measure import WITH_LIBTPU, goal
+from _measure import LEVEL_OPTIONS, goal, seconds
 from _optax import Optax
 
-WARM_RUNS = [f"warm-{number}" for number in range(5)]
+from support.scratch import REPO
+
+COLD_ROUNDS, WARM_ROUNDS = 2, 6
 
 
-def main(folder: Path) -> None:
-    optax = Optax(folder)
-
-    def run(keep: str, artifacts: str) -> float:
-        (optax.project / "accelci.toml").write_text(f"cost.keep = {keep}")
-        return optax.accelci("cache", ACCELCI_ARTIFACTS=artifacts)
-
-    print(f"Cold: {run('true', 'cold'):.1f} s")
-    # A warm run is the shortest, so the figures take their largest share of it.
-    rounds = [(run("false", "without"), run("true", warm)) for warm in WARM_RUNS]
-    without, kept = map(statistics.median, zip(*rounds, strict=True))
-    print(f"Warm: {without:.1f} s without the figures, {kept:.1f} s with them; all: {rounds}")
+def side_by_side(what: str, rounds: int, run: Callable[[str, int], float]) -> None:
+    """The two sides take turns at going first."""
+    times: dict[str, list[float]] = {"false": [], "true": []}
+    for number in range(rounds):
+        for keep in sorted(times, reverse=bool(number % 2)):
+            times[keep].append(round(run(keep, number), 1))
+    without, kept = map(statistics.median, times.values())
+    print(f"{what}: {without:.1f} s without the figures, {kept:.1f} s with them; all: {times}")
     goal("Times as long", kept / without, at_most=1.05)
+
+
+def of_optax(optax: Optax) -> None:
+    def run(keep: str, cache: str, name: str) -> float:
+        (optax.project / "accelci.toml").write_text(f"cost.keep = {keep}")
+        return optax.accelci(f"{cache}-{keep}", ACCELCI_ARTIFACTS=f"{name}-{keep}")
+
+    side_by_side("optax, cold", COLD_ROUNDS, lambda keep, n: run(keep, f"cache-{n}", f"cold-{n}"))
+    side_by_side("optax, warm", WARM_ROUNDS, lambda keep, n: run(keep, "cache-0", f"warm-{n}"))
 
     # Which worker runs a test, and after which others, differs from run to run.
     differences = []
-    for warm in WARM_RUNS:
-        argv = [sys.executable, "-m", "accelci", "cost", "cold", warm, "--json"]
+    for other in ["cold-1", *(f"warm-{number}" for number in range(WARM_ROUNDS))]:
+        argv = [sys.executable, "-m", "accelci", "cost", "cold-0-true", f"{other}-true", "--json"]
         (job,) = json.loads(subprocess.check_output(argv, cwd=optax.project))["jobs"]
-        print(f"{job['unchanged']} programs are the same in the cold run and in {warm}.")
-        differences += [*job["changes"], *job["new"], *job["removed"]]
+        print(f"{job['unchanged']} programs are the same in the first run and in {other}.")
+        differences += [*job["changes"], *job["new"], *job["removed"], *job["partly_compared"]]
     for difference in differences[:10]:
         print(difference)
     goal("Differences", len(differences), at_most=0)
-    record = json.loads((optax.project / "cold/tpu/run.json").read_text())
+    record = json.loads((optax.project / "cold-0-true/tpu/run.json").read_text())
     size = len(json.dumps(record["cost"], separators=(",", ":")))
     print(f"The figures take {size / sum(record['counts'].values()):.0f} bytes for each test.")
 
 
-if not WITH_LIBTPU:
-    raise SystemExit("Cost figures come from libtpu. Set WITH_LIBTPU=1 to have it installed.")
+def of_the_example(folder: Path, python: str) -> None:
+    """Each of its programs is sharded, so without libtpu each needs the CPU's compiler again."""
+    project = shutil.copytree(REPO / "examples/transformer", folder / "transformer")
+    argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, *LEVEL_OPTIONS]
+
+    def run(keep: str, cache: int) -> float:
+        config = f"cost.keep = {keep}\ncache-dir = '../example-{cache}-{keep}'"
+        (project / "accelci.toml").write_text(config)
+        return seconds(argv, cwd=project)
+
+    side_by_side("The example, cold", WARM_ROUNDS, run)
+    side_by_side("The example, warm", WARM_ROUNDS, lambda keep, _: run(keep, 0))
+
+
 with tempfile.TemporaryDirectory() as scratch:
-    main(Path(scratch))
+    of_optax(suite := Optax(Path(scratch)))
+    of_the_example(Path(scratch), suite.python)

@@ -39,5 +39,5 @@ def with_work(figures: Figures, work: "Work", devices: int) -> Figures:
         flops=work.flops,
         bytes_moved=work.bytes_moved,
         collectives=tuple((k, work.collective_runs[k], work.collective_bytes[k]) for k in kinds),
-        remarks=(*figures.remarks, *sorted(work.remarks)),
+        remarks=tuple(sorted(work.remarks)),
     )

@@ -23,15 +23,17 @@ def measure(code: bytes, settings: CompileSettings) -> Figures:
     from accelci_pytest.simulation.jax_internals import cpu_compiler, operations, signature
 
     devices, module = len(settings.device_ids), cpu_compiler.parse(code)
-    found = figures.of_signature(signature.with_shardings(module, devices))
-    compiled = cpu_compiler.compile_without_running(module, settings)
-    if compiled.error:
-        lost = figures.FROM_THE_OPERATIONS if compiled.of_one_device is None else ()
-        remark = figures.remark_on(compiled.error)
-        found = found._replace(unknown=(*lost, "temporaries"), remarks=(remark,))
-    if compiled.of_one_device is not None:
-        found = figures.with_work(found, operations.count(compiled.of_one_device), devices)
-    return found._replace(temporaries=compiled.temporaries)
+    compiled = cpu_compiler.compile_without_running(code, settings)
+    if (of_one_device := module if devices == 1 else compiled.partitioned) is None:
+        found = figures.of_signature(signature.with_shardings(module, devices))
+        found = found._replace(unknown=figures.FROM_THE_OPERATIONS)
+    else:
+        found = figures.of_signature(signature.as_partitioned(module, of_one_device))
+        found = figures.with_work(found, operations.count(of_one_device), devices)
+    if compiled.error is None:
+        return found._replace(temporaries=compiled.temporaries)
+    remarks = (figures.remark_on(compiled.error), *found.remarks)
+    return found._replace(unknown=(*found.unknown, "temporaries"), remarks=remarks)
 
 
 def _work_off(backlog: Backlog, store: SharedStore) -> None:

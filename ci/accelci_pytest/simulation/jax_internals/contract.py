@@ -133,6 +133,7 @@ FOR_COST: Contract = {
     "jax._src.lib": [
         "_jax.mlir.xla_computation_to_mlir_module",
         "lapack.registrations",
+        "xla_client.Client.compile_and_load",
         "xla_client.XlaComputation",
         "xla_client.hlo.hlo_module_from_text|_jax.hlo_module_from_text",
         "xla_client.register_custom_call_target",

@@ -18,7 +18,7 @@ _QUICKLY = (("xla_backend_optimization_level", 0), ("xla_llvm_disable_expensive_
 
 
 class CpuCompilation(NamedTuple):
-    of_one_device: Any  # The module that each device would run, or None if there is none.
+    partitioned: Any  # The module that each of several devices would run, if the partitioner ran.
     temporaries: int = 0
     error: Exception | None = None
 
@@ -33,26 +33,33 @@ def _devices(count: int) -> list[Any]:
     return list(xla_client.make_cpu_client(num_devices=count).devices())
 
 
-def compile_without_running(module: Any, settings: CompileSettings) -> CpuCompilation:
-    """Replace what only a TPU knows in the module, and compile the rest."""
-    opaque_calls.replace_in(module)
-    count, temporaries, failure = len(settings.device_ids), 0, None
+def compile_without_running(code: bytes, settings: CompileSettings) -> CpuCompilation:
+    """Replace what only a TPU knows, and compile the rest."""
+    module, is_partitioned = parse(code), len(settings.device_ids) > 1
+    opaque_calls.replace_tpu_calls(module)
     with tempfile.TemporaryDirectory(dir=".") as folder:
         # Later passes widen bfloat16 and merge collectives, so the partitioner's own result counts.
         dump = (("xla_dump_to", folder), ("xla_dump_hlo_pass_re", _PARTITIONER))
-        settings = dataclasses.replace(settings, overrides=_QUICKLY + (dump if count > 1 else ()))
-        try:
-            code = lowering.bytecode_of(module)
-            executable = ahead_of_time.compile_module(code, _devices(count), settings)
-            temporaries = hooks.temporary_bytes(executable)
-        except RuntimeError as error:
-            failure = error
-        if count == 1:
-            return CpuCompilation(module, temporaries, failure)
+        compiled = _compile(module, settings, dump if is_partitioned else ())
         dumped = next(Path(folder).glob(f"*.after_{_PARTITIONER}.*.txt"), None)
-        if dumped is None:
-            return CpuCompilation(None, error=failure or RuntimeError("no partitioner has run"))
-        return CpuCompilation(_from_hlo(dumped.read_text()), temporaries, failure)
+        partitioned = _from_hlo(dumped.read_text()) if dumped else None
+    # The partitioner can split a ragged product, but the CPU then has no code for it.
+    if compiled.error and opaque_calls.replace_ragged_dots(module):
+        compiled = _compile(module, settings, ())
+    return compiled._replace(partitioned=partitioned)
+
+
+def _compile(module: Any, settings: CompileSettings, more: tuple[Any, ...]) -> CpuCompilation:
+    devices = _devices(len(settings.device_ids))
+    settings = dataclasses.replace(settings, overrides=_QUICKLY + more)
+    options = ahead_of_time.options_for(devices, settings)
+    try:
+        executable = devices[0].client.compile_and_load(
+            lowering.bytecode_of(module), xla_client.DeviceList(tuple(devices)), options
+        )
+    except RuntimeError as error:
+        return CpuCompilation(None, error=error)
+    return CpuCompilation(None, hooks.temporary_bytes(executable))
 
 
 def _from_hlo(text: str) -> Any:

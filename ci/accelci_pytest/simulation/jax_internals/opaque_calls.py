@@ -12,11 +12,9 @@ from jax._src.lib.mlir import ir
 
 KERNEL = "tpu_custom_call"
 _OPAQUE = "accelci_opaque"
-_NOTES = "mhlo.frontend_attributes"  # XLA passes these through unread.
-_TO_THE_HOST = ("stablehlo.send", "stablehlo.recv")
-# Every compiler knows the targets that start so.
-_PORTABLE = ("Sharding", "SPMD", "xla.sdy.", "mhlo.")
-# They only say where or how their operand is stored.
+_SHARDINGS = ("Sharding", "SPMD", "xla.sdy.")
+_PORTABLE = (*_SHARDINGS, "mhlo.")  # Every compiler knows the targets that start so.
+# The calls that only say where or how their operand is stored.
 _ANNOTATIONS = ("annotate_device_placement", "LayoutConstraint")
 _STORAGE_ATTRIBUTES = ("mhlo.memory_kind", "mhlo.layout_mode")
 _KEPT_ATTRIBUTES = ("sdy.sharding", "mhlo.sharding", "sdy.sharding_rule", "output_operand_aliases")
@@ -28,14 +26,17 @@ class CustomCall(NamedTuple):
 
     @property
     def is_annotation(self) -> bool:
-        return self.target in _ANNOTATIONS or self.target.startswith(_PORTABLE[:-1])
+        return self.target in _ANNOTATIONS or self.target.startswith(_SHARDINGS)
+
+
+HOST_TRANSFER = CustomCall("a transfer to or from the host")
 
 
 def read(operation: Any) -> CustomCall:
     """Describe a custom call, or what an opaque call has replaced."""
     target = operation.attributes["call_target_name"].value
     if target == _OPAQUE:
-        replaced, estimate = json.loads(operation.attributes[_NOTES][_OPAQUE].value)
+        replaced, estimate = json.loads(operation.attributes["backend_config"]["replaced"].value)
         return CustomCall(replaced, estimate and tuple(estimate))
     if target != KERNEL:
         return CustomCall(target)
@@ -53,24 +54,36 @@ def _register() -> None:
     xla_client.register_custom_call_target(_OPAQUE, handler, "cpu", api_version)
 
 
-def replace_in(module: Any) -> None:
-    _register()
+def replace_tpu_calls(module: Any) -> None:
+    with module.context:
+        for operation in _find(module, "stablehlo.custom_call"):
+            if (call := read(operation)).target in _ANNOTATIONS:
+                _replace(operation, operation.operands)
+            elif not call.target.startswith(_PORTABLE):
+                _make_opaque(operation, call)
+        for operation in _find(module, "stablehlo.send", "stablehlo.recv"):
+            _make_opaque(operation, HOST_TRANSFER)
+        _forget_storage(ir.SymbolTable(module.operation)["main"].attributes)
+
+
+def replace_ragged_dots(module: Any) -> bool:
+    """Return whether there were any."""
+    with module.context:
+        for operation in (found := _find(module, "chlo.ragged_dot")):
+            _make_opaque(operation, CustomCall("ragged_dot"))
+    return bool(found)
+
+
+def _find(module: Any, *names: str) -> list[Any]:
     found = []
 
     def visit(operation: Any) -> Any:
-        if operation.name in ("stablehlo.custom_call", *_TO_THE_HOST):
+        if operation.name in names:
             found.append(operation)
         return ir.WalkResult.ADVANCE
 
-    with module.context:
-        module.operation.walk(visit)
-        for operation in found:
-            call = CustomCall("") if operation.name in _TO_THE_HOST else read(operation)
-            if call.target in _ANNOTATIONS:
-                _replace(operation, operation.operands)
-            elif not call.target.startswith(_PORTABLE):
-                _replace(operation, _opaque(operation, call).results)
-        _forget_storage(ir.SymbolTable(module.operation)["main"].attributes)
+    module.operation.walk(visit)
+    return found
 
 
 def _replace(operation: Any, values: Any) -> None:
@@ -79,18 +92,18 @@ def _replace(operation: Any, values: Any) -> None:
     operation.erase()
 
 
-def _opaque(operation: Any, call: CustomCall) -> Any:
+def _make_opaque(operation: Any, call: CustomCall) -> None:
+    _register()
     given = operation.attributes
     attributes = {name: given[name] for name in _KEPT_ATTRIBUTES if name in given}
     attributes |= {
         "call_target_name": ir.StringAttr.get(_OPAQUE),
         "api_version": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 4),
-        "backend_config": ir.DictAttr.get({}),
-        _NOTES: ir.DictAttr.get({_OPAQUE: ir.StringAttr.get(json.dumps(call))}),
+        "backend_config": ir.DictAttr.get({"replaced": ir.StringAttr.get(json.dumps(call))}),
     }
     if "has_side_effect" in given:
         attributes["has_side_effect"] = given["has_side_effect"]
-    return ir.Operation.create(
+    opaque = ir.Operation.create(
         "stablehlo.custom_call",
         results=[result.type for result in operation.results],
         operands=list(operation.operands),
@@ -98,6 +111,7 @@ def _opaque(operation: Any, call: CustomCall) -> Any:
         loc=operation.location,
         ip=ir.InsertionPoint(operation),
     )
+    _replace(operation, opaque.results)
 
 
 def _forget_storage(main: Any) -> None:

@@ -86,6 +86,8 @@ class _Block:
             self.work.bytes_of_values += self._size(results)
         if kind == "custom_call":
             self._custom_call(opaque_calls.read(operation), operands, results)
+        elif kind in ("send", "recv"):
+            self._read_and_write(operands, results)
         elif kind in _COLLECTIVES:
             self._collective(kind, operands, results)
         elif kind in ("return", "while", "case", "if", "manual_computation", *_CALLEES):
@@ -123,7 +125,7 @@ class _Block:
             self._read_and_write(operands, results)
             if call.target == opaque_calls.KERNEL:
                 self.work.remarks.add("a kernel has no cost_estimate, so its FLOPs are left out")
-            elif call.target:
+            elif call != opaque_calls.HOST_TRANSFER:
                 self.work.remarks.add(f"the FLOPs of {call.target} are left out")
 
     def _collective(self, kind: str, operands: Any, results: Any) -> None:

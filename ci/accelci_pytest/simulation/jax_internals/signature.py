@@ -46,6 +46,15 @@ def with_shardings(module: Any, devices: int) -> Signature:
         return _read(copy, devices, finds_shardings=True)
 
 
+def as_partitioned(module: Any, of_one_device: Any) -> Signature:
+    """Take the size of each shard from the module that the partitioner has made for one device."""
+    arguments, results = (
+        [whole._replace(shard_size=part.whole_size) for whole, part in zip(*sides, strict=True)]
+        for sides in zip(of(module, 1), of(of_one_device, 1), strict=True)
+    )
+    return arguments, results
+
+
 def _uses_shardy(module: Any) -> bool:
     return any(each.operation.name == "sdy.mesh" for each in module.regions[0].blocks[0])
 
