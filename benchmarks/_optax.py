@@ -2,24 +2,19 @@
 
 import os
 import sys
-import tarfile
 from pathlib import Path
 
 from _measure import LEVEL_OPTIONS, WITH_LIBTPU, seconds
 
-from support import real
+from support import optax
+from support.optax import PATHS
 
-PATHS = ["optax/losses", "optax/schedules", "optax/transforms"]
 JAX = f"{'jax[tpu]' if WITH_LIBTPU else 'jax'}=={os.environ.get('JAX_VERSION', '0.11.0')}"
-NEEDS = [JAX, "flax", "absl-py", "scikit-learn", "pytest", "pytest-xdist"]
 
 
 class Optax:
     def __init__(self, folder: Path) -> None:
-        with tarfile.open(real.wheel("optax==0.2.9", "3.12", sdist=True)) as archive:
-            archive.extractall(folder, filter="data")
-        self.project = folder / "optax-0.2.9"
-        self.python = str(real.venv("optax", real.python("3.12"), *NEEDS))
+        self.project, self.python = optax.unpack(folder), str(optax.python(JAX))
         self._env = {**os.environ, "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
         self.plain("--collect-only")  # This writes the bytecode.
 

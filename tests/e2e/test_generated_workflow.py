@@ -73,9 +73,9 @@ def test_a_job_that_never_uploads_and_then_a_green_pull_request(scratch, act, ha
     change_test(scratch, "jax.numpy.ones((2048, 1024), 'float32')")
     result = act.run("pull_request", PULL_REQUEST, attempt=2)
     result.expect(0, "Every job has passed (2)")
-    if has_libtpu:
-        result.expect(0, "Cost against the default branch", "| HBM | 4 MiB | 8 MiB")
-    else:
+    source = "libtpu" if has_libtpu else "program"
+    result.expect(0, "Cost against the default branch", f"| HBM | {source} | 4 MiB | 8 MiB")
+    if not has_libtpu:
         result.expect(0, "simulated v5e-1 (lowering level)", "No libtpu, as")
     assert act.stored("artifacts") == [
         f"{SIMULATED}-attempt1",
@@ -90,7 +90,7 @@ def test_a_red_simulated_job_starts_no_hardware_job(scratch, act, has_libtpu):
     change_test(scratch, "jax.numpy.linalg.eig(jax.numpy.eye(2))")
     result = act.run("pull_request", PULL_REQUEST)
     result.expect(1, "rejects eig", "not started, since hardware waits")
-    assert ("has no record of such a job" in result.text) == has_libtpu
+    assert "has no record of such a job" in result.text
     assert act.stored("artifacts") == [f"{SIMULATED}-attempt1"]
     assert re.search(rf"gh run download \S+ --name {SIMULATED}-attempt1 ", result.text)
     assert [name.partition("-on-")[0] for name in act.stored("caches")] == [f"accelci-{SIMULATED}"]

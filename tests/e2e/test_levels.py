@@ -69,11 +69,18 @@ def test_is_wrong(): assert square(BYTES).min() == 2
     properties = {p.get("name"): p.get("value") for p in ElementTree.parse(junit).iter("property")}
     assert properties["accelci.level"] == "lowering"
     report = scratch.accelci("report", "test-artifacts").text
+    cost = scratch.accelci("cost", "test-artifacts").expect(0, "not measurements").text
     timeline = scratch.artifact("tpu", "timeline.svg")
-    for text in (result.text, page.read_text(), junit.read_text(), timeline.read_text(), report):
+    for text in (
+        result.text,
+        page.read_text(),
+        junit.read_text(),
+        timeline.read_text(),
+        report,
+        cost,
+    ):
         assert "(lowering level)" in text
         assert not re.search(r"\bcompiled\b", text, re.I), text
-    scratch.accelci("cost", "test-artifacts").expect(2, "only the compiler level has them")
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def assert_shows(text, shown):
         assert without_layout(part) in without_layout(text), text
 
 
-def follow(scratch, tmp_path, is_run, is_compared):
+def follow(scratch, tmp_path, compares_output):
     (tmp_path / "accelci").symlink_to(REPO)
     env = scratch.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     env |= {
@@ -37,7 +37,7 @@ def follow(scratch, tmp_path, is_run, is_compared):
     }
     folder, steps = tmp_path, commands("docs/tutorial.md")
     assert len(steps) > 8
-    for command, shown in (step for step in steps if is_run(step[0])):
+    for command, shown in steps:
         done = subprocess.run(
             ["bash", "-c", command],
             cwd=folder,
@@ -47,24 +47,20 @@ def follow(scratch, tmp_path, is_run, is_compared):
             text=True,
         )
         result = Result(done.returncode, done.stdout, "").expect(int("accelci: error" in shown))
-        if is_compared(command):
+        if compares_output:
             assert_shows(result.text, shown)
         folder = tmp_path / "transformer"
 
 
-def shows_cost(command):
-    return command.startswith("accelci cost")
-
-
 @pytest.mark.slow
 def test_the_tutorial_without_libtpu(scratch, tmp_path, refusing_mirror):
-    follow(scratch, tmp_path, is_run=lambda command: not shows_cost(command), is_compared=bool)
+    follow(scratch, tmp_path, compares_output=True)
 
 
 @pytest.mark.libtpu
 def test_the_tutorial_with_libtpu(scratch, tmp_path):
     real.need_x86_linux()
-    follow(scratch, tmp_path, is_run=bool, is_compared=shows_cost)
+    follow(scratch, tmp_path, compares_output=False)
 
 
 def test_the_readmes_failure_is_the_tutorials():

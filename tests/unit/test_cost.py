@@ -14,18 +14,31 @@ from accelci.accelerators.interface import Hardware
 from accelci.cost import comparison, profiles
 from accelci.jobs import cost
 from accelci.records import storage
-from accelci.records.model import Record, RunStatus
+from accelci.records.model import Record, RunStatus, SimulationResult
 from accelci.testrun import costs
-from accelci_pytest.protocol import Figures, Function, ProgramMeasured, ProgramsUsed
+from accelci_pytest.protocol import (
+    Backlog,
+    Figures,
+    Function,
+    LevelName,
+    ProgramMeasured,
+    ProgramsUsed,
+)
 from accelci_pytest.simulation.libtpu import collectives
 from accelci_pytest.simulation.libtpu.answers import Accepted
 from accelci_pytest.simulation.libtpu.compiler_level import CompiledByLibtpu
 
 MIB = 2**20
+LOWERING = {"simulation": SimulationResult(level=LevelName.LOWERING)}
 
 
 def figures(hbm, shapes="s", **more):
     return Figures(hbm, 16 * 2**30, 0, 0, 0, (), shapes)._replace(**more)
+
+
+def function(name, line):
+    """A name such as `jnp.add` stands for an eager operation."""
+    return Function(name, "m.py", line, name.partition("jnp.")[2])
 
 
 def record_of(tests, line=1, **facts):
@@ -33,14 +46,12 @@ def record_of(tests, line=1, **facts):
     events = []
     for test, programs in tests.items():
         keys = {repr((name, each)): count for name, each, count in programs}
-        events += [
-            ProgramMeasured(repr(p[:2]), Function(p[0], "m.py", line), p[1]) for p in programs
-        ]
+        events += [ProgramMeasured(repr(p[:2]), function(p[0], line), p[1]) for p in programs]
         events.append(ProgramsUsed(test, True, keys))
     usual = {"status": RunStatus.PASSED, "simulated": True, "packages": {"jaxlib": "1"}}
     hardware = Hardware("tpu", "v5e-8", True, 8, 8)
     return Record(
-        "tpu", "tpu", hardware=hardware, cost=costs.gather(events, Path()), **usual | facts
+        "tpu", "tpu", hardware=hardware, cost=costs.gather(events, Path(), {}), **usual | facts
     )
 
 
@@ -81,14 +92,53 @@ def test_a_rise_is_found_among_any_other_programs(tests, name):
     assert (change.function.name, change.percent, change.users) == (name, 200, ["t1"])
 
 
-@pytest.mark.parametrize(("size", "is_listed"), [(4096, False), (4 * MIB, True)])
-def test_an_eager_operation_counts_only_above_the_floors(size, is_listed):
-    base = record_of({"t": [("add in f", figures(8), 1)]})
-    head = record_of({"t": [("add in f", figures(size), 1), ("exp in f", figures(size, "x"), 1)]})
-    for record in (base, head):
-        record.cost.functions = [f._replace(operation=f.name[:3]) for f in record.cost.functions]
-    found = compare(base, head)
-    assert (len(found.changes), len(found.new)) == (is_listed, is_listed)
+@pytest.mark.parametrize(("rise", "is_listed"), [(4096, False), (4 * MIB, True)])
+def test_an_eager_operation_changes_only_above_the_floors(rise, is_listed):
+    base, head = (record_of({"t": [("jnp.add", figures(MIB + n), 1)]}) for n in (0, rise))
+    assert len(compare(base, head).changes) == is_listed
+
+
+def test_tiny_eager_operations_are_summed_for_each_test():
+    def suite(count):
+        tiny = [
+            ("jnp.add", figures(99, str(n), flops=5, bytes_moved=2**18), 1) for n in range(count)
+        ]
+        others = [(name, figures(size), 1) for name, size in (("jnp.exp", MIB), ("jnp.scan", 8))]
+        return record_of({"t": [*tiny, *others, ("f", figures(8), 1)], "u": tiny[:1]})
+
+    record = suite(3)
+    assert [each.name for each in record.cost.functions] == ["f", "jnp.exp", "jnp.scan"]
+    assert record.cost.tiny == {"t": (3, 15, 3 * 2**18, 0), "u": (1, 5, 2**18, 0)}
+    assert compare(record, suite(4)).changes == []
+    found = compare(record, suite(9))
+    assert [(c.metric.name, c.percent, c.users) for c in found.changes] == [
+        ("bytes moved", 200, ["t"])
+    ]
+    assert found.new == []
+
+
+def test_figures_from_the_backlog_and_from_the_cache_are_one_program():
+    whole, step = figures(MIB, temporaries=7), function("step", 1)
+    events = [
+        ProgramMeasured("early", step, figures(0, unknown=("hbm",)), backlog_key="k"),
+        ProgramMeasured("late", step, whole),
+        *(ProgramsUsed("model (fixture)", False, {key: 1}) for key in ("early", "late")),
+    ]
+    result = costs.gather(events, Path(), {"k": whole._replace(hbm_limit=0, shapes="")})
+    assert (result.figures, result.repeats) == ([whole], {})
+
+
+def test_the_backlog_hands_each_program_out_once(tmp_path):
+    backlog, whole = Backlog(str(tmp_path)), figures(8, collectives=(("all-reduce", 1, 2),))
+    backlog.create()
+    for key in "abc":
+        backlog.add(key, key.encode())
+    one, other = backlog.take_each(), backlog.take_each()
+    taken = [next(one), *other, *one]
+    assert sorted(taken) == [(key, key.encode()) for key in "abc"]
+    assert [backlog.has(key) for key in "ad"] == [True, False]
+    backlog.finish("a", whole)
+    assert backlog.finished() == {"a": whole}
 
 
 @pytest.fixture
@@ -123,6 +173,62 @@ def test_the_limit_the_floor_and_the_order(scratch, run_cost):
     run_cost(head, base).expect(0)
 
 
+def test_without_libtpu_each_figure_names_its_source_and_donation_is_no_cost(run_cost):
+    def step(hbm, donated, temporaries):
+        found = figures(hbm * MIB, donated=donated * MIB, temporaries=temporaries * MIB)
+        return [record_of({"t": [("step", found, 1)]}, **LOWERING)]
+
+    # The total falls, and yet the part that a TPU is sure to need has risen.
+    base, head = step(49, 33, 404), step(82, 0, 300)
+    text = run_cost(base, head, "--max-increase=5").expect(1, "1 of the estimates rose").stdout
+    rows = [line.split() for line in text.splitlines()]
+    assert ["HBM", "program", "49", "MiB", "82", "MiB", "+67%", "too", "much"] in rows
+    assert ["temporaries", "CPU", "compiler", "404", "MiB", "300", "MiB", "-26%"] in rows
+    assert "TPU compiler" not in text
+    run_cost(step(82, 0, 9), step(49, 33, 9), "--max-increase=5").expect(0, "donated")
+
+
+def test_temporaries_of_the_cpu_bring_no_program_near_the_limit(scratch):
+    programs = [("wide", figures(MIB, temporaries=2**40), 1), ("full", figures(15 * 2**30), 1)]
+    programs += [(f"busy{n}", figures(8, flops=n + 1), 1) for n in range(10)]
+    storage.write(record_of({"t": programs}, **LOWERING), scratch.root)
+    (job,) = json.loads(scratch.accelci("cost", "run.json", "--json").stdout)["jobs"]
+    assert [program["function"] for program in job["near_hbm_limit"]] == ["full"]
+    text = scratch.accelci("cost", "run.json").expect(0).stdout
+    assert "wide" in text.partition("Others with much memory")[2]
+
+
+def test_runs_of_different_levels_are_not_compared(run_cost, tmp_path):
+    compiled = record_of({"t": [("f", figures(MIB), 1)]})
+    lowered = record_of({"t": [("f", figures(9 * MIB), 1)]}, **LOWERING)
+    result = run_cost([compiled], [lowered])
+    result.expect(2, "base ran at the compiler level and the head at the lowering", "--no-libtpu")
+    assert result.stdout == ""
+    run_cost([compiled, lowered], [lowered]).expect(0, "No change")
+
+    cost.add_to_base([compiled], tmp_path / "kept")
+    text, alarms = cost.against_base([lowered], tmp_path / "kept", config.Cost(max_increase=5))
+    assert ("is not compared: the base ran at the compiler level" in text, alarms) == (True, [])
+
+
+def test_an_unknown_figure_is_no_change_and_keeps_no_limit(run_cost):
+    known = [record_of({"t": [("f", figures(MIB, temporaries=9 * MIB), 1)]}, **LOWERING)]
+    lacking = [record_of({"t": [("f", figures(MIB, unknown=("temporaries",)), 1)]}, **LOWERING)]
+    for base in (known, lacking):
+        result = run_cost(base, lacking, "--max-increase=5")
+        result.expect(3 if base is known else 0, "Compared only in part", "unknown")
+    run_cost(lacking, known, "--max-increase=5").expect(0, "Compared only in part")
+
+
+def test_figures_that_were_stored_without_the_later_fields_open(scratch):
+    storage.write(record_of({"t": [("f", figures(MIB), 1)]}), scratch.root / "head")
+    data = json.loads((scratch.root / "head/run.json").read_text())
+    data["cost"]["figures"] = [each[:7] for each in data["cost"]["figures"]]
+    del data["cost"]["tiny"]
+    scratch.write("base/run.json", json.dumps(data))
+    scratch.accelci("cost", "base", "head", "--max-increase=0").expect(0, "No change in 1 program.")
+
+
 def test_another_toolchain_is_named_and_shards_are_merged(run_cost):
     shards = [record_of({f"t{n}": [("f", figures(n * MIB), 1)]}, shard=f"{n}/2") for n in (1, 2)]
     whole = {"t1": [("f", figures(MIB), 1)], "t2": [("f", figures(9 * MIB), 1)]}
@@ -137,7 +243,7 @@ def test_another_toolchain_is_named_and_shards_are_merged(run_cost):
         ({"status": RunStatus.FAILED}, 3, "The head has not passed"),
         ({"shard": "1/2"}, 3, "only 1 of its 2 shards"),
         ({"shard": "1/x"}, 3, "only 1 of its x shards"),
-        ({"cost": costs.gather([], Path())}, 3, "no program in common"),
+        ({"cost": costs.gather([], Path(), {})}, 3, "no program in common"),
         ({"cost": None, "simulated": False}, 2, "only a simulated run"),
         ({"cost": None}, 2, "older accelci"),
     ],
@@ -242,4 +348,4 @@ def test_operations_without_an_estimate_do_not_make_a_figure_negative():
     memory = {f"{part}_size_in_bytes": 4 for part in parts}
     work = {"flops": -2, "bytes accessed": 64, "optimal_seconds": -1.75}
     accepted = CompiledByLibtpu(Accepted(memory, [], [], [], work, []), pytest.fail)
-    assert accepted.figures(99, "")[:5] == (8, 99, 0, 64, 250_000_000)
+    assert accepted.estimate().figures[:5] == (8, 0, 0, 64, 250_000_000)
