@@ -55,6 +55,7 @@ ANSWERS = {
     },
     "ragged_product": {"flops": 2 * 1024**2 * 256, "temporaries": about(4 * MIB)},
     "callback": {"flops": 0, "remarks": []},
+    "printed": {"flops": pytest.approx(PRODUCT / 4, rel=0.01), "remarks": []},
     "too_large_to_run": {"flops": about(2 * 2**54), "hbm": MIB + 4},
     "larger_slice": {"flops": 2 * 2**10 * 512**2, "collectives": moved("all-reduce", 1, MIB // 2)},
 }

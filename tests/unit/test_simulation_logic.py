@@ -83,7 +83,7 @@ def test_needs_lie_between_the_larger_side_and_both_together(arguments, results)
 
 def test_the_lowering_level_makes_up_no_figure():
     accepted = LoweredByJax(Needs(1, 1, 0), devices=1)
-    assert accepted.figures(1, "") is None
+    assert accepted.estimate() is None
     with pytest.raises(NeedsLibtpu, match=r"as_text\(\)"):
         accepted.analysis(None, "as_text")
 
@@ -96,14 +96,7 @@ def test_the_compiler_level_passes_on_the_answer_that_it_is_given():
     accepted = CompiledByLibtpu(answer, lambda module: Listing(f"text of {module}", {"flops": 9}))
     assert accepted.needs == Needs(arguments=100, outputs=60, aliased=50, temporaries=7, code=3)
     assert accepted.placement(None) == ([b"\n"], [b"\xff"], ["device"])
-    assert accepted.figures(1000, "")[:6] == (
-        117,
-        1000,
-        9,
-        0,
-        250_000_000,
-        (("all-reduce", 2, 64),),
-    )
+    assert accepted.estimate().figures[:6] == (117, 0, 9, 0, 250_000_000, (("all-reduce", 2, 64),))
     assert accepted.analysis("f", "as_text") == "text of f"
     assert accepted.analysis("f", "cost_analysis") == {"flops": 9}
     assert accepted.analysis("f", "memory_analysis").temp_size_in_bytes == 7

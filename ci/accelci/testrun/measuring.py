@@ -13,7 +13,7 @@ from accelci.testrun.planning import RunPlan
 from accelci_pytest.protocol import Backlog, EstimatorPlan, Figures
 
 _MODULE = "accelci_pytest.simulation.cost.measuring"
-_PROGRAMS_WORTH_A_PROCESS = 20  # A process takes about as long to start as these to compile.
+_PROGRAMS_WORTH_A_PROCESS = 10  # A process takes about as long to start as these to compile.
 
 
 class Measurers:
@@ -68,7 +68,7 @@ class Measurers:
         # The figures are cached by the program alone, so no setting of JAX or XLA may reach them.
         env = {n: v for n, v in self._plan.env.items() if not n.startswith(("JAX_", "XLA_"))}
         path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(self._folder)]))
-        env |= {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
+        env |= {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
         argv = [str(self._plan.python), "-m", _MODULE, *dataclasses.astuple(self.for_plugin)]
         with (
             self._log.open("ab") as out,

@@ -143,6 +143,10 @@ def test_callback():
     build(lambda x: jax.pure_callback(abs, floats(1024, 1024), x), floats(1024, 1024))
 
 
+def test_printed():
+    build(lambda x: jax.debug.print("{}", square(x).sum()), split(64, 64))
+
+
 def test_too_large_to_run():
     @jax.jit
     def pairs(x):

@@ -1,4 +1,4 @@
-"""Compile the backlog's programs for the CPU, and never run them.
+"""Complete the figures of the backlog's programs with the CPU's compiler.
 
 accelci starts the process beside the tests, which so neither wait for the compiler nor die with
 it. Its arguments are the folders of an `EstimatorPlan`. It ends once its standard input is closed
@@ -23,17 +23,18 @@ def measure(code: bytes, settings: CompileSettings) -> Figures:
     from accelci_pytest.simulation.jax_internals import cpu_compiler, operations, signature
 
     devices, module = len(settings.device_ids), cpu_compiler.parse(code)
-    compiled = cpu_compiler.compile_without_running(code, settings)
+    compiled = cpu_compiler.compile_without_code(code, settings)
     if (of_one_device := module if devices == 1 else compiled.partitioned) is None:
         found = figures.of_signature(signature.with_shardings(module, devices))
         found = found._replace(unknown=figures.FROM_THE_OPERATIONS)
     else:
         found = figures.of_signature(signature.as_partitioned(module, of_one_device))
         found = figures.with_work(found, operations.count(of_one_device), devices)
-    if compiled.error is None:
-        return found._replace(temporaries=compiled.temporaries)
-    remarks = (figures.remark_on(compiled.error), *found.remarks)
-    return found._replace(unknown=(*found.unknown, "temporaries"), remarks=remarks)
+    if compiled.temporaries is None:
+        found = found._replace(unknown=(*found.unknown, "temporaries"))
+    if found.unknown:
+        found = found._replace(remarks=(figures.remark_on(compiled.error), *found.remarks))
+    return found._replace(temporaries=compiled.temporaries or 0)
 
 
 def _work_off(backlog: Backlog, store: SharedStore) -> None:

@@ -1,4 +1,4 @@
-"""Compile a module outside JAX's usual path. Used in the compilers' own processes."""
+"""Compile a module for devices that are only described. Used in the compiler's own process."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,8 @@ from jax._src.lib import xla_client
 from accelci_pytest.simulation.level import CompileSettings
 
 
-def options_for(chosen: Sequence[Any], settings: CompileSettings) -> Any:
+def compile_module(code: bytes, devices: Sequence[Any], settings: CompileSettings) -> Any:
+    chosen = [devices[number] for number in settings.device_ids]
     options = compiler.get_compile_options(1, len(chosen), np.array([[d.id for d in chosen]]))
     options.env_option_overrides = list(settings.overrides)
     build = options.executable_build_options
@@ -20,13 +21,6 @@ def options_for(chosen: Sequence[Any], settings: CompileSettings) -> Any:
     build.allow_spmd_sharding_propagation_to_output = list(settings.free_outputs)
     if settings.effort:
         build.optimization_level, build.memory_fitting_level = settings.effort
-    return options
-
-
-def compile_module(code: bytes, devices: Sequence[Any], settings: CompileSettings) -> Any:
-    """Compile for devices that are only described."""
-    chosen = [devices[number] for number in settings.device_ids]
-    options = options_for(chosen, settings)
     with mlir.make_ir_context():
         module = mlir.ir.Module.parse(code)
     device_list = xla_client.DeviceList(tuple(chosen))

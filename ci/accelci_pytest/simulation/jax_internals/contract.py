@@ -130,23 +130,16 @@ FOR_EVERY_RUN: Contract = {
 }
 # Without these, a run only lacks some cost figures. The measuring process checks them.
 FOR_COST: Contract = {
-    "jax._src.lib": [
-        "_jax.mlir.xla_computation_to_mlir_module",
-        "lapack.registrations",
-        "xla_client.Client.compile_and_load",
-        "xla_client.XlaComputation",
-        "xla_client.hlo.hlo_module_from_text|_jax.hlo_module_from_text",
-        "xla_client.register_custom_call_target",
-    ],
-    "jax._src.lib.mlir": [
-        "ir.ArrayAttr",
-        "ir.Block",
-        "ir.BlockArgument",
-        "ir.DictAttr",
-        "ir.IntegerAttr",
-        "ir.IntegerType",
-        "ir.Operation.create",
-        "ir.StringAttr",
+    "jaxlib._jax": ["mlir.xla_computation_to_mlir_module"],
+    "jaxlib.mlir.dialects.chlo": ["register_dialect"],
+    "jaxlib.mlir.dialects.mhlo": ["register_mhlo_dialect"],
+    "jaxlib.mlir.dialects.stablehlo": ["ConvDimensionNumbers", "DotDimensionNumbers"],
+    "jaxlib.xla_client": [
+        "Client.compile_and_load",
+        "CompileOptions",
+        "DeviceAssignment.create",
+        "XlaComputation",
+        "hlo.hlo_module_from_text|_xla.hlo_module_from_text",
     ],
 }
 # Importing these takes long, so they are checked only once the tests have imported Pallas.

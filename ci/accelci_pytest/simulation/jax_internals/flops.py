@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax._src.lib.mlir.dialects import hlo
+from jaxlib.mlir.dialects import stablehlo
 
 Shapes = Sequence[Sequence[int]]
 
@@ -51,7 +51,7 @@ def of(operation: Any, kind: str, operands: Shapes, results: Shapes) -> int:
 
 
 def _dot(operation: Any, operands: Shapes, results: Shapes) -> int:
-    axes = hlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"])
+    axes = stablehlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"])
     terms = math.prod(operands[0][axis] for axis in axes.lhs_contracting_dimensions)
     return 2 * terms * math.prod(results[0])
 
@@ -67,7 +67,7 @@ def _ragged_dot(_: Any, operands: Shapes, results: Shapes) -> int:
 
 def _convolution(operation: Any, operands: Shapes, results: Shapes) -> int:
     attributes = operation.attributes
-    axes = hlo.ConvDimensionNumbers(attributes["dimension_numbers"])
+    axes = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
     filters = operands[1][axes.kernel_output_feature_dimension]
     terms = math.prod(operands[1]) // max(filters, 1)
     # A transposed convolution spreads its input out, and the gaps take no work.

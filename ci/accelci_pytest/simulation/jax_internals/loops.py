@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jax._src.lib.mlir import ir
+from jaxlib.mlir import ir
 
 # A counter or its bound keeps its value through these.
 _COPIES = ("stablehlo.convert", "stablehlo.reshape", "mhlo.copy", "sdy.sharding_constraint")

@@ -1,14 +1,12 @@
-"""Turn kernels, and whatever else only a TPU knows, into calls that the CPU can compile.
+"""Turn kernels, and whatever else only a TPU knows, into calls that any compiler can plan for.
 
 Such a call keeps the operands and results of what it replaces, and says what that was.
 """
 
-import functools
 import json
 from typing import Any, NamedTuple
 
-from jax._src.lib import lapack, xla_client
-from jax._src.lib.mlir import ir
+from jaxlib.mlir import ir
 
 KERNEL = "tpu_custom_call"
 _OPAQUE = "accelci_opaque"
@@ -17,7 +15,13 @@ _PORTABLE = (*_SHARDINGS, "mhlo.")  # Every compiler knows the targets that star
 # The calls that only say where or how their operand is stored.
 _ANNOTATIONS = ("annotate_device_placement", "LayoutConstraint")
 _STORAGE_ATTRIBUTES = ("mhlo.memory_kind", "mhlo.layout_mode")
-_KEPT_ATTRIBUTES = ("sdy.sharding", "mhlo.sharding", "sdy.sharding_rule", "output_operand_aliases")
+_KEPT_ATTRIBUTES = (
+    "sdy.sharding",
+    "mhlo.sharding",
+    "sdy.sharding_rule",
+    "output_operand_aliases",
+    "has_side_effect",
+)
 
 
 class CustomCall(NamedTuple):
@@ -29,7 +33,9 @@ class CustomCall(NamedTuple):
         return self.target in _ANNOTATIONS or self.target.startswith(_SHARDINGS)
 
 
-HOST_TRANSFER = CustomCall("a transfer to or from the host")
+# A send or a receive takes this name, as Shardy keeps no other effectful call on its one device.
+HOST_TRANSFER = CustomCall("xla_ffi_python_cpu_callback")
+STOP = CustomCall("the stop before machine code")
 
 
 def read(operation: Any) -> CustomCall:
@@ -47,13 +53,6 @@ def read(operation: Any) -> CustomCall:
     )
 
 
-@functools.cache
-def _register() -> None:
-    """The compiler wants a handler for each call. Any will do, since none is ever run."""
-    _, handler, api_version = next(each for each in lapack.registrations()["cpu"] if each[2])
-    xla_client.register_custom_call_target(_OPAQUE, handler, "cpu", api_version)
-
-
 def replace_tpu_calls(module: Any) -> None:
     with module.context:
         for operation in _find(module, "stablehlo.custom_call"):
@@ -62,16 +61,28 @@ def replace_tpu_calls(module: Any) -> None:
             elif not call.target.startswith(_PORTABLE):
                 _make_opaque(operation, call)
         for operation in _find(module, "stablehlo.send", "stablehlo.recv"):
+            operation.attributes["has_side_effect"] = ir.BoolAttr.get(True)
             _make_opaque(operation, HOST_TRANSFER)
         _forget_storage(ir.SymbolTable(module.operation)["main"].attributes)
 
 
-def replace_ragged_dots(module: Any) -> bool:
-    """Return whether there were any."""
-    with module.context:
-        for operation in (found := _find(module, "chlo.ragged_dot")):
-            _make_opaque(operation, CustomCall("ragged_dot"))
-    return bool(found)
+def add_stop(module: Any) -> None:
+    """Add a last result that comes from an opaque call. Without operands, it is scheduled early."""
+    main = ir.SymbolTable(module.operation)["main"]
+    block, attributes = main.regions[0].blocks[0], main.attributes
+    with module.context, ir.Location.unknown():
+        kind = ir.RankedTensorType.get([], ir.IntegerType.get_signless(1))
+        stop = _opaque(STOP, [], [kind], {}, before=block.operations[0])
+        end = block.operations[len(block.operations) - 1]
+        returned = [*end.operands, *stop.results]
+        ir.Operation.create("func.return", operands=returned, ip=ir.InsertionPoint(end))
+        end.operation.erase()
+        types = ([value.type for value in values] for values in (block.arguments, returned))
+        attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+        if "res_attrs" in attributes:
+            attributes["res_attrs"] = ir.ArrayAttr.get(
+                [*attributes["res_attrs"], ir.DictAttr.get()]
+            )
 
 
 def _find(module: Any, *names: str) -> list[Any]:
@@ -93,25 +104,22 @@ def _replace(operation: Any, values: Any) -> None:
 
 
 def _make_opaque(operation: Any, call: CustomCall) -> None:
-    _register()
     given = operation.attributes
-    attributes = {name: given[name] for name in _KEPT_ATTRIBUTES if name in given}
-    attributes |= {
-        "call_target_name": ir.StringAttr.get(_OPAQUE),
+    kept = {name: given[name] for name in _KEPT_ATTRIBUTES if name in given}
+    kinds = [result.type for result in operation.results]
+    _replace(operation, _opaque(call, list(operation.operands), kinds, kept, operation).results)
+
+
+def _opaque(
+    call: CustomCall, operands: list[Any], kinds: list[Any], more: dict[str, Any], before: Any
+) -> Any:
+    attributes = more | {
+        "call_target_name": ir.StringAttr.get(call.target if call == HOST_TRANSFER else _OPAQUE),
         "api_version": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 4),
         "backend_config": ir.DictAttr.get({"replaced": ir.StringAttr.get(json.dumps(call))}),
     }
-    if "has_side_effect" in given:
-        attributes["has_side_effect"] = given["has_side_effect"]
-    opaque = ir.Operation.create(
-        "stablehlo.custom_call",
-        results=[result.type for result in operation.results],
-        operands=list(operation.operands),
-        attributes=attributes,
-        loc=operation.location,
-        ip=ir.InsertionPoint(operation),
-    )
-    _replace(operation, opaque.results)
+    place = {"loc": before.location, "ip": ir.InsertionPoint(before)}
+    return ir.Operation.create("stablehlo.custom_call", kinds, operands, attributes, **place)
 
 
 def _forget_storage(main: Any) -> None:

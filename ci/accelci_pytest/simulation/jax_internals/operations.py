@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from jax._src.lib.mlir import ir
+from jaxlib.mlir import ir
 
 from accelci_pytest.simulation.jax_internals import flops, loops, opaque_calls, signature
 
@@ -113,7 +113,7 @@ class _Block:
                 self.work.add(part, times=1 if part is largest else 0)
 
     def _custom_call(self, call: opaque_calls.CustomCall, operands: Any, results: Any) -> None:
-        if call.is_annotation:
+        if call.is_annotation or call == opaque_calls.STOP:
             self._pass_on(operands, results)
         elif call.target in _COLLECTIVES:
             self._collective(call.target, operands, results)

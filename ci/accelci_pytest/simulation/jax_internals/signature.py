@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
-from jax._src.lib import xla_client
-from jax._src.lib.mlir import ir, passmanager
-from jax._src.lib.mlir.dialects import sdy
+from jaxlib import xla_client
+from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir.dialects import sdy
 
 _DONATED = ("jax.buffer_donor", "tf.aliasing_output")
 
@@ -47,10 +46,10 @@ def with_shardings(module: Any, devices: int) -> Signature:
 
 
 def as_partitioned(module: Any, of_one_device: Any) -> Signature:
-    """Take the size of each shard from the module that the partitioner has made for one device."""
+    """Take the size of each shard from the module for one device, which may have more results."""
     arguments, results = (
-        [whole._replace(shard_size=part.whole_size) for whole, part in zip(*sides, strict=True)]
-        for sides in zip(of(module, 1), of(of_one_device, 1), strict=True)
+        [whole._replace(shard_size=parts[n].whole_size) for n, whole in enumerate(wholes)]
+        for wholes, parts in zip(of(module, 1), of(of_one_device, 1), strict=True)
     )
     return arguments, results
 
@@ -120,6 +119,8 @@ def _sharding(attributes: Mapping[str, Any], rank: int, symbols: Any) -> Any:
     ]
     if not any(spec):
         return xla_client.HloSharding.replicate()
+    import jax  # The measuring process seldom needs it.
+
     named = jax.sharding.NamedSharding(
         jax.sharding.AbstractMesh(tuple(sizes.values()), tuple(sizes)),
         jax.sharding.PartitionSpec(*spec),
