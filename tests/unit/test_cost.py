@@ -185,7 +185,9 @@ def test_without_libtpu_each_figure_names_its_source_and_donation_is_no_cost(run
     assert ["HBM", "program", "49", "MiB", "82", "MiB", "+67%", "too", "much"] in rows
     assert ["temporaries", "CPU", "compiler", "404", "MiB", "300", "MiB", "-26%"] in rows
     assert "TPU compiler" not in text
-    run_cost(step(82, 0, 9), step(49, 33, 9), "--max-increase=5").expect(0, "donated")
+    # With a new donation, the CPU's temporaries may rise by as much as it saves.
+    run_cost(step(82, 0, 9), step(49, 33, 42), "--max-increase=5").expect(0, "donated", "+367%")
+    run_cost(step(82, 0, 9), step(49, 33, 44), "--max-increase=5").expect(1, "temporaries rose")
 
 
 def test_temporaries_of_the_cpu_bring_no_program_near_the_limit(scratch):

@@ -25,6 +25,7 @@ class Change(NamedTuple):
     metric: Metric
     base: int
     head: int
+    excused: int  # The part of a rise that is no cost.
     users: list[str]
 
     @property
@@ -36,9 +37,13 @@ class Change(NamedTuple):
         return (self.head - self.base) / self.metric.floor(limits)
 
     def is_alarm(self, limits: Cost) -> bool:
-        if limits.max_increase is None or not self.metric.is_cost or self.in_floors(limits) < 1:
+        rise = self.head - self.base - self.excused
+        if limits.max_increase is None or rise < self.metric.floor(limits):
             return False
-        return self.percent is None or self.percent > limits.max_increase
+        return 100 * rise > limits.max_increase * self.base
+
+
+_Difference = tuple[Metric, int, int, int]  # The fields of a `Change` that are about figures.
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class _Compiled(NamedTuple):
 
 @dataclass
 class _Findings:
-    changes: dict[tuple[Function, Metric, int, int], list[str]] = field(default_factory=dict)
+    changes: dict[tuple[Function, _Difference], list[str]] = field(default_factory=dict)
     new: dict[tuple[Function, Figures], list[str]] = field(default_factory=dict)
     removed: dict[tuple[Function, Figures], list[str]] = field(default_factory=dict)
     unchanged: set[tuple[Function, Figures]] = field(default_factory=set)
@@ -130,7 +135,7 @@ def compare(base: Profile, head: Profile, limits: Cost) -> Comparison:
             for each in functions:
                 _add(table, each, each.counts)
     _compare_tiny(base, head, found)
-    changes = [Change(*key, users) for key, users in found.changes.items()]
+    changes = [Change(f, *difference, users) for (f, difference), users in found.changes.items()]
     changes = [c for c in changes if not c.function.operation or abs(c.in_floors(limits)) >= 1]
     changes.sort(key=lambda change: (-abs(change.in_floors(limits)), change.function))
     return Comparison(
@@ -156,7 +161,7 @@ def _compare_function(old: _Compiled, new: _Compiled, found: _Findings) -> None:
     # The largest programs are paired first, since they matter most.
     sides = sorted(old.counts, reverse=True), sorted(new.counts, reverse=True)
     pairs, gone, added = _match(*sides, lambda f: f, lambda f: f.shapes, lambda _: None)
-    differences: list[tuple[Metric, int, int]] = []
+    differences: list[_Difference] = []
     for before, after in pairs:
         unknown = {*before.unknown, *after.unknown}
         of_pair = _differences(metrics.values(before), metrics.values(after))
@@ -168,9 +173,9 @@ def _compare_function(old: _Compiled, new: _Compiled, found: _Findings) -> None:
         if unknown.difference(before.unknown):
             found.lost.add(new.function)
     if old.counts.total() != new.counts.total():
-        differences.append((metrics.COMPILATIONS, old.counts.total(), new.counts.total()))
+        differences.append((metrics.COMPILATIONS, old.counts.total(), new.counts.total(), 0))
     for difference in dict.fromkeys(differences):
-        found.changes.setdefault((new.function, *difference), []).append(new.user)
+        found.changes.setdefault((new.function, difference), []).append(new.user)
     _add(found.removed, old, gone)
     _add(found.new, new, added)
 
@@ -180,18 +185,15 @@ def _compare_tiny(base: Profile, head: Profile, found: _Findings) -> None:
     for user in sorted({*base.usage, *base.tiny} & {*head.usage, *head.tiny}):
         sums = (side.tiny.get(user, TinyOperations()) for side in (base, head))
         for difference in _differences(*map(metrics.values_of_tiny, sums)):
-            found.changes.setdefault((TINY, *difference), []).append(user)
+            found.changes.setdefault((TINY, difference), []).append(user)
 
 
-def _differences(
-    before: Mapping[Metric, int], after: Mapping[Metric, int]
-) -> list[tuple[Metric, int, int]]:
+def _differences(before: Mapping[Metric, int], after: Mapping[Metric, int]) -> list[_Difference]:
     old, new = Counter(before), Counter(after)
-    return [
-        (metric, old[metric], new[metric])
-        for metric in {**old, **new}
-        if old[metric] != new[metric]
-    ]
+    # A new donation saves its size, though results that served as scratch space no longer can.
+    saved = max(new[metrics.DONATED] - old[metrics.DONATED], 0)
+    excused = Counter({metrics.DONATED: saved, metrics.TEMPORARIES: saved})
+    return [(m, old[m], new[m], excused[m]) for m in {**old, **new} if old[m] != new[m]]
 
 
 def _notable(programs: Iterable[UsedProgram], limits: Cost) -> list[UsedProgram]:

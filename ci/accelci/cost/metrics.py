@@ -11,7 +11,6 @@ class Metric(NamedTuple):
     name: str
     unit: str  # "bytes", "flops", "nanoseconds" or "count".
     field: str  # Its name in `Figures` and in `--json`.
-    is_cost: bool = True  # Otherwise it only explains another figure, and a rise is no alarm.
 
     def floor(self, limits: Cost) -> float:
         floors = {
@@ -38,7 +37,7 @@ _UNITS = {
     "count": (1, ("",)),
 }
 HBM = Metric("HBM", "bytes", "hbm")
-DONATED = Metric("donated", "bytes", "donated", is_cost=False)
+DONATED = Metric("donated", "bytes", "donated")
 TEMPORARIES = Metric("temporaries", "bytes", "temporaries")
 FLOPS = Metric("FLOPs", "flops", "flops")
 BYTES_MOVED = Metric("bytes moved", "bytes", "bytes_moved")

@@ -144,7 +144,11 @@ def of_comparison(comparison: Comparison, limits: Cost) -> Page:
     has_news = any(table.entries for table in tables)
     notes = [_DISCLAIMERS[head.level], *_notes(comparison, has_news)]
     tables.append(_programs("Compared only in part", comparison.partly_compared, head))
-    notable = (c for c in comparison.changes if c.metric.is_cost and abs(c.in_floors(limits)) >= 1)
+    notable = (
+        c
+        for c in comparison.changes
+        if c.metric != metrics.DONATED and abs(c.in_floors(limits)) >= 1
+    )
     chart = _chart(heapq.nlargest(_CHART_ROWS, notable, key=_bar_length))
     return Page(f"Change in cost of {head.title} ({head.level} level)", notes, tables, chart)
 
