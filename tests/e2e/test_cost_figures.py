@@ -24,6 +24,13 @@ def moved(kind, count, size):
 ANSWERS = {
     "product": {"flops": PRODUCT, "bytes_moved": 3 * MATRIX, "hbm": 2 * MATRIX, "remarks": []},
     "elementwise": {"flops": 3 * 64**2, "bytes_moved": 2 * MATRIX, "nanoseconds": None},
+    "elementwise_through_calls": {"bytes_moved": about(2 * MATRIX)},
+    "sharded_cumulative_sum": {"flops": pytest.approx(1024 * 64, rel=7)},  # The halo takes more.
+    "length_from_the_caller": {"flops": about(10 * PRODUCT), "remarks": []},
+    "layers[checkpoint]": {},
+    "layers[plain]": {},
+    "axis_of_one_device": {"collectives": {}, "temporaries": 0},
+    "under_mocks": {"flops": 2 * 1024**3},
     "convolution": {"flops": 2 * (2 * 16 * 10 * 10) * (8 * 3 * 3)},
     "cumulative_sum": {"flops": 64**2},
     "nested_loops": {"flops": about(50 * PRODUCT), "remarks": []},
@@ -87,6 +94,8 @@ def test_each_figure_is_what_the_program_does(scratch, python, request):
     found = {name: {key: p[key] for key in ANSWERS[name]} for name, p in programs.items()}
     assert found == ANSWERS
     assert all(program["temporaries"] is not None for program in job["programs"])
+    saving, plain = (programs[f"layers[{n}]"]["temporaries"] for n in ("checkpoint", "plain"))
+    assert saving < plain / 2
 
     # Temporaries far beyond HBM are no verdict.
     assert programs["too_large_to_run"]["temporaries"] >= 2**38
@@ -95,7 +104,7 @@ def test_each_figure_is_what_the_program_does(scratch, python, request):
     assert (job["level"], job["sources"]["temporaries"]) == ("lowering", "CPU compiler")
 
 
-# Only the measuring process has the backlog among its arguments.
+# Only the backlog process has the backlog among its arguments.
 SABOTAGE = """
 import os, pickle, sys
 def loads(data, own=pickle.loads):
@@ -116,10 +125,10 @@ def test_a():
 def test_a_crash_of_the_compiler_costs_one_programs_figures_and_no_test(scratch, jax_python):
     scratch.write("sabotage/sitecustomize.py", SABOTAGE)
     scratch.write("test_a.py", LARGE_PROGRAMS)
-    simulate(scratch, jax_python, "head", PYTHONPATH=str(scratch.root / "sabotage"))
+    simulate(scratch, jax_python, "head", PYTHONPATH="sabotage")
     programs = {program["function"]: program for program in shown(scratch, "head")["programs"]}
     assert programs["sound"]["temporaries"] >= MIB
-    assert (programs["doomed"]["flops"], programs["doomed"]["hbm"]) == (None, None)
+    assert (programs["doomed"]["flops"], programs["doomed"]["hbm"]) == (None, 2 * MIB)
     assert "crashed" in programs["doomed"]["remarks"][0]
 
     simulate(scratch, jax_python, "base")  # The cache has not kept the failure.

@@ -213,13 +213,59 @@ def test_runs_of_different_levels_are_not_compared(run_cost, tmp_path):
     assert ("is not compared: the base ran at the compiler level" in text, alarms) == (True, [])
 
 
-def test_an_unknown_figure_is_no_change_and_keeps_no_limit(run_cost):
-    known = [record_of({"t": [("f", figures(MIB, temporaries=9 * MIB), 1)]}, **LOWERING)]
-    lacking = [record_of({"t": [("f", figures(MIB, unknown=("temporaries",)), 1)]}, **LOWERING)]
-    for base in (known, lacking):
-        result = run_cost(base, lacking, "--max-increase=5")
-        result.expect(3 if base is known else 0, "Compared only in part", "unknown")
-    run_cost(lacking, known, "--max-increase=5").expect(0, "Compared only in part")
+def lowered(**more):
+    return [record_of({"t": [("f", figures(MIB, **more), 1)]}, **LOWERING)]
+
+
+def test_an_unknown_figure_is_no_change_and_keeps_no_limit(run_cost, tmp_path):
+    known, lacking = lowered(temporaries=9 * MIB), lowered(unknown=("temporaries",))
+    for base, head, side in (
+        (known, lacking, "head"),
+        (lacking, lacking, "head"),
+        (lacking, known, "base"),
+    ):
+        result = run_cost(base, head, "--max-increase=5")
+        result.expect(3, "Compared only in part", f"The {side} lacks some figures of f")
+        assert "Changed" not in result.stdout
+    cost.add_to_base(lacking, tmp_path)  # No pull request could mend the default branch's record.
+    assert cost.against_base(known, tmp_path, config.Cost(max_increase=5))[1] == []
+
+
+def test_a_loop_whose_length_gets_lost_is_no_saving(run_cost):
+    whole, once = lowered(flops=50 * 10**9), lowered(flops=10**9, remarks=("counts once",))
+    run_cost(whole, once, "--max-increase=5").expect(3, "The head lacks", "counts once")
+    run_cost(once, whole, "--max-increase=5").expect(3, "in the base, counts once")
+    run_cost(lowered(flops=1), once, "--max-increase=5").expect(1, "FLOPs rose")
+
+
+def test_many_small_collectives_in_place_of_one_are_a_rise():
+    base, head = (lowered(collectives=(("all-reduce", n, 4 * MIB),))[0] for n in (1, 256))
+    (change,) = compare(base, head).changes
+    assert change.metric.name == "all-reduce count"
+    assert change.is_alarm(config.Cost(max_increase=5))
+    assert not change.is_alarm(config.Cost(max_increase=5, floor_collectives=256))
+
+
+def test_an_eager_operation_that_leaves_or_joins_the_sum_changes_it_the_right_way():
+    small, large = (
+        record_of({"t": [("jnp.tanh", figures(size, bytes_moved=size), 1)]})
+        for size in (MIB - 1, 64 * MIB)
+    )
+    assert [(c.base, c.head) for c in compare(small, large).changes] == [(MIB - 1, 64 * MIB)]
+    assert [(c.base, c.head) for c in compare(large, small).changes] == [(64 * MIB, MIB - 1)]
+
+
+def test_splitting_a_line_of_lambdas_changes_nothing():
+    def on_lines(*lines):
+        events = [
+            ProgramMeasured(str(n), function("<lambda>", line), figures(n))
+            for n, line in enumerate(lines)
+        ]
+        events.append(ProgramsUsed("t", True, {event.key: 1 for event in events}))
+        return dataclasses.replace(record_of({}), cost=costs.gather(events, Path(), {}))
+
+    found = compare(on_lines(1, 2, 3), on_lines(1, 1, 1))
+    assert (found.changes, found.new, found.removed, found.unchanged) == ([], [], [], 3)
 
 
 def test_figures_that_were_stored_without_the_later_fields_open(scratch):

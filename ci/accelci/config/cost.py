@@ -19,3 +19,4 @@ class Cost:
     floor_gflops: Floor = 0.1
     floor_microseconds: Floor = 10.0
     floor_compilations: Count = 2
+    floor_collectives: Count = 10

@@ -1,22 +1,21 @@
 """Find what has changed between two profiles.
 
-Lines are never compared, and names only break ties. So moving or renaming code changes nothing.
 An eager operation counts only above the floors, since tests often give one random sizes.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from accelci.config.cost import Cost
-from accelci.cost import metrics
+from accelci.cost import matching, metrics
+from accelci.cost.matching import FunctionInTest, Matched
 from accelci.cost.metrics import Metric
-from accelci.cost.profiles import Profile, Usage, UsedProgram
-from accelci.records.model import TinyOperations
+from accelci.cost.profiles import Profile, UsedProgram
+from accelci.records.cost import TinyOperations
 from accelci_pytest.protocol import Figures, Function
 
-T = TypeVar("T")
 TINY = Function("tiny eager operations", file="", line=0, operation="any")  # Their sum in a test.
 
 
@@ -56,20 +55,13 @@ class Comparison:
     unchanged: int
     # The head's side of each pair of programs in which one lacks some figures.
     partly_compared: Sequence[UsedProgram]
-    lost: Sequence[Function]  # The head lacks figures of theirs that the base has.
+    lacking_in_base: Sequence[Function]
+    lacking_in_head: Sequence[Function]
 
     @property
     def toolchain_changes(self) -> dict[str, tuple[str, str]]:
         old, new = self.base.toolchain, self.head.toolchain
         return {name: (old[name], new[name]) for name in old if old[name] != new[name]}
-
-
-class _Compiled(NamedTuple):
-    """The programs of one function in one test."""
-
-    user: str
-    function: Function
-    counts: Counter[Figures]
 
 
 @dataclass
@@ -79,62 +71,18 @@ class _Findings:
     removed: dict[tuple[Function, Figures], list[str]] = field(default_factory=dict)
     unchanged: set[tuple[Function, Figures]] = field(default_factory=set)
     partly_compared: dict[tuple[Function, Figures], list[str]] = field(default_factory=dict)
-    lost: set[Function] = field(default_factory=set)
-
-
-def _match(
-    old: Iterable[T], new: Iterable[T], *keys: Callable[[T], object]
-) -> tuple[list[tuple[T, T]], list[T], list[T]]:
-    """Pair the items that agree in the first key, then those left in the next. Return the rest."""
-    pairs, old, new = [], list(old), list(new)
-    for key in keys:
-        waiting: dict[object, list[T]] = {}
-        for item in reversed(old):
-            waiting.setdefault(key(item), []).append(item)
-        unmatched = []
-        for item in new:
-            if partners := waiting.get(key(item)):
-                pairs.append((partners.pop(), item))
-            else:
-                unmatched.append(item)
-        old, new = [item for items in waiting.values() for item in reversed(items)], unmatched
-    return pairs, old, new
-
-
-def _shapes(compiled: _Compiled) -> frozenset[str]:
-    return frozenset(figures.shapes for figures in compiled.counts)
-
-
-# These say which functions are the same, from the surest to the least sure.
-_SAME_FUNCTION: tuple[Callable[[_Compiled], object], ...] = (
-    lambda c: (c.function.name, frozenset(c.counts.items())),
-    lambda c: frozenset(c.counts.items()),  # It was only renamed.
-    lambda c: (c.function.name, c.function.file, _shapes(c)),
-    lambda c: (c.function.name, _shapes(c)),
-    lambda c: (c.function.name, c.function.file),
-    lambda c: c.function.name,
-    lambda c: (c.function.operation, _shapes(c)),  # It was renamed and changed.
-)
-
-
-def _compiled(usages: dict[str, Usage], users: Iterable[str]) -> list[_Compiled]:
-    return [_Compiled(user, *pair) for user in users for pair in sorted(usages[user].items())]
+    lacking_in_base: set[Function] = field(default_factory=set)
+    lacking_in_head: set[Function] = field(default_factory=set)
 
 
 def compare(base: Profile, head: Profile, limits: Cost) -> Comparison:
-    found = _Findings()
-    groups = [([user], [user]) for user in head.usage if user in base.usage]
-    # A test that only one side has may have been renamed, so all of those are matched together.
-    groups.append((sorted(base.usage.keys() - head.usage), sorted(head.usage.keys() - base.usage)))
-    for old_users, new_users in groups:
-        sides = _compiled(base.usage, old_users), _compiled(head.usage, new_users)
-        pairs, gone, added = _match(*sides, *_SAME_FUNCTION)
-        for old, new in pairs:
-            _compare_function(old, new, found)
-        for table, functions in ((found.removed, gone), (found.new, added)):
-            for each in functions:
-                _add(table, each, each.counts)
-    _compare_tiny(base, head, found)
+    found, matched = _Findings(), matching.functions(base, head)
+    for old, new in matched.pairs:
+        _compare_function(old, new, found)
+    for table, functions in ((found.removed, matched.removed), (found.new, matched.new)):
+        for each in functions:
+            _add(table, each, each.counts)
+    _compare_tiny(base, head, matched, found)
     changes = [Change(f, *difference, users) for (f, difference), users in found.changes.items()]
     changes = [c for c in changes if not c.function.operation or abs(c.in_floors(limits)) >= 1]
     changes.sort(key=lambda change: (-abs(change.in_floors(limits)), change.function))
@@ -146,32 +94,35 @@ def compare(base: Profile, head: Profile, limits: Cost) -> Comparison:
         removed=_notable(_not_in(head, found.removed), limits),
         unchanged=len(found.unchanged),
         partly_compared=[UsedProgram(*key, users) for key, users in found.partly_compared.items()],
-        lost=sorted(found.lost),
+        lacking_in_base=sorted(found.lacking_in_base),
+        lacking_in_head=sorted(found.lacking_in_head),
     )
 
 
 def _add(
-    table: dict[tuple[Function, Figures], list[str]], of: _Compiled, every: Iterable[Figures]
+    table: dict[tuple[Function, Figures], list[str]], of: FunctionInTest, every: Iterable[Figures]
 ) -> None:
     for figures in every:
         table.setdefault((of.function, figures), []).append(of.user)
 
 
-def _compare_function(old: _Compiled, new: _Compiled, found: _Findings) -> None:
+def _compare_function(old: FunctionInTest, new: FunctionInTest, found: _Findings) -> None:
     # The largest programs are paired first, since they matter most.
     sides = sorted(old.counts, reverse=True), sorted(new.counts, reverse=True)
-    pairs, gone, added = _match(*sides, lambda f: f, lambda f: f.shapes, lambda _: None)
+    pairs, gone, added = matching.match(*sides, lambda f: f, lambda f: f.shapes, lambda _: None)
     differences: list[_Difference] = []
     for before, after in pairs:
-        unknown = {*before.unknown, *after.unknown}
-        of_pair = _differences(metrics.values(before), metrics.values(after))
-        differences += (of_pair := [each for each in of_pair if each[0].field not in unknown])
-        if unknown:
-            _add(found.partly_compared, new, [after])
-        elif not of_pair:
+        every = _differences(metrics.values(before), metrics.values(after))
+        sound = [each for each in every if _is_sound(each, before, after)]
+        differences += sound
+        if before.unknown or after.unknown or len(sound) < len(every):
+            theirs = (f"in the base, {r}" for r in before.remarks if r not in after.remarks)
+            _add(found.partly_compared, new, [after._replace(remarks=(*after.remarks, *theirs))])
+            is_new_remark = not set(after.remarks) <= set(before.remarks)
+            is_heads_lack = after.unknown or is_new_remark
+            (found.lacking_in_head if is_heads_lack else found.lacking_in_base).add(new.function)
+        elif not every:
             found.unchanged.add((new.function, after))
-        if unknown.difference(before.unknown):
-            found.lost.add(new.function)
     if old.counts.total() != new.counts.total():
         differences.append((metrics.COMPILATIONS, old.counts.total(), new.counts.total(), 0))
     for difference in dict.fromkeys(differences):
@@ -180,12 +131,34 @@ def _compare_function(old: _Compiled, new: _Compiled, found: _Findings) -> None:
     _add(found.new, new, added)
 
 
-def _compare_tiny(base: Profile, head: Profile, found: _Findings) -> None:
-    """A test without any program leaves no trace, so only tests that both sides know count."""
-    for user in sorted({*base.usage, *base.tiny} & {*head.usage, *head.tiny}):
-        sums = (side.tiny.get(user, TinyOperations()) for side in (base, head))
-        for difference in _differences(*map(metrics.values_of_tiny, sums)):
+def _is_sound(difference: _Difference, before: Figures, after: Figures) -> bool:
+    """A side that leaves out more, as its remarks say, seems cheaper than it is."""
+    metric, old, new, _ = difference
+    if metric.field in before.unknown or metric.field in after.unknown:
+        return False
+    lower, higher = (after, before) if new < old else (before, after)
+    is_counted = metric.field in ("flops", "bytes_moved", "collectives")
+    return not is_counted or set(lower.remarks) <= set(higher.remarks)
+
+
+def _compare_tiny(base: Profile, head: Profile, matched: Matched, found: _Findings) -> None:
+    removed, new = _eager_operations(matched.removed), _eager_operations(matched.new)
+    for user in sorted(base.users & head.users):
+        before, after = (side.tiny.get(user, TinyOperations()) for side in (base, head))
+        # An operation that has grown out of the sum, or shrunk into it, counts on both sides.
+        if after.operations < before.operations:
+            after = after.plus(new.get(user, []))
+        elif after.operations > before.operations:
+            before = before.plus(removed.get(user, []))
+        for difference in _differences(*map(metrics.values_of_tiny, (before, after))):
             found.changes.setdefault((TINY, difference), []).append(user)
+
+
+def _eager_operations(functions: Iterable[FunctionInTest]) -> dict[str, list[Figures]]:
+    of_users: dict[str, list[Figures]] = {}
+    for each in (each for each in functions if each.function.is_plain_operation):
+        of_users.setdefault(each.user, []).extend(each.counts.elements())
+    return of_users
 
 
 def _differences(before: Mapping[Metric, int], after: Mapping[Metric, int]) -> list[_Difference]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from accelci.config.cost import Cost
-from accelci.records.model import TinyOperations
+from accelci.records.cost import TinyOperations
 from accelci_pytest.protocol import Figures, LevelName
 
 
@@ -17,7 +17,9 @@ class Metric(NamedTuple):
             "bytes": limits.floor_mib * 2**20,
             "flops": limits.floor_gflops * 1e9,
             "nanoseconds": limits.floor_microseconds * 1000,
-            "count": limits.floor_compilations,
+            "count": limits.floor_compilations
+            if self == COMPILATIONS
+            else limits.floor_collectives,
         }
         return floors[self.unit]
 
@@ -62,11 +64,14 @@ SOURCES = {
 
 
 def values(figures: Figures) -> dict[Metric, int]:
-    """Each kind of collective is a metric too, whose value is the bytes of its results."""
+    """Each kind of collective gives two metrics: the bytes of its results, and its count."""
     plain = (HBM, DONATED, TEMPORARIES, FLOPS, BYTES_MOVED, TIME)
     return {
         **{metric: getattr(figures, metric.field) for metric in plain},
         **{COLLECTIVES._replace(name=kind): size for kind, _, size in figures.collectives},
+        **{
+            Metric(f"{kind} count", "count", "collectives"): n for kind, n, _ in figures.collectives
+        },
     }
 
 

@@ -63,7 +63,7 @@ def _tiny(profile: Profile) -> FigureTable:
 
 
 def _recompiled(profile: Profile) -> list[tuple[int, Function, str]]:
-    """List the functions that one test compiled several times for the same shapes."""
+    """List the functions that one test compiled several times to the same figures."""
     found = [
         (counts.total(), function, user)
         for user, usage in profile.usage.items()
@@ -86,10 +86,10 @@ def of_profile(profile: Profile) -> Page:
         _programs("Near the HBM limit", near, profile),
         _programs(f"Most expensive, by {'time' if has_time else 'FLOPs'}", programs, profile),
         _programs("Others with much memory", largest, profile),
-        FigureTable("Compiled again for the same figures", ("compilations",), again),
+        FigureTable("Compiled again and again", ("compilations",), again),
         _tiny(profile),
     ]
-    notes = [_DISCLAIMERS[profile.level], *_notes_on_profile(profile, len(programs), bool(near))]
+    notes = [_DISCLAIMERS[profile.level], *_notes_on_profile(profile, programs)]
     return Page(f"Cost of {profile.title} ({profile.level} level)", notes, tables)
 
 
@@ -97,10 +97,12 @@ def _memory(program: UsedProgram) -> int:
     return program.figures.hbm + program.figures.temporaries
 
 
-def _notes_on_profile(profile: Profile, programs: int, has_near: bool) -> Iterator[str]:
+def _notes_on_profile(profile: Profile, programs: Sequence[UsedProgram]) -> Iterator[str]:
     beside = ", beside their tiny eager operations" if profile.tiny else ""
-    yield f"The tests used {_programs_text(programs)}{beside}."
-    if programs and not has_near:
+    yield f"The tests used {_programs_text(len(programs))}{beside}."
+    if lacking := sum(bool(program.figures.unknown) for program in programs):
+        yield f"Some figures of {_programs_text(lacking)} are unknown."
+    elif programs and not any(program.is_near_the_limit for program in programs):
         what = " for its arguments and results" if profile.level is LevelName.LOWERING else ""
         yield f"None needs more than {NEAR_THE_LIMIT:.0%} of a device's HBM{what}."
     if profile.shortfall:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from accelci.cost import metrics
 from accelci.errors import UsageError
 from accelci.records.attempts import newest_attempts
-from accelci.records.model import Record, RunStatus, TinyOperations, libtpu_version
+from accelci.records.cost import TinyOperations
+from accelci.records.model import Record, RunStatus, libtpu_version
 from accelci_pytest.protocol import Figures, Function, LevelName
 
 NEAR_THE_LIMIT = 0.8
@@ -37,6 +38,10 @@ class Profile:
     @property
     def title(self) -> str:
         return f"{self.records[0].title} on a simulated {self.toolchain['TPU type']}"
+
+    @property
+    def users(self) -> set[str]:
+        return {*self.usage, *self.tiny}
 
     @property
     def level(self) -> LevelName:

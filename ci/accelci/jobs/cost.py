@@ -16,6 +16,7 @@ from accelci.errors import CheckFailed, Unavailable, UsageError
 from accelci.records import storage
 from accelci.records.attempts import newest_attempts
 from accelci.records.model import Record, RunStatus
+from accelci_pytest.protocol import Function
 
 JSON_VERSION = 1
 MAX_ALARMS = 5
@@ -75,6 +76,7 @@ def compare(base: Path, head: Path, limits: Cost, output: OutputFormat) -> None:
     if limits.max_increase is None:
         return
     gaps = [*_without_figures(new_records), *filter(None, map(_gap, comparisons))]
+    gaps += [_lack("base", function) for each in comparisons for function in each.lacking_in_base]
     if len(comparisons) < len(heads):
         gaps.append(f"Not every job has a base, {_CANNOT_JUDGE}.")
     if lost := [old for old in bases if all(old is not each.base for each in comparisons)]:
@@ -96,12 +98,19 @@ def _gap(compared: Comparison) -> str | None:
     for side, profile in (("base", compared.base), ("head", compared.head)):
         if profile.shortfall:
             return f"The {side} {profile.shortfall}, {_CANNOT_JUDGE}."
-    if compared.lost:
-        return f"The head lacks some figures of {compared.lost[0].name}, {_CANNOT_JUDGE}."
+    if compared.lacking_in_head:
+        return _lack("head", compared.lacking_in_head[0])
     is_shared = compared.unchanged or compared.changes or compared.partly_compared
     if compared.base.usage and not is_shared:
         return f"The two runs have no program in common, {_CANNOT_JUDGE}."
     return None
+
+
+def _lack(side: str, function: Function) -> str:
+    return (
+        f"The {side} lacks some figures of {function.name}, {_CANNOT_JUDGE}. Its remarks say why. "
+        "A test with the no_compile_check marker is left out of the figures."
+    )
 
 
 def _alarms(comparisons: Sequence[Comparison], limits: Cost) -> list[str]:

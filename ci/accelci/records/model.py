@@ -7,16 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
 from accelci import __version__, accelerators
 from accelci.accelerators.interface import Hardware
+from accelci.records.cost import CostResult
 from accelci_pytest.protocol import (
     Backend,
-    Figures,
-    Function,
     LevelName,
     Outcome,
     PhaseName,
@@ -167,29 +166,6 @@ class SimulationResult:
             "TPU interpreter": self.interpreter_off,
         }
         return {name: reason for name, reason in parts.items() if reason}
-
-
-class TinyOperations(NamedTuple):
-    """The sums over the tiny eager operations of one test, shared fixture or module."""
-
-    operations: int = 0
-    flops: int = 0
-    bytes_moved: int = 0
-    collective_bytes: int = 0
-
-
-@dataclass
-class CostResult:
-    """Each function, set of figures and program stands here once, and is used by its position."""
-
-    functions: list[Function] = field(default_factory=list)
-    figures: list[Figures] = field(default_factory=list)
-    programs: list[tuple[int, int]] = field(default_factory=list)  # Each has those two positions.
-    # This lists the programs of each test, shared fixture and module.
-    uses: dict[str, list[int]] = field(default_factory=dict)
-    # Where one of these was compiled several times, this has the program and the count.
-    repeats: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    tiny: dict[str, TinyOperations] = field(default_factory=dict)  # The other tables lack these.
 
 
 @dataclass

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from accelci.known_secrets import Secrets
-from accelci.records.model import CostResult, PhaseResult, Record, StepResult, TestResult
+from accelci.records.cost import CostResult
+from accelci.records.model import PhaseResult, Record, StepResult, TestResult
 
 
 def of_record(record: Record, secrets: Secrets) -> Record:

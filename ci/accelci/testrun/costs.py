@@ -7,17 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from accelci.records.model import CostResult, TinyOperations
+from accelci.records.cost import CostResult, TinyOperations
 from accelci_pytest.protocol import Event, Figures, Function, ProgramMeasured, ProgramsUsed
 
 T = TypeVar("T")
 _TINY_BYTES, _TINY_FLOPS = 2**20, 10**8
 
 
-def gather(events: Sequence[Event], root: Path, of_backlog: Mapping[str, Figures]) -> CostResult:
-    """The tables are sorted, so that they do not depend on the order in which tests ran."""
+def gather(events: Sequence[Event], root: Path, finished: Mapping[str, Figures]) -> CostResult:
+    """`finished` has the backlog's figures. The tables are sorted, whatever order tests ran in."""
     measured = {
-        event.key: (_portable(event.function, root), _completed(event, of_backlog))
+        event.key: (_portable(event.function, root), _completed(event, finished))
         for event in events
         if isinstance(event, ProgramMeasured)
     }
@@ -33,7 +33,7 @@ def gather(events: Sequence[Event], root: Path, of_backlog: Mapping[str, Figures
         if repeats := [(program, count) for program, count in counts if count > 1]:
             result.repeats[user] = repeats
         if tiny := [program[1] for program in compiled.elements() if program not in programs]:
-            result.tiny[user] = _summed(tiny)
+            result.tiny[user] = TinyOperations().plus(tiny)
     return result
 
 
@@ -47,24 +47,17 @@ def _compilations(events: Sequence[Event], measured: Mapping[str, T]) -> dict[st
     return used
 
 
-def _completed(event: ProgramMeasured, of_backlog: Mapping[str, Figures]) -> Figures:
+def _completed(event: ProgramMeasured, finished: Mapping[str, Figures]) -> Figures:
     given = event.figures
-    whole = of_backlog.get(event.backlog_key, given)
+    whole = finished.get(event.backlog_key, given)
+    if "hbm" in whole.unknown:  # The worker may know more than a compile that has failed.
+        return given._replace(remarks=whole.remarks)
     return whole._replace(hbm_limit=given.hbm_limit, shapes=given.shapes)
 
 
 def _is_tiny(function: Function, figures: Figures) -> bool:
     is_small = figures.hbm + figures.temporaries < _TINY_BYTES and figures.flops < _TINY_FLOPS
     return function.is_plain_operation and is_small and not figures.unknown
-
-
-def _summed(programs: Sequence[Figures]) -> TinyOperations:
-    return TinyOperations(
-        operations=len(programs),
-        flops=sum(each.flops for each in programs),
-        bytes_moved=sum(each.bytes_moved for each in programs),
-        collective_bytes=sum(size for each in programs for *_, size in each.collectives),
-    )
 
 
 def _positions(items: Iterable[T]) -> dict[T, int]:

@@ -93,6 +93,10 @@ class RunPlan:
     may_use_libtpu: bool = True  # Whether to compile with it, if it is installed.
 
     @property
+    def keeps_cost(self) -> bool:
+        return bool(self.simulation and self.simulation.keeps_cost)
+
+    @property
     def shell_env(self) -> Env:
         """Return the environment for someone who debugs by hand, with every device."""
         return {**self.env, **self.phases[-1].lanes[0]}

@@ -8,7 +8,8 @@ from pathlib import Path
 from accelci import config, log
 from accelci.records import redaction, timings
 from accelci.records.artifacts import Artifacts
-from accelci.records.model import CostResult, PhaseResult, Record
+from accelci.records.cost import CostResult
+from accelci.records.model import PhaseResult, Record
 from accelci.testrun import (
     caches,
     costs,
@@ -18,9 +19,9 @@ from accelci.testrun import (
     simulation,
     timeline,
 )
+from accelci.testrun.backlog_processes import BacklogProcesses
 from accelci.testrun.junit_files import JunitFiles
 from accelci.testrun.launch import Launcher
-from accelci.testrun.measuring import Measurers
 from accelci.testrun.phase_runner import PhaseRunner
 from accelci.testrun.planning import RunPlan
 from accelci_pytest import protocol
@@ -43,20 +44,20 @@ def phases(
     single, multi = record.phases
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
         junits, settled = JunitFiles(Path(scratch), artifacts), handover.Settlement()
-        measurers = _measurers(plan, contents, Path(scratch))
-        estimator = measurers.for_plugin if measurers else None
+        backlog = _backlog_processes(plan, contents, Path(scratch))
+        estimator = backlog.for_plugin if backlog else None
         launcher = Launcher(plan, contents, own if own.tests else shared, shared, estimator)
         run = PhaseRunner(project.root, launcher, record, artifacts, junits)
         try:
             unsettled: dict[str, Outcome] = {}
             try:
-                with measurers.beside_the_tests() if measurers else contextlib.nullcontext():
+                with backlog.beside_the_tests() if backlog else contextlib.nullcontext():
                     _both_phases(run, plan, record)
                 unsettled = _not_for_devices(launcher, run.events, multi)
             finally:
                 settled = handover.settle(run.events, single, multi, artifacts.secrets, unsettled)
                 _add_findings(plan, contents, record, run.events)
-                record.cost = _cost(project, plan, record, run.events, measurers)
+                record.cost = _cost(project, plan, record, run.events, backlog)
             if not plan.is_debugging:
                 diagnosis.advise(launcher, record, run.events)
             advise()
@@ -68,11 +69,13 @@ def phases(
     caches.prune(plan.cache_dir, project.settings.cache_max_mib * 2**20)
 
 
-def _measurers(plan: RunPlan, contents: installed.Contents, scratch: Path) -> Measurers | None:
+def _backlog_processes(
+    plan: RunPlan, contents: installed.Contents, scratch: Path
+) -> BacklogProcesses | None:
     has_libtpu = contents.libtpu and plan.may_use_libtpu
-    if has_libtpu or not (plan.simulation and plan.simulation.keeps_cost):
+    if has_libtpu or not plan.keeps_cost:
         return None
-    return Measurers(plan, contents, scratch / "cost")
+    return BacklogProcesses(plan, contents, scratch / "cost")
 
 
 def _both_phases(run: PhaseRunner, plan: RunPlan, record: Record) -> None:
@@ -109,13 +112,13 @@ def _cost(
     plan: RunPlan,
     record: Record,
     events: Sequence[protocol.Event],
-    measurers: Measurers | None,
+    backlog: BacklogProcesses | None,
 ) -> CostResult | None:
     is_checked = record.compile_check and not record.compile_check.off
-    if not (plan.simulation and plan.simulation.keeps_cost and is_checked):
+    if not (plan.keeps_cost and is_checked):
         return None
-    if measurers:
-        return costs.gather(events, project.root, measurers.figures())
+    if backlog:
+        return costs.gather(events, project.root, backlog.figures())
     # A libtpu that turned out not to load has left the workers without any figures.
     return costs.gather(events, project.root, {}) if record.level is LevelName.COMPILER else None
 

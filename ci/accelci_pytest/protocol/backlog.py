@@ -1,26 +1,26 @@
 """The programs of one run that wait for the CPU's compiler, as files that any process can take.
 
-Workers add programs. Measuring processes take them and leave their figures, which accelci reads.
+Workers add programs. Backlog processes take them and leave their figures, which accelci reads.
 """
 
 import contextlib
-import json
-import os
 from collections.abc import Iterator
+from json import dumps, loads  # A test may replace those of `json`.
 from pathlib import Path
 
+from accelci_pytest.protocol import files
 from accelci_pytest.protocol.events import Figures
 
 
 def encode_figures(figures: Figures) -> bytes:
-    return json.dumps(figures).encode()
+    return dumps(figures).encode()
 
 
 def decode_figures(data: bytes) -> Figures:
     def frozen(value: object) -> object:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    return Figures._make(map(frozen, json.loads(data)))
+    return Figures._make(map(frozen, loads(data)))
 
 
 class Backlog:
@@ -34,10 +34,10 @@ class Backlog:
             folder.mkdir(parents=True)
 
     def has(self, key: str) -> bool:
-        return (self._waiting / key).exists() or (self._taken / key).exists()
+        return files.exists(f"{self._waiting}/{key}") or files.exists(f"{self._taken}/{key}")
 
     def add(self, key: str, program: bytes) -> None:
-        self._write(self._waiting / key, program)
+        files.write_whole(f"{self._waiting}/{key}", program, str(self._partial))
 
     def waiting(self) -> list[str]:
         return [path.name for path in self._waiting.iterdir()]
@@ -52,15 +52,7 @@ class Backlog:
                 yield key, program
 
     def finish(self, key: str, figures: Figures) -> None:
-        self._write(self._done / key, encode_figures(figures))
+        files.write_whole(f"{self._done}/{key}", encode_figures(figures), str(self._partial))
 
     def finished(self) -> dict[str, Figures]:
         return {path.name: decode_figures(path.read_bytes()) for path in self._done.glob("*")}
-
-    def _write(self, path: Path, data: bytes) -> None:
-        partial = self._partial / os.urandom(8).hex()
-        try:
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Programs whose cost can be worked out by hand. tests/e2e/test_cost_figures.py has the answers."""
 
 import operator
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -57,12 +58,50 @@ def test_elementwise():
     build(lambda x: jnp.sin(x) * x + x, floats(64, 64))
 
 
+def test_elementwise_through_calls():
+    build(lambda x: jnp.where(x > 0, jax.nn.relu(x * 2), x) + 1, floats(64, 64))
+
+
 def test_convolution():
     build(lambda x: lax.conv(x, jnp.ones((16, 8, 3, 3)), (1, 1), "VALID"), floats(2, 8, 12, 12))
 
 
 def test_cumulative_sum():
     build(lambda x: jnp.cumsum(x, axis=1), floats(64, 64))
+
+
+def test_sharded_cumulative_sum():
+    build(lambda x: jnp.cumsum(x, axis=0), split(4096, 64))
+
+
+def test_length_from_the_caller():
+    solve = jax.jit(lambda x, steps: lax.fori_loop(0, steps, lambda _, x: square(x), x))
+    build(lambda x: solve(x, 10), floats(64, 64))
+
+
+@pytest.mark.parametrize("wrap", [jax.checkpoint, jax.jit], ids=["checkpoint", "plain"])
+def test_layers(wrap):
+    def layer(x):
+        return jnp.sin(x @ jnp.sin(x[:64].T @ jnp.tile(x[:64], 16))) @ jnp.tile(x[:64], (16, 1))
+
+    def loss(x):
+        for _ in range(8):
+            x = wrap(layer)(x)
+        return x.sum()
+
+    build(jax.grad(loss), floats(1024, 64))
+
+
+def test_axis_of_one_device():
+    line = jax.make_mesh((8, 1), ("x", "y"), axis_types=(AxisType.Auto,) * 2)
+    specs = {"mesh": line, "in_specs": P("x", "y"), "out_specs": P("x")}
+    build(jax.shard_map(lambda x: lax.psum(x, "y"), **specs), floats(64, 64))
+
+
+def test_under_mocks():
+    with mock.patch("pathlib.Path.exists"), mock.patch("pathlib.Path.write_bytes") as write:
+        build(square, floats(1024, 1024))
+    write.assert_not_called()
 
 
 def test_nested_loops():

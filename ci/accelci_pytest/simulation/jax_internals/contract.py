@@ -128,7 +128,7 @@ FOR_EVERY_RUN: Contract = {
     "jax._src.traceback_util": ["register_exclusion"],
     "jax._src.xla_bridge": ["register_backend_factory(priority, fail_quietly)"],
 }
-# Without these, a run only lacks some cost figures. The measuring process checks them.
+# Without these, a run only lacks some cost figures. The backlog process checks them.
 FOR_COST: Contract = {
     "jaxlib._jax": ["mlir.xla_computation_to_mlir_module"],
     "jaxlib.mlir.dialects.chlo": ["register_dialect"],

@@ -1,4 +1,4 @@
-"""Have jaxlib partition a TPU's program and plan its buffers. Used in the measuring process.
+"""Have jaxlib partition a TPU's program and plan its buffers. Used in the backlog process.
 
 Nothing that the process needs imports `jax`, which takes five times as long to load as jaxlib.
 """
@@ -19,6 +19,10 @@ from accelci_pytest.simulation.jax_internals import opaque_calls, signature
 from accelci_pytest.simulation.level import CompileSettings
 
 _PARTITIONER = "spmd-partitioning"
+_MISLEADING_PASSES = (
+    "dot-library-rewriter",  # Hands work to a library, whose own temporaries XLA does not count.
+    "cse_barrier_expander",  # Undoes `jax.checkpoint` outside a loop, which a TPU respects.
+)
 _ALLOCATION = re.compile(r"^allocation \d+: size (\d+)(.*)", re.M)
 
 
@@ -77,8 +81,7 @@ def _options(settings: CompileSettings, results: int, dump_folder: str) -> Any:
     options.env_option_overrides = [
         ("xla_dump_to", dump_folder),
         ("xla_dump_hlo_pass_re", _PARTITIONER),
-        # It hands parts of a program to a library, whose own temporaries XLA does not count.
-        ("xla_disable_hlo_passes", "dot-library-rewriter"),
+        ("xla_disable_hlo_passes", ",".join(_MISLEADING_PASSES)),
     ]
     build = options.executable_build_options
     build.use_spmd_partitioning, build.use_shardy_partitioner = True, settings.shardy

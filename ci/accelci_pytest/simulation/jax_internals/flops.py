@@ -80,9 +80,9 @@ def _reduce(_: Any, operands: Shapes, results: Shapes) -> int:
 
 
 def _reduce_window(operation: Any, operands: Shapes, results: Shapes) -> int:
-    sides = zip(operation.attributes["window_dimensions"], operands[0], results[0], strict=True)
-    # A cumulative sum has a window as long as its axis, and takes one step for each element.
-    window = math.prod(side for side, before, after in sides if not side == before == after)
+    sides = zip(operation.attributes["window_dimensions"], results[0], strict=True)
+    # A cumulative sum's window is at least as long as its result, and takes one step an element.
+    window = math.prod(side for side, length in sides if not side >= length > 1)
     return int(window * math.prod(results[0]))
 
 

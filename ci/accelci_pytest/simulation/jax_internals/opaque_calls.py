@@ -4,9 +4,11 @@ Such a call keeps the operands and results of what it replaces, and says what th
 """
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import sdy
 
 KERNEL = "tpu_custom_call"
 _OPAQUE = "accelci_opaque"
@@ -14,6 +16,9 @@ _SHARDINGS = ("Sharding", "SPMD", "xla.sdy.")
 _PORTABLE = (*_SHARDINGS, "mhlo.")  # Every compiler knows the targets that start so.
 # The calls that only say where or how their operand is stored.
 _ANNOTATIONS = ("annotate_device_placement", "LayoutConstraint")
+_IN_GROUPS = tuple(
+    f"stablehlo.{name}" for name in ("all_gather", "all_reduce", "all_to_all", "reduce_scatter")
+)
 _STORAGE_ATTRIBUTES = ("mhlo.memory_kind", "mhlo.layout_mode")
 _KEPT_ATTRIBUTES = (
     "sdy.sharding",
@@ -53,7 +58,20 @@ def read(operation: Any) -> CustomCall:
     )
 
 
+def _sends_nothing(collective: Any, symbols: Any) -> bool:
+    """Tell whether each device is alone in its group, as on a mesh axis of size 1."""
+    groups = collective.attributes["replica_groups"]
+    if isinstance(groups, ir.DenseElementsAttr):
+        return bool(groups.type.shape[-1] == 1)
+    # JAX 0.12 names a mesh and some of its axes.
+    if not (named := re.search(r"mesh = @(\w+)", str(groups))):
+        return False
+    axes = map(sdy.MeshAxisAttr, sdy.MeshAttr(symbols[named[1]].attributes["mesh"]).axes)
+    return all(axis.size == 1 for axis in axes if f'name = "{axis.name}"' in str(groups))
+
+
 def replace_tpu_calls(module: Any) -> None:
+    """Also drop what takes no work on a TPU, and would on a CPU."""
     with module.context:
         for operation in _find(module, "stablehlo.custom_call"):
             if (call := read(operation)).target in _ANNOTATIONS:
@@ -63,7 +81,11 @@ def replace_tpu_calls(module: Any) -> None:
         for operation in _find(module, "stablehlo.send", "stablehlo.recv"):
             operation.attributes["has_side_effect"] = ir.BoolAttr.get(True)
             _make_opaque(operation, HOST_TRANSFER)
-        _forget_storage(ir.SymbolTable(module.operation)["main"].attributes)
+        symbols = ir.SymbolTable(module.operation)
+        for operation in _find(module, *_IN_GROUPS):
+            if _sends_nothing(operation, symbols):
+                _replace(operation, operation.operands)
+        _forget_storage(symbols["main"].attributes)
 
 
 def add_stop(module: Any) -> None:

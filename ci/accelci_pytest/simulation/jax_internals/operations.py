@@ -45,25 +45,24 @@ class Work:
 
 
 def count(module: Any) -> Work:
-    return _Module(module).function("main")
+    facts = _Module(module)
+    return _work_of(facts.body_of("main"), facts, {})
+
+
+def _work_of(block: Any, module: "_Module", arguments: loops.Arguments) -> Work:
+    counter = _Block(module, arguments)
+    for view in block.operations:
+        counter.add(view.operation)
+    return counter.work
 
 
 class _Module:
     def __init__(self, module: Any) -> None:
         self._symbols = ir.SymbolTable(module.operation)
-        self._functions: dict[str, Work] = {}
         self._types: dict[Any, tuple[list[int], int]] = {}
 
-    def function(self, name: str) -> Work:
-        if name not in self._functions:
-            self._functions[name] = self.region(self._symbols[name].regions[0])
-        return self._functions[name]
-
-    def region(self, region: Any) -> Work:
-        block = _Block(self)
-        for view in region.blocks[0].operations:
-            block.add(view.operation)
-        return block.work
+    def body_of(self, function: str) -> Any:
+        return self._symbols[function].regions[0].blocks[0]
 
     def shape_and_size(self, value: Any) -> tuple[list[int], int]:
         if (found := self._types.get(kind := value.type)) is None:
@@ -74,23 +73,25 @@ class _Module:
 class _Block:
     """The work of one block, if the compiler fuses every chain of elementwise operations."""
 
-    def __init__(self, module: _Module) -> None:
-        self._module, self.work = module, Work()
+    def __init__(self, module: _Module, arguments: loops.Arguments) -> None:
+        self._module, self._arguments, self.work = module, arguments, Work()
         self._not_stored: set[Any] = set()  # The values within such chains.
         self._read: set[Any] = set()  # The stored values that some chain has read.
 
     def add(self, operation: Any) -> None:
         kind = operation.name.partition(".")[2]
         operands, results = list(operation.operands), list(operation.results)
-        if kind not in _TAKES_NO_MEMORY:
+        if kind not in _TAKES_NO_MEMORY and kind not in _CALLEES:
             self.work.bytes_of_values += self._size(results)
         if kind == "custom_call":
             self._custom_call(opaque_calls.read(operation), operands, results)
         elif kind in ("send", "recv"):
             self._read_and_write(operands, results)
+        elif kind in _CALLEES:
+            self._call(operation.attributes[_CALLEES[kind]].value, operands, results)
         elif kind in _COLLECTIVES:
             self._collective(kind, operands, results)
-        elif kind in ("return", "while", "case", "if", "manual_computation", *_CALLEES):
+        elif kind in ("return", "while", "case", "if", "manual_computation"):
             self._store(operands)
             self._control_flow(operation, kind)
         else:
@@ -98,12 +99,27 @@ class _Block:
             self.work.flops += flops.of(operation, kind, *shapes)
             self._move(kind, operands, results)
 
+    def _call(self, function: str, operands: Any, results: Any) -> None:
+        """The compiler inlines each call, so a chain goes on through it."""
+        body = self._module.body_of(function)
+        given = dict(zip(body.arguments, operands, strict=True))
+        constants = {name: loops.integer(value, self._arguments) for name, value in given.items()}
+        inner = _Block(self._module, constants)
+        inner._not_stored = {name for name, value in given.items() if value in self._not_stored}
+        inner._read = {name for name, value in given.items() if value in self._read}
+        *steps, end = body.operations
+        for step in steps:
+            inner.add(step.operation)
+        self.work.add(inner.work)
+        self._read |= {value for name, value in given.items() if name in inner._read}
+        self._not_stored -= {v for name, v in given.items() if name not in inner._not_stored}
+        returned = zip(end.operands, results, strict=True)
+        self._not_stored |= {result for value, result in returned if value in inner._not_stored}
+
     def _control_flow(self, operation: Any, kind: str) -> None:
-        parts = list(map(self._module.region, operation.regions))
-        if kind in _CALLEES:
-            self.work.add(self._module.function(operation.attributes[_CALLEES[kind]].value))
-        elif kind == "while":
-            if (times := loops.trip_count(operation)) is None:
+        parts = [_work_of(r.blocks[0], self._module, self._arguments) for r in operation.regions]
+        if kind == "while":
+            if (times := loops.trip_count(operation, self._arguments)) is None:
                 self.work.remarks.add(_OPEN_LOOP)
             for part in parts:
                 self.work.add(part, 1 if times is None else times)
@@ -113,7 +129,7 @@ class _Block:
                 self.work.add(part, times=1 if part is largest else 0)
 
     def _custom_call(self, call: opaque_calls.CustomCall, operands: Any, results: Any) -> None:
-        if call.is_annotation or call == opaque_calls.STOP:
+        if call.is_annotation or call.target in (opaque_calls.STOP.target, "AllocateBuffer"):
             self._pass_on(operands, results)
         elif call.target in _COLLECTIVES:
             self._collective(call.target, operands, results)
@@ -142,7 +158,7 @@ class _Block:
         elif kind in _READS_A_PART:
             self.work.bytes_moved += 0 if operands[0] in self._not_stored else self._size(results)
             self._not_stored.update(results)
-        elif kind in ("reshape", "sharding_constraint", "optimization_barrier", "copy"):
+        elif kind in ("reshape", "sharding_constraint", "optimization_barrier", "copy", "constant"):
             self._pass_on(operands, results)
         else:
             self._fuse(operands, results)

@@ -119,7 +119,7 @@ def _sharding(attributes: Mapping[str, Any], rank: int, symbols: Any) -> Any:
     ]
     if not any(spec):
         return xla_client.HloSharding.replicate()
-    import jax  # The measuring process seldom needs it.
+    import jax  # The backlog process seldom needs it.
 
     named = jax.sharding.NamedSharding(
         jax.sharding.AbstractMesh(tuple(sizes.values()), tuple(sizes)),

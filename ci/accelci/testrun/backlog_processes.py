@@ -12,11 +12,11 @@ from accelci.testrun import caches, installed, launch
 from accelci.testrun.planning import RunPlan
 from accelci_pytest.protocol import Backlog, EstimatorPlan, Figures
 
-_MODULE = "accelci_pytest.simulation.cost.measuring"
+_MODULE = "accelci_pytest.simulation.cost.backlog_process"
 _PROGRAMS_WORTH_A_PROCESS = 10  # A process takes about as long to start as these to compile.
 
 
-class Measurers:
+class BacklogProcesses:
     """One process keeps up with the tests. More join it at the end, if much is left."""
 
     def __init__(self, plan: RunPlan, contents: installed.Contents, folder: Path) -> None:
@@ -34,11 +34,13 @@ class Measurers:
             yield
             assert first.stdin is not None
             first.stdin.close()
-            with log.progress(lambda: f"Cost figures: {self._left} programs to go"):
+            if self._plan.is_verbose and self._left:
+                log.info(self._progress())
+            with log.progress(self._progress):
                 others = len(self._plan.phases[0].lanes) - 1
                 self._run(min(self._left // _PROGRAMS_WORTH_A_PROCESS, others))
                 first.wait()
-                self._replace_crashed()
+                self._go_on_after_crashes()
 
     def figures(self) -> dict[str, Figures]:
         return self._backlog.finished()
@@ -47,12 +49,15 @@ class Measurers:
     def _left(self) -> int:
         return len(self._backlog.waiting())
 
-    def _replace_crashed(self) -> None:
+    def _progress(self) -> str:
+        return f"Programs that still wait for their cost figures: {self._left}"
+
+    def _go_on_after_crashes(self) -> None:
         while before := self._left:
             self._run(1)
             if self._left == before:
                 cause = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-                log.warning(f"{before} programs have no cost figures, since jaxlib fails: {cause}")
+                log.warning(f"Some cost figures are unknown, since jaxlib fails: {cause}")
                 return
 
     def _run(self, count: int) -> None:
@@ -67,7 +72,8 @@ class Measurers:
     def _started(self, stdin: int) -> Iterator[subprocess.Popen[bytes]]:
         # The figures are cached by the program alone, so no setting of JAX or XLA may reach them.
         env = {n: v for n, v in self._plan.env.items() if not n.startswith(("JAX_", "XLA_"))}
-        path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(self._folder)]))
+        given = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+        path = os.pathsep.join(str(self._plan.cwd / each) for each in (*given, str(self._folder)))
         env |= {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
         argv = [str(self._plan.python), "-m", _MODULE, *dataclasses.astuple(self.for_plugin)]
         with (
@@ -76,4 +82,7 @@ class Measurers:
                 argv, env=env, cwd=self._folder, stdin=stdin, stdout=out, stderr=out
             ) as child,
         ):
-            yield child
+            try:
+                yield child
+            finally:
+                child.kill()  # It has nothing to save, and XLA would not notice a gentler signal.

@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.05
 _MAX_SECONDS = 300  # For one program.
 
 
-def measure(code: bytes, settings: CompileSettings) -> Figures:
+def figures_of(code: bytes, settings: CompileSettings) -> Figures:
     from accelci_pytest.simulation.jax_internals import cpu_compiler, operations, signature
 
     devices, module = len(settings.device_ids), cpu_compiler.parse(code)
@@ -37,14 +37,14 @@ def measure(code: bytes, settings: CompileSettings) -> Figures:
     return found._replace(temporaries=compiled.temporaries or 0)
 
 
-def _work_off(backlog: Backlog, store: SharedStore) -> None:
+def _finish_waiting(backlog: Backlog, store: SharedStore) -> None:
     from accelci_pytest.simulation.jax_internals import contract  # Most warm runs never get here.
 
     contract.check(contract.FOR_COST)
     for key, program in backlog.take_each():
         signal.alarm(_MAX_SECONDS)  # Without a handler, it ends the process even in native code.
         try:
-            found = measure(*pickle.loads(program))
+            found = figures_of(*pickle.loads(program))
         except Exception as error:
             found = figures.unknown(figures.remark_on(error))
         signal.alarm(0)
@@ -59,7 +59,7 @@ def serve(plan: EstimatorPlan) -> None:
     while not is_closed:
         is_closed = bool(select.select([sys.stdin], [], [], _POLL_SECONDS)[0])
         while backlog.waiting():
-            _work_off(backlog, store)
+            _finish_waiting(backlog, store)
 
 
 if __name__ == "__main__":
