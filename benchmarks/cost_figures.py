@@ -14,7 +14,7 @@ from _optax import Optax
 
 from support.scratch import REPO
 
-COLD_ROUNDS, WARM_ROUNDS = 2, 6
+COLD_ROUNDS, WARM_ROUNDS = 4, 6
 
 
 def side_by_side(what: str, rounds: int, run: Callable[[str, int], float]) -> None:

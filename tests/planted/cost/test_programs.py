@@ -150,7 +150,7 @@ def test_donation():
 
 @pytest.mark.filterwarnings("ignore:Some donated buffers")
 def test_unusable_donation():
-    build(lambda x: x + 1, split(64, 64), donate_argnums=0, out_shardings=on())
+    build(lambda x: lax.with_sharding_constraint(x + 1, on()), split(64, 64), donate_argnums=0)
 
 
 def test_result_on_the_host():
