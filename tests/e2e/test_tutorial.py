@@ -8,10 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from accelci.records import storage
+from accelci.testrun import summary
 from support import real
 from support.scratch import REPO, Result
 
 _COMMAND = re.compile(r"^\$ (.*<<END\n(?s:.*?)^END|.*)\n((?:(?!\$ |```).*\n)*)", re.M)
+# A summary has these lines only if the machine was slow enough.
+_SLOWEST_TESTS = re.compile(r"^  Slowest tests:\n(?: +[\d.]+ s  .*\n)+", re.M)
 
 
 def commands(page):
@@ -21,6 +25,7 @@ def commands(page):
 
 def without_layout(text):
     """Times, versions and figures vary, and a terminal wraps long lines."""
+    text = _SLOWEST_TESTS.sub("", text)
     return re.sub(r"\s+", " ", re.sub(r"[+-]?\d+(\.\d+)*", "0", text)).strip()
 
 
@@ -66,3 +71,16 @@ def test_the_tutorial_with_libtpu(scratch, tmp_path):
 def test_the_readmes_failure_is_the_tutorials():
     ((command, shown),) = commands("README.md")
     assert_shows(dict(commands("docs/tutorial.md"))[command], shown)
+
+
+def test_a_slow_machine_prints_what_a_quick_one_does(tmp_path, capsys):
+    (record,) = storage.read_all(REPO / "tests/released/records/tests/run.json")
+    printed = []
+    for seconds in (0.1, 100):
+        for test in record.tests:
+            test.seconds = seconds
+        summary.closing(record, tmp_path, tmp_path, is_verbose=False)
+        printed.append(capsys.readouterr().out)
+    quick, slow = printed
+    assert len(slow.splitlines()) > len(quick.splitlines())
+    assert without_layout(slow) == without_layout(quick)
