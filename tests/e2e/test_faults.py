@@ -20,8 +20,7 @@ def on_a_small_disk(scratch, script):
     if subprocess.run([*start, mount], cwd=scratch.root, capture_output=True).returncode:
         pytest.skip("the kernel allows this user no mount namespace")
     run = shlex.join(scratch.argv("accelci", "test.cpu", "--workers=1"))
-    (scratch.root / "tmp").mkdir()  # In there we are called root, whose folder in /tmp is not ours.
-    text = f'{mount}; export TMPDIR="$PWD/tmp"; run() {{ {run}; echo exit $?; }}; {script}'
+    text = f"{mount}; run() {{ {run}; echo exit $?; }}; {script}"
     done = subprocess.run([*start, text], cwd=scratch.root, env=scratch.env, capture_output=True)
     return Result(done.returncode, done.stdout.decode(), done.stderr.decode())
 
@@ -42,7 +41,7 @@ def test_a_full_disk_never_leaves_the_last_runs_verdict(scratch):
 def test_a_full_temporary_folder_is_no_failure_of_the_tests(scratch):
     tests = "import os\ndef test_fills(): os.system('cat /dev/zero > $TMPDIR/fill')\n"
     scratch.write("test_a.py", tests + "def test_fails(): assert 0, 'y' * 9000")
-    on_a_small_disk(scratch, 'TMPDIR="$PWD/small"; run').expect(0, "was full", "exit 3")
+    on_a_small_disk(scratch, 'export TMPDIR="$PWD/small"; run').expect(0, "was full", "exit 3")
 
 
 def test_a_full_or_read_only_cache_costs_only_time(scratch):

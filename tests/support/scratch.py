@@ -79,6 +79,8 @@ class Scratch:
             "ACCELCI_LIBTPU_LINKS": str(root / "no-links"),
             "ACCELCI_SYSROOT": str(root / "sysroot"),
             "TPU_SKIP_MDS_QUERY": "1",
+            # In the shared one, a pytest would spend minutes deleting what an earlier suite left.
+            "PYTEST_DEBUG_TEMPROOT": str(root.parent),
         }
         self.write("noxfile.py", "from accelci import sessions\nsessions.register()\n")
         self.write("tasks.py", "from accelci.tasks import namespace\n")
