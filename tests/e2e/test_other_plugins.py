@@ -3,6 +3,7 @@
 import pytest
 
 from support import real
+from support.pythons import QUICK_ML_DTYPES
 
 pytestmark = pytest.mark.slow
 
@@ -11,7 +12,8 @@ pytestmark = pytest.mark.slow
 def tpu(scratch):
     real.need_x86_linux()
     plugins = ("pytest-xdist", "pytest-cov", "pytest-timeout", "pytest-randomly", "absl-py")
-    python = real.venv("plugins", real.python("3.11", "3.12"), "jax==0.10.2", *plugins)
+    jax = ("jax==0.10.2", QUICK_ML_DTYPES)
+    python = real.venv("plugins", real.python("3.11", "3.12"), *jax, *plugins)
     return lambda *args: scratch.accelci("test.tpu", "--python", python, "--workers=2", "--", *args)
 
 

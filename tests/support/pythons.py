@@ -12,6 +12,8 @@ _JAXES = {
     "0.11.0": ("3.12", "3.13"),
     "newest": ("3.14", "3.13", "3.12"),
 }
+# ml_dtypes 0.7 takes seconds to import with a NumPy before 2.5, and Python 3.11 has no later one.
+QUICK_ML_DTYPES = "ml_dtypes<0.7; python_version < '3.12'"
 
 
 class Venv(NamedTuple):
@@ -34,7 +36,8 @@ def make(jax, has_libtpu=False):
     name = "jax[tpu]" if has_libtpu else "jax"
     wanted = ("--upgrade", name) if jax == "newest" else (f"{name}=={jax}",)
     folder = f"jax-{jax}" if has_libtpu else f"jaxlib-only-{jax}"
-    return real.venv(folder, real.python(*_JAXES[jax]), *wanted, "pytest", "pytest-xdist")
+    others = (QUICK_ML_DTYPES, "pytest", "pytest-xdist")
+    return real.venv(folder, real.python(*_JAXES[jax]), *wanted, *others)
 
 
 def at_both_levels(*jaxes, quick=0):
