@@ -55,6 +55,7 @@ def tests(session: nox.Session) -> None:
     """Run accelci's own tests and report their coverage. `-- -m slow` runs the slow tier."""
     _install(session)
     session.env["TESTS_WITH_LIBTPU"] = None
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # Each process would compile pytest anew.
     pytest = (*_PYTEST, "-m", "not slow", *session.posargs)
     try:
         if session.posargs:  # The coverage of some other choice of tests would say little.

@@ -181,7 +181,8 @@ def test_every_generation(scratch, venv, generation):
     shutil.copy(REPO / "tests/accelerator/test_multi_device.py", scratch.root)
     scratch.write("test_a.py", EIG + "def test_bad(): bad(x)")
     name = catalog.type_name(generation, 4)
-    simulate(scratch, venv.python, "--simulate", name, "--", "-k", "psum or bad").expect(1, name)
+    options = ("--simulate", name, "--", "-n0", "-k", "psum or bad")
+    simulate(scratch, venv.python, *options).expect(1, name)
     assert scratch.outcomes("tpu") == {"test_bad": "failed", "test_psum": "passed"}
 
 

@@ -135,10 +135,10 @@ def test_order_workers_and_the_cache_change_nothing(scratch, venv):
 
 @pytest.mark.slow
 def test_two_runs_of_optax_report_no_change(scratch, tmp_path):
-    """An eighth of the slice keeps this short. benchmarks/cost_figures.py compares all of it."""
+    """One shard of the slice keeps this short. benchmarks/cost_figures.py compares all of it."""
     scratch.root, python = optax.unpack(tmp_path), optax.python("jax==0.11.0")
     for name, workers in (("base", 1), ("head", 2)):
-        options = ("--simulate=v5e-8", "--shard=1/8", f"--workers={workers}")
+        options = ("--simulate=v5e-8", "--shard=1/16", f"--workers={workers}")
         simulate(scratch, python, name, *options, "--", *optax.PATHS)
     job = changes(scratch, "base", "head")
     assert [job[key] for key in ("changes", "new", "removed", "partly_compared")] == [[]] * 4

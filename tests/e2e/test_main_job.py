@@ -54,7 +54,7 @@ def test_pypi_latest(repo):
 
 
 @AT_BOTH_LEVELS
-def test_python_3_10_and_its_old_jax(repo, has_libtpu):
+def test_python_3_10_and_its_old_jax(repo, has_libtpu, one_tpu_worker):
     packages = passes(repo, "pypi_latest", has_libtpu, JAXCI_PYTHON=real.python("3.10"))
     assert packages["jax"] == "0.6.2"
 
@@ -66,7 +66,7 @@ def test_pypi_latest_with_the_oldest_libtpu(repo):
 
 
 @AT_BOTH_LEVELS
-def test_the_nightly_flavors(repo, serve, tmp_path, has_libtpu):
+def test_the_nightly_flavors(repo, serve, tmp_path, has_libtpu, one_tpu_worker):
     index, day = serve("nightly"), stamp(1)
     versions = {"jax": "0.10.2", "jaxlib": "0.10.2"} | (
         {"libtpu": "0.0.42.1"} if has_libtpu else {}

@@ -14,7 +14,11 @@ def tpu(scratch):
     plugins = ("pytest-xdist", "pytest-cov", "pytest-timeout", "pytest-randomly", "absl-py")
     jax = ("jax==0.10.2", QUICK_ML_DTYPES)
     python = real.venv("plugins", real.python("3.11", "3.12"), *jax, *plugins)
-    return lambda *args: scratch.accelci("test.tpu", "--python", python, "--workers=2", "--", *args)
+
+    def run(*args, workers=2):
+        return scratch.accelci("test.tpu", "--python", python, "--workers", workers, "--", *args)
+
+    return run
 
 
 def test_coverage_spans_both_phases(scratch, tpu):
@@ -31,7 +35,7 @@ def test_coverage_spans_both_phases(scratch, tpu):
     tpu("--cov=mine", "--cov-fail-under=100").expect(0, "Total coverage: 100.00%")
     scratch.write("test_a.py", "import mine\ndef test_one(): mine.one()")
     scratch.write(".coveragerc", "[report]\nfail_under = 100")
-    tpu("--cov=mine").expect(1, "Total coverage: 75.00%")
+    tpu("--cov=mine", workers=1).expect(1, "Total coverage: 75.00%")
 
 
 def test_coverage_spans_the_files_with_a_fresh_process(scratch, tpu):
@@ -73,6 +77,6 @@ def test_timeouts_shuffling_parameters_and_subtests(scratch, tpu):
 
 def test_unmarked_tests_that_need_several_devices(scratch, tpu):
     scratch.write("test_a.py", "import jax\ndef test_mesh(): jax.make_mesh((8,), ('x',))")
-    tpu().expect(1, hint := 'multi-device-tests = ["test_a.py::test_mesh"]')
+    tpu(workers=1).expect(1, hint := 'multi-device-tests = ["test_a.py::test_mesh"]')
     scratch.configure(hint)
-    tpu("-v", "--strict-markers").expect(0, "8 x simulated TPU v5 lite")
+    tpu("-v", "--strict-markers", workers=1).expect(0, "8 x simulated TPU v5 lite")

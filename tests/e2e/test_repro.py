@@ -54,7 +54,7 @@ def test_a_fresh_clone_gets_the_same_failure_after_a_newer_nightly(scratch, publ
     assert (red["commit"], red["dirty"]) == (git(scratch.root, "rev-parse", "HEAD").strip(), False)
     artifact = shutil.make_archive(tmp_path / "artifact", "zip", scratch.root / "test-artifacts")
     publish(0, broken=False)
-    scratch.session(NIGHTLY).expect(0)
+    scratch.session(NIGHTLY, "--workers=1").expect(0)
     changed = f"| jaxlib | 0.9.1.dev{stamp(0)} | 0.9.1.dev{stamp(1)} |"
     scratch.accelci("report", artifact, "test-artifacts").expect(
         0, changed, "JAX_MY_FLAG | - | recorded"
@@ -79,7 +79,7 @@ def test_a_fresh_clone_gets_the_same_failure_after_a_newer_nightly(scratch, publ
 @pytest.mark.slow
 def test_a_record_cannot_run_anything(scratch, publish):
     publish(0, broken=True)
-    scratch.session(NIGHTLY).expect(1)
+    scratch.session(NIGHTLY, "--workers=1").expect(1)
     original = scratch.record(NIGHTLY)
     scratch.write("plug.py", "open('ran', 'w')")
 

@@ -184,7 +184,9 @@ def test_cpu_tests_get_several_devices_in_phase_two(scratch, jax_python):
         def test_all(): assert jax.device_count() == 3
     """,
     )
-    scratch.accelci("test.cpu", "--python", jax_python, CI="true").expect(0, "3 x cpu")
+    scratch.accelci("test.cpu", "--python", jax_python, "--workers=1", CI="true").expect(
+        0, "3 x cpu"
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

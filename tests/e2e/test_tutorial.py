@@ -58,7 +58,7 @@ def follow(scratch, tmp_path, compares_output):
 
 
 @pytest.mark.slow
-def test_the_tutorial_without_libtpu(scratch, tmp_path, refusing_mirror):
+def test_the_tutorial_without_libtpu(scratch, tmp_path, refusing_mirror, one_tpu_worker):
     follow(scratch, tmp_path, compares_output=True)
 
 

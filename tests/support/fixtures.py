@@ -46,6 +46,12 @@ def scratch(tmp_path, shared_answers, request):
 
 
 @pytest.fixture
+def one_tpu_worker(scratch):
+    """In a new venv, every worker spends seconds on compiling JAX's bytecode."""
+    scratch.env["ACCELCI_TPU_WORKERS"] = "1"
+
+
+@pytest.fixture
 def shop(tmp_path):
     return binaries.Workshop(tmp_path)
 

@@ -18,7 +18,8 @@ PROJECT = "[project]\nname = 'mine'\nversion = '1'\n"
 def init(scratch, files):
     for name, text in files.items():
         scratch.write(name, text)
-    scratch.accelci("init").expect(0)
+    # uv would start each Python on PATH, and pyenv alone puts dozens there.
+    scratch.accelci("init", PATH=os.defpath).expect(0)
     return tomli.loads((scratch.root / "accelci.toml").read_text())
 
 
@@ -81,7 +82,7 @@ def test_a_workspaces_members_and_their_groups(scratch):
 def test_the_newest_python_that_the_project_allows(scratch, tmp_path, requires, expected):
     for version in ("3.97.1", "3.98.0", "3.99.0a1", "3.99.0t"):
         (tmp_path / "pyenv/versions" / version).mkdir(parents=True)
-    scratch.env |= {"PYENV_ROOT": str(tmp_path / "pyenv"), "PATH": os.defpath}
+    scratch.env["PYENV_ROOT"] = str(tmp_path / "pyenv")
     files = {"pyproject.toml": f"{PROJECT}requires-python = '{requires}'"}
     assert init(scratch, files)["python"] == expected
 
