@@ -84,7 +84,7 @@ def compare(base: Profile, head: Profile, limits: Cost) -> Comparison:
             _add(table, each, each.counts)
     _compare_tiny(base, head, matched, found)
     changes = [Change(f, *difference, users) for (f, difference), users in found.changes.items()]
-    changes = [c for c in changes if not c.function.operation or abs(c.in_floors(limits)) >= 1]
+    changes = [change for change in changes if _is_worth_listing(change, limits)]
     changes.sort(key=lambda change: (-abs(change.in_floors(limits)), change.function))
     return Comparison(
         base,
@@ -97,6 +97,11 @@ def compare(base: Profile, head: Profile, limits: Cost) -> Comparison:
         lacking_in_base=sorted(found.lacking_in_base),
         lacking_in_head=sorted(found.lacking_in_head),
     )
+
+
+def _is_worth_listing(change: Change, limits: Cost) -> bool:
+    is_eager = change.function.operation and change.metric.field != metrics.VMEM.field
+    return not is_eager or abs(change.in_floors(limits)) >= 1
 
 
 def _add(
@@ -166,12 +171,14 @@ def _differences(before: Mapping[Metric, int], after: Mapping[Metric, int]) -> l
     # A new donation saves its size, though results that served as scratch space no longer can.
     saved = max(new[metrics.DONATED] - old[metrics.DONATED], 0)
     excused = Counter({metrics.DONATED: saved, metrics.TEMPORARIES: saved})
+    # A kernel that the base lacks has not grown. A record of an older accelci lists none.
+    excused.update({m: new[m] for m in new if m.field == metrics.VMEM.field and m not in old})
     return [(m, old[m], new[m], excused[m]) for m in {**old, **new} if old[m] != new[m]]
 
 
 def _notable(programs: Iterable[UsedProgram], limits: Cost) -> list[UsedProgram]:
     def is_large(figures: Figures) -> bool:
-        return any(
+        return bool(figures.kernels) or any(
             value >= metric.floor(limits) for metric, value in metrics.values(figures).items()
         )
 

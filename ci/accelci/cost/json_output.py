@@ -13,6 +13,7 @@ def _program_json(program: UsedProgram, profile: Profile) -> dict[str, Any]:
     figures = program.figures._asdict()
     del figures["shapes"], figures["unknown"], figures["remarks"]
     figures["collectives"] = {k: {"count": n, "bytes": b} for k, n, b in figures["collectives"]}
+    figures["kernels"] = [kernel._asdict() for kernel in figures["kernels"]]
     known = {"hbm_limit", *profile.sources}.difference(program.figures.unknown)
     return {
         **_function_json(program.function),

@@ -45,12 +45,14 @@ FLOPS = Metric("FLOPs", "flops", "flops")
 BYTES_MOVED = Metric("bytes moved", "bytes", "bytes_moved")
 TIME = Metric("time", "nanoseconds", "nanoseconds")
 COLLECTIVES = Metric("collectives", "bytes", "collectives")
+VMEM = Metric("VMEM", "bytes", "kernels")
 COMPILATIONS = Metric("compilations", "count", "compilations")
 
 # Where each level gets a field from. A level lacks the fields that it does not list.
 SOURCES = {
     LevelName.COMPILER: {
         **dict.fromkeys(("hbm", "flops", "bytes_moved", "nanoseconds", "collectives"), "libtpu"),
+        "kernels": "kernel's buffers",
         "compilations": "test run",
     },
     LevelName.LOWERING: {
@@ -58,13 +60,17 @@ SOURCES = {
         "temporaries": "CPU compiler",
         **dict.fromkeys(("flops", "bytes_moved"), "operations"),
         "collectives": "partitioner",
+        "kernels": "kernel's buffers",
         "compilations": "test run",
     },
 }
 
 
 def values(figures: Figures) -> dict[Metric, int]:
-    """Each kind of collective gives two metrics: the bytes of its results, and its count."""
+    """Each kind of collective gives two metrics: the bytes of its results, and its count.
+
+    Each kernel gives one.
+    """
     plain = (HBM, DONATED, TEMPORARIES, FLOPS, BYTES_MOVED, TIME)
     return {
         **{metric: getattr(figures, metric.field) for metric in plain},
@@ -72,6 +78,7 @@ def values(figures: Figures) -> dict[Metric, int]:
         **{
             Metric(f"{kind} count", "count", "collectives"): n for kind, n, _ in figures.collectives
         },
+        **{VMEM._replace(name=f"VMEM of {kernel.name}"): kernel.vmem for kernel in figures.kernels},
     }
 
 

@@ -2,13 +2,14 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from accelci.config.cost import Cost
 from accelci.cost import metrics
 from accelci.cost.comparison import TINY, Change, Comparison
 from accelci.cost.layout import MAX_ENTRIES, FigureTable, FunctionRows, Page
 from accelci.cost.profiles import NEAR_THE_LIMIT, Profile, UsedProgram
-from accelci_pytest.protocol import Figures, Function, LevelName
+from accelci_pytest.protocol import Figures, Function, KernelFigures, LevelName
 
 _DISCLAIMERS = {
     LevelName.COMPILER: "These are the TPU compiler's estimates for each device, not measurements.",
@@ -53,6 +54,23 @@ def _row(figures: Figures, shown: Sequence[metrics.Metric]) -> tuple[str, ...]:
     )
 
 
+def _kernels(programs: Sequence[UsedProgram]) -> FigureTable:
+    """Put the kernel that is nearest to its limit first."""
+
+    def share(kernel: KernelFigures) -> float:
+        return kernel.vmem / max(kernel.vmem_limit, 1)
+
+    def row(kernel: KernelFigures) -> tuple[str, ...]:
+        sizes = map(metrics.VMEM.show, (kernel.vmem, kernel.vmem_limit))
+        return kernel.name, *sizes, f"{share(kernel):.0%}"
+
+    having = [program for program in programs if program.figures.kernels]
+    having.sort(key=lambda program: -max(map(share, program.figures.kernels)))
+    entries = [_entry(p.function, p.users, *map(row, p.figures.kernels)) for p in having]
+    columns = ("kernel", "VMEM", "limit", "of limit")
+    return FigureTable("Kernels, without their spills", columns, entries)
+
+
 def _tiny(profile: Profile) -> FigureTable:
     entries = []
     for user, sums in sorted(profile.tiny.items(), key=lambda pair: -pair[1].operations):
@@ -86,6 +104,7 @@ def of_profile(profile: Profile) -> Page:
         _programs("Near the HBM limit", near, profile),
         _programs(f"Most expensive, by {'time' if has_time else 'FLOPs'}", programs, profile),
         _programs("Others with much memory", largest, profile),
+        _kernels(programs),
         FigureTable("Compiled again and again", ("compilations",), again),
         _tiny(profile),
     ]
@@ -141,6 +160,7 @@ def of_comparison(comparison: Comparison, limits: Cost) -> Page:
     tables = [
         FigureTable("Changed, largest first", columns, entries),
         _programs("New programs", comparison.new, head),
+        replace(_kernels(comparison.new), title="Kernels of the new programs"),
         _programs("Removed programs", comparison.removed, head),
     ]
     has_news = any(table.entries for table in tables)

@@ -45,6 +45,26 @@ _ON_GKE = {
 
 
 @dataclass(frozen=True)
+class CoreMemory:
+    """The capacities are those of JAX's `tpu_info`. Chips have printed the default limits."""
+
+    vmem_mib: int
+    default_vmem_limit_mib: int  # What one kernel may use, unless a flag or the kernel says more.
+    smem_kib: int = 1024
+
+
+_CORE_MEMORY = {
+    "v2": CoreMemory(16, 16, smem_kib=16),
+    "v3": CoreMemory(16, 16, smem_kib=16),
+    "v4": CoreMemory(16, 16),
+    "v5e": CoreMemory(128, 16),  # tokamax assumes this limit, and JAX's tests bracket it.
+    "v5p": CoreMemory(64, 16),
+    "v6e": CoreMemory(128, 32),
+    "v7x": CoreMemory(64, 32),
+}
+
+
+@dataclass(frozen=True)
 class Generation:
     name: str
     cloud_name: str
@@ -68,6 +88,10 @@ class Generation:
     @property
     def gke(self) -> OnGke | None:
         return _ON_GKE.get(self.name)
+
+    @property
+    def core_memory(self) -> CoreMemory:
+        return _CORE_MEMORY[self.name]
 
 
 GENERATIONS = {

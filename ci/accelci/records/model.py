@@ -125,6 +125,7 @@ class CompileCheckResult:
     kernel_names: dict[str, int] = field(default_factory=dict)
     min_kernels: int = 0
     lowered: int = 0  # The programs that were accepted without libtpu.
+    warnings: list[str] = field(default_factory=list)  # Why a TPU may reject some of those.
 
     def __str__(self) -> str:
         if self.off:

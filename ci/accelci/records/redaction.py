@@ -24,6 +24,7 @@ def of_record(record: Record, secrets: Secrets) -> Record:
             rejected_reasons=in_keys(check.rejected_reasons),
             not_checked_reasons=in_keys(check.not_checked_reasons),
             compiler_failure=check.compiler_failure and secrets.hide(check.compiler_failure),
+            warnings=list(map(secrets.hide, check.warnings)),
         )
     if simulation := record.simulation:
         simulation = replace(

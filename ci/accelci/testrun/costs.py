@@ -52,12 +52,12 @@ def _completed(event: ProgramMeasured, finished: Mapping[str, Figures]) -> Figur
     whole = finished.get(event.backlog_key, given)
     if "hbm" in whole.unknown:  # The worker may know more than a compile that has failed.
         return given._replace(remarks=whole.remarks)
-    return whole._replace(hbm_limit=given.hbm_limit, shapes=given.shapes)
+    return whole._replace(hbm_limit=given.hbm_limit, shapes=given.shapes, kernels=given.kernels)
 
 
 def _is_tiny(function: Function, figures: Figures) -> bool:
     is_small = figures.hbm + figures.temporaries < _TINY_BYTES and figures.flops < _TINY_FLOPS
-    return function.is_plain_operation and is_small and not figures.unknown
+    return function.is_plain_operation and is_small and not (figures.unknown or figures.kernels)
 
 
 def _positions(items: Iterable[T]) -> dict[T, int]:

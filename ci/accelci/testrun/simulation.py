@@ -86,11 +86,15 @@ def target_of(tpu: catalog.TpuType) -> TpuTarget:
     return TpuTarget(
         name=tpu.name,
         spellings=sorted(f"{prefix}-{size}" for prefix in prefixes for size in sizes),
+        generation=generation.name,
         device_kind=generation.device_kind,
         sides=[*tpu.topology, 1][:3],
         devices=tpu.devices,
         cores_per_device=cores,
         hbm=int(generation.hbm_gib * 2**30),
+        vmem=generation.core_memory.vmem_mib * 2**20,
+        default_vmem_limit=generation.core_memory.default_vmem_limit_mib * 2**20,
+        smem=generation.core_memory.smem_kib * 2**10,
         matrix_unit_takes_vectors=generation.matrix_unit_takes_vectors,
         topology=f"{generation.libtpu_name}:{shape}",
         chip_config="megacore" if cores > 1 else None,
@@ -165,6 +169,7 @@ def _counted(
         compiler_failure=next((p.reason for p in not_checked if p.compiler_failed), None),
         kernels=len(kernels),
         kernel_names=dict(sorted(Counter(kernels.values()).items())),
+        warnings=sorted({warning for program in lowered for warning in program.warnings}),
     )
 
 

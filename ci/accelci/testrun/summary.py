@@ -103,6 +103,10 @@ def simulation(record: Record, is_verbose: bool) -> None:
         if is_verbose:  # Otherwise a failure has given the reason, or a test has expected it.
             _reasons("rejected", Counter(check.rejected_reasons))
         _reasons("not checked", Counter(check.not_checked_reasons))
+        for warning in check.warnings[:MAX_REASONS]:
+            log.info(log.wrapped(f"Warning: {warning}", "    "), log.Colour.YELLOW)
+        if more_warnings := check.warnings[MAX_REASONS:]:
+            log.info(f"    {len(more_warnings)} more warnings, which run.json has")
     for outcome in filter(lambda each: each.had_stand_ins, Outcome):
         _reasons(outcome, Counter(t.headline for t in record.results if t.outcome is outcome))
     if note := record.simulation and record.simulation.subprocess_note:

@@ -106,6 +106,8 @@ def summary(record: Record, repro: str) -> str:
         parts.append(markdown.table(*_steps(record.cluster)))
     if record.error:
         parts.append(markdown.code(record.error[:4000]))
+    if warnings := record.compile_check and record.compile_check.warnings[:MAX_SUMMARY_FAILURES]:
+        parts.append(markdown.table(("Warning of the compile check",), [(w,) for w in warnings]))
     if skips := record.skip_reasons.most_common(MAX_SUMMARY_SKIP_REASONS):
         parts.append(markdown.table(("Reason for skipping", "Tests"), skips))
     if failures := record.failures[:MAX_SUMMARY_FAILURES]:

@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Iterator
 from json import dumps, loads  # A test may replace those of `json`.
 from pathlib import Path
+from typing import Any
 
 from accelci_pytest.protocol import files
 from accelci_pytest.protocol.events import Figures
@@ -17,10 +18,10 @@ def encode_figures(figures: Figures) -> bytes:
 
 
 def decode_figures(data: bytes) -> Figures:
-    def frozen(value: object) -> object:
+    def frozen(value: Any) -> Any:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    return Figures._make(map(frozen, loads(data)))
+    return Figures(*map(frozen, loads(data)))
 
 
 class Backlog:

@@ -178,6 +178,7 @@ class ProgramJudged:
     from_cache: bool
     compiler_failed: bool  # The program is not checked because libtpu could not be asked.
     kernels: Mapping[str, str]  # Each of its Pallas kernels has a key here, and then its name.
+    warnings: Sequence[str] = ()  # Why a TPU may reject it, though the level cannot be sure.
 
 
 @dataclass(frozen=True)
@@ -186,6 +187,14 @@ class Compiling:
 
     process: int
     name: str | None
+
+
+class KernelFigures(NamedTuple):
+    """The bytes of VMEM that a kernel's buffers take, without spills, and those that it may."""
+
+    name: str
+    vmem: int
+    vmem_limit: int
 
 
 class Figures(NamedTuple):
@@ -205,6 +214,7 @@ class Figures(NamedTuple):
     temporaries: int = 0  # The CPU compiler's.
     unknown: tuple[str, ...] = ()  # The fields that could not be found, and so mean nothing.
     remarks: tuple[str, ...] = ()  # What the figures leave out, and why.
+    kernels: tuple[KernelFigures, ...] = ()  # Both levels give these, by accelci's own rule.
 
 
 class Function(NamedTuple):

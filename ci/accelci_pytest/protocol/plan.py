@@ -54,11 +54,16 @@ class TpuTarget:
 
     name: str
     spellings: Sequence[str]  # Its names, in lower case.
+    generation: str
     device_kind: str
     sides: Sequence[int]  # The number of chips along x, y and z.
     devices: int
     cores_per_device: int
     hbm: int  # The bytes that a program may use on each device.
+    # The bytes that a kernel has on each core.
+    vmem: int
+    default_vmem_limit: int
+    smem: int
     matrix_unit_takes_vectors: bool
     # The arguments that make libtpu describe it.
     topology: str

@@ -83,7 +83,7 @@ class TpuCompiler:
             rejected = Rejected(f"TPU {self.name}: {answer.message}")
             self._judge.rejection(subject, rejected).seen_from_here().attach_to(rejected)
             raise rejected
-        self._judge.count_acceptance(subject)
+        self._judge.count_acceptance(subject, answer)
         self._judge.note_use(replace(subject, name=f"{subject.name} for {self.name}"), answer)
         if self._level.name is LevelName.LOWERING:
             self._ledger.use_stand_ins("only libtpu knows all the memory that a program needs")

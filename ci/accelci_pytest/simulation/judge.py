@@ -5,7 +5,7 @@ import hashlib
 import re
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -22,6 +22,7 @@ from accelci_pytest.simulation.level import (
 
 # Mosaic and XLA each have their own way to name a source line in a message.
 _SOURCE_LINE = re.compile(r'"([^"\n]+\.py)"(?::| source_line=)(\d+)')
+_LOCATION_LINE = re.compile(r"\nat location: loc\(.*")
 
 
 def digest(*texts: str) -> str:
@@ -89,7 +90,7 @@ class Judge:
         ]
         named = [(file, int(line)) for file, line in _SOURCE_LINE.findall(str(cause))]
         written = users_places([*named, *reversed(frames), *lowering.source_frames(error)])
-        reason = f"{type(error).__name__}: {error}"
+        reason = _LOCATION_LINE.sub("", f"{type(error).__name__}: {error}").rstrip()
         if "CustomSPMDPartitioning" in reason:
             reason += "\nlibtpu lacks custom_partitioning, on a real TPU too. Use shard_map."
         subject.key = subject.key or digest(subject.name, reason)
@@ -105,8 +106,8 @@ class Judge:
             self._ledger.notes.unraised.append(failure)
         raise error
 
-    def count_acceptance(self, subject: Subject) -> None:
-        self.count(subject, self._level.name.accepted_status)
+    def count_acceptance(self, subject: Subject, accepted: Acceptance) -> None:
+        self.count(subject, self._level.name.accepted_status, warnings=accepted.warnings)
 
     def count_rejection(self, subject: Subject, failure: TpuFailure) -> None:
         reason = failure.message.removeprefix(f"{self.title} rejects {subject.name}: ")
@@ -118,6 +119,7 @@ class Judge:
         status: ProgramStatus,
         reason: str = "",
         compiler_failed: bool = False,
+        warnings: Sequence[str] = (),
     ) -> None:
         if not (self.is_on and self._is_counting) or (subject.key, status) in self._counted:
             return
@@ -132,5 +134,6 @@ class Judge:
             from_cache=subject.from_cache,
             compiler_failed=compiler_failed,
             kernels=kernels,
+            warnings=warnings,
         )
         self._plan.emit(event)

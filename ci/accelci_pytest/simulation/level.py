@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from accelci_pytest.protocol import Figures, LevelName, TpuTarget
+from accelci_pytest.protocol import Figures, KernelFigures, LevelName, TpuTarget
 
 
 class CompilerUnusable(Exception):
@@ -85,6 +85,9 @@ class Estimate(NamedTuple):
     figures: Figures
     backlog_key: str = ""  # If given, the CPU's compiler is still to complete the figures.
 
+    def with_kernels(self, kernels: tuple[KernelFigures, ...]) -> "Estimate":
+        return self._replace(figures=self.figures._replace(kernels=kernels))
+
 
 class Acceptance(abc.ABC):
     """What a level knows of a program that it has found nothing against.
@@ -93,6 +96,7 @@ class Acceptance(abc.ABC):
     """
 
     needs: Needs
+    warnings: Sequence[str] = ()  # Why a TPU may reject it after all.
 
     @abc.abstractmethod
     def placement(self, module: Any) -> Placement: ...

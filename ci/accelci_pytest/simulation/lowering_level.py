@@ -1,7 +1,7 @@
 """The lowering level, which needs jaxlib alone.
 
 JAX's own TPU lowering has passed each program before it gets here. What is left to judge without
-a compiler is whether its arguments and results fit.
+a compiler is whether its arguments, results and kernels fit, and what libtpu is known to refuse.
 """
 
 import itertools
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from accelci_pytest.protocol import LevelName, TpuTarget
 from accelci_pytest.simulation import memory
 from accelci_pytest.simulation.cost.estimator import Estimator
+from accelci_pytest.simulation.inspection import Inspector
 from accelci_pytest.simulation.level import (
     Acceptance,
     Description,
@@ -45,8 +46,11 @@ def needs_of(arguments: Sequence[Buffer], results: Sequence[Buffer]) -> Needs:
 
 
 class LoweredByJax(Acceptance):
-    def __init__(self, needs: Needs, devices: int, estimate: Estimate | None = None) -> None:
-        self.needs, self._devices, self._estimate = needs, devices, estimate
+    def __init__(
+        self, needs: Needs, devices: int, warnings: Sequence[str], estimate: Estimate | None = None
+    ) -> None:
+        self.needs, self.warnings = needs, warnings
+        self._devices, self._estimate = devices, estimate
 
     def estimate(self) -> Estimate | None:
         return self._estimate
@@ -70,7 +74,10 @@ class LoweringLevel(Level):
     title = "lowering level"
 
     def __init__(self, estimator: Estimator | None = None) -> None:
-        self._estimator = estimator
+        self._estimator, self._inspector = estimator, Inspector()
+
+    def on_backend_start(self) -> None:
+        self._inspector.read_flags()
 
     def describe(self, tpu: TpuTarget) -> Description:
         cores = range(tpu.devices // math.prod(tpu.sides))
@@ -98,6 +105,9 @@ class LoweringLevel(Level):
     def verdict(self, tpu: TpuTarget, program: Submission) -> tuple[Acceptance | Refused, bool]:
         from accelci_pytest.simulation.jax_internals import signature
 
+        found = self._inspector.inspect(tpu, program)
+        if found.refusal:
+            return Refused(found.refusal), False
         devices = len(program.settings.device_ids)
         arguments, results = signature.of(program.module, devices)
         whole = sum(value.whole_size for value in (*arguments, *results))
@@ -107,9 +117,10 @@ class LoweringLevel(Level):
         if (total := needs.arguments + needs.new_bytes) > tpu.hbm:
             return Refused(_too_large(needs, total, tpu.hbm)), False
         if self._estimator is None or program.is_part_of_proof:
-            return LoweredByJax(needs, devices), False
+            return LoweredByJax(needs, devices, found.warnings), False
         estimate = self._estimator.estimate(program, (arguments, results))
-        return LoweredByJax(needs, devices, estimate), False
+        estimate = estimate.with_kernels(found.kernels)
+        return LoweredByJax(needs, devices, found.warnings, estimate), False
 
     def known_bad(self) -> KnownBad:
         from jax.extend.core import Primitive

@@ -136,8 +136,8 @@ class Programs:
                 self._ledger.notes.add(Notes(unraised=[failure.seen_from_here()]))
             case NotChecked(reason):
                 self._judge.count(program, ProgramStatus.NOT_CHECKED, reason)
-            case Runnable() | LeftOut():
-                self._judge.count_acceptance(program)
+            case Runnable(acceptance) | LeftOut(acceptance):
+                self._judge.count_acceptance(program, acceptance)
             case AwaitsVerdict():
                 raise AssertionError(f"JAX has compiled {program.name} past accelci's hooks.")
 

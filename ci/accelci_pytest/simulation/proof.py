@@ -11,7 +11,7 @@ from accelci_pytest.simulation.findings import Ledger, failure_behind
 from accelci_pytest.simulation.jax_internals import contract, hooks
 from accelci_pytest.simulation.level import Description, KnownBad
 
-_TILE = (8, 128)
+_TILE, _BEYOND_ANY_VMEM = (8, 128), (8192, 8192)
 
 
 class Disproved(Exception):
@@ -73,6 +73,12 @@ def prove_kernel_check(ledger: Ledger) -> None:
     _expect(ledger, "a bad kernel", lambda x: jax.jit(call).lower(x).compile(), "Pallas TPU")
 
 
+def prove_kernel_memory(ledger: Ledger) -> None:
+    call = _copying_kernel(shape=_BEYOND_ANY_VMEM)
+    given = jax.ShapeDtypeStruct(_BEYOND_ANY_VMEM, "float32")
+    _expect(ledger, "a huge kernel", lambda _: jax.jit(call).lower(given).compile(), "space vmem")
+
+
 def prove_interpreter(ledger: Ledger) -> None:
     contract.check(contract.FOR_KERNELS)
     copied = jax.jit(_copying_kernel())(np.ones(_TILE, np.float32))
@@ -82,11 +88,11 @@ def prove_interpreter(ledger: Ledger) -> None:
         raise Disproved("a kernel did not copy its argument")
 
 
-def _copying_kernel(**specs: Any) -> Any:
+def _copying_kernel(shape: tuple[int, int] = _TILE, **specs: Any) -> Any:
     def kernel(x_ref: Any, out_ref: Any) -> None:
         out_ref[...] = x_ref[...]
 
-    return pallas().pallas_call(kernel, jax.ShapeDtypeStruct(_TILE, "float32"), **specs)
+    return pallas().pallas_call(kernel, jax.ShapeDtypeStruct(shape, "float32"), **specs)
 
 
 def _expect(ledger: Ledger, what: str, function: Any, phrase: str | None) -> None:

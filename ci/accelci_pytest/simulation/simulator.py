@@ -9,7 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accelci_pytest.imports import after_import
-from accelci_pytest.protocol import Feature, FeatureSwitchedOff, PluginPlan, SimulationPlan
+from accelci_pytest.protocol import (
+    Feature,
+    FeatureSwitchedOff,
+    LevelName,
+    PluginPlan,
+    SimulationPlan,
+)
 from accelci_pytest.simulation.findings import Ledger, Notes
 from accelci_pytest.simulation.level import CompilerUnusable, Description, Level
 from accelci_pytest.simulation.lowering_level import LoweringLevel
@@ -167,6 +173,8 @@ class Simulator:
         if parts.judge.is_on:
             with self._proving(parts, Feature.COMPILE_CHECK):
                 proof.prove_kernel_check(self._ledger)
+                if self.level.name is LevelName.LOWERING:
+                    proof.prove_kernel_memory(self._ledger)
         if not self._wanted.compile_only:
             with self._proving(parts, Feature.INTERPRETER):
                 proof.prove_interpreter(self._ledger)

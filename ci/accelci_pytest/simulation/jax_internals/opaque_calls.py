@@ -73,16 +73,16 @@ def _sends_nothing(collective: Any, symbols: Any) -> bool:
 def replace_tpu_calls(module: Any) -> None:
     """Also drop what takes no work on a TPU, and would on a CPU."""
     with module.context:
-        for operation in _find(module, "stablehlo.custom_call"):
+        for operation in find(module, "stablehlo.custom_call"):
             if (call := read(operation)).target in _ANNOTATIONS:
                 _replace(operation, operation.operands)
             elif not call.target.startswith(_PORTABLE):
                 _make_opaque(operation, call)
-        for operation in _find(module, "stablehlo.send", "stablehlo.recv"):
+        for operation in find(module, "stablehlo.send", "stablehlo.recv"):
             operation.attributes["has_side_effect"] = ir.BoolAttr.get(True)
             _make_opaque(operation, HOST_TRANSFER)
         symbols = ir.SymbolTable(module.operation)
-        for operation in _find(module, *_IN_GROUPS):
+        for operation in find(module, *_IN_GROUPS):
             if _sends_nothing(operation, symbols):
                 _replace(operation, operation.operands)
         _forget_storage(symbols["main"].attributes)
@@ -107,7 +107,7 @@ def add_stop(module: Any) -> None:
             )
 
 
-def _find(module: Any, *names: str) -> list[Any]:
+def find(module: Any, *names: str) -> list[Any]:
     found = []
 
     def visit(operation: Any) -> Any:

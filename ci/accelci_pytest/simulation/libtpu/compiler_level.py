@@ -9,10 +9,12 @@ from accelci_pytest.protocol import (
     CompilerPlan,
     Compiling,
     Figures,
+    KernelFigures,
     LevelName,
     PluginPlan,
     TpuTarget,
 )
+from accelci_pytest.simulation.inspection import Inspector
 from accelci_pytest.simulation.level import (
     Acceptance,
     Description,
@@ -31,8 +33,13 @@ _NO_SUCH_TARGET = "accelci_known_bad"
 
 
 class CompiledByLibtpu(Acceptance):
-    def __init__(self, accepted: Accepted, listing_of: Callable[[Any], Listing]) -> None:
-        self._accepted, self._listing_of = accepted, listing_of
+    def __init__(
+        self,
+        accepted: Accepted,
+        listing_of: Callable[[Any], Listing],
+        kernels: tuple[KernelFigures, ...],
+    ) -> None:
+        self._accepted, self._listing_of, self._kernels = accepted, listing_of, kernels
         parts = ("argument", "output", "alias", "temp", "generated_code")
         self.needs = Needs(*map(accepted.bytes_for, parts))
 
@@ -63,7 +70,7 @@ class CompiledByLibtpu(Acceptance):
             nanoseconds=round((seconds % 1 if seconds < 0 else seconds) * 1e9),
             collectives=tuple((kind, count, size) for kind, count, size in accepted.collectives),
         )
-        return Estimate(figures)
+        return Estimate(figures).with_kernels(self._kernels)
 
 
 class CompilerLevel(Level):
@@ -72,6 +79,7 @@ class CompilerLevel(Level):
     def __init__(self, plan: PluginPlan, installed: CompilerPlan) -> None:
         self._plan, self._compiler = plan, Compiler(plan, installed)
         self.title = f"libtpu {installed.libtpu}"
+        self._inspector = Inspector()  # Only for the cost figures. The verdict is libtpu's alone.
 
     def describe(self, tpu: TpuTarget) -> Description:
         return self._compiler.describe(tpu)
@@ -99,7 +107,8 @@ class CompilerLevel(Level):
             self._plan.emit(Compiling(os.getpid(), None))
         if isinstance(answer, Refused):
             return answer, from_cache
-        return CompiledByLibtpu(answer, listing_of), from_cache
+        kernels = self._inspector.kernel_figures(tpu, program)
+        return CompiledByLibtpu(answer, listing_of, kernels), from_cache
 
     def known_bad(self) -> KnownBad:
         import jax
@@ -117,6 +126,7 @@ class CompilerLevel(Level):
 
     def on_backend_start(self) -> None:
         self._compiler.read_flags()
+        self._inspector.read_flags()
 
     def stop(self) -> None:
         self._compiler.stop()

@@ -1,0 +1,174 @@
+"""Read a kernel from its custom call, in the serialised form that libtpu would get."""
+
+import base64
+import json
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from accelci_pytest.simulation.contents import (
+    Allocation,
+    Instruction,
+    Kernel,
+    MemorySpace,
+    Scope,
+)
+
+_PREFIX = "stable_mosaic."
+_SPACES = {f"#tpu.memory_space<{space.value}>": space for space in MemorySpace}
+_VMEM_COLOR = 1  # XLA's number for VMEM.
+
+
+def read(call: Any, wanted: Collection[str]) -> tuple[list[Kernel], list[Instruction]]:
+    """Return the call's TensorCore kernels, and their instructions that have a wanted name."""
+    config = json.loads(call.attributes["backend_config"].value)
+    with ir.Context() as context:
+        context.allow_unregistered_dialects = True
+        module = ir.Module.parse(base64.b64decode(config["custom_call_config"]["body"]))
+        reader = _CallReader(call, config, module, wanted)
+        return list(reader.kernels()), reader.instructions
+
+
+def elements_of(operation: Any) -> tuple[str, ...]:
+    kinds = (value.type for value in (*operation.operands, *operation.results))
+    arrays = (kind for kind in kinds if isinstance(kind, ir.VectorType | ir.RankedTensorType))
+    return tuple(str(kind.element_type) for kind in arrays)
+
+
+class _CallReader:
+    def __init__(
+        self, call: Any, config: Mapping[str, Any], module: Any, wanted: Collection[str]
+    ) -> None:
+        self._call, self._config, self._wanted = call, config, wanted
+        self._functions = {
+            each.attributes["sym_name"].value: each
+            for each in module.body
+            if _name(each) == "func.func"
+        }
+        self.instructions: list[Instruction] = []
+
+    def kernels(self) -> Iterator[Kernel]:
+        given = self._call.attributes
+        name = given["kernel_name"].value if "kernel_name" in given else "a kernel"
+        limits = (each["size"] for each in self._config.get("scoped_memory_configs", ()))
+        limit = next(limits, None)
+        for function in filter(self._is_for_the_tensor_core, self._functions.values()):
+            allocations = [*self._arguments(function), *self._scope(_body(function))]
+            yield Kernel(name, allocations, limit, str(self._call.location))
+
+    def _is_for_the_tensor_core(self, function: Any) -> bool:
+        """The other functions are index maps, or run on a SparseCore."""
+        if "tpu.core_type" in function.attributes:
+            return str(function.attributes["tpu.core_type"]) == "#tpu.core_type<tc>"
+        return "scratch_operands" in function.attributes and "device_type" not in self._config
+
+    def _arguments(self, function: Any) -> Iterator[Allocation]:
+        """They are the grid's indices, prefetched scalars, inputs, outputs and scratch."""
+        given = function.attributes
+        grid = list(given["iteration_bounds"]) if "iteration_bounds" in given else []
+        refs = [each.type for each in _body(function).arguments]
+        refs = [each for each in refs if isinstance(each, ir.MemRefType)]
+        prefetched, scratch = (
+            given[name].value if name in given else 0
+            for name in ("scalar_prefetch", "scratch_operands")
+        )
+        arrays, first_scratch = self._arrays(grid), len(refs) - scratch
+        windows = list(given["window_params"]) if "window_params" in given else []
+        for index, ref in enumerate(refs):
+            if index < prefetched:
+                yield from _allocation(f"prefetched SMEM operand {index}", ref)
+            elif index >= first_scratch:
+                yield from _allocation(f"scratch operand {index - first_scratch}", ref)
+            elif array := arrays[index]:
+                copies = self._copies(windows[index - prefetched], grid) if windows else 1
+                yield from _allocation(array[0], ref, copies, array[1])
+
+    def _arrays(self, grid: list[int]) -> list[tuple[str, tuple[int, ...]] | None]:
+        """Give the role and shape of each operand and result, or None if XLA holds it in VMEM."""
+        own, bounds = self._config["custom_call_config"], sum(size < 0 for size in grid)
+        placed_inputs = {
+            each["operand_index"] - bounds
+            for each in own.get("input_memory_space_colors", ())
+            if each["color"] == _VMEM_COLOR
+        }
+        placed_outputs = {
+            each.get("shape_index", [0])[0]
+            for each in own.get("output_memory_space_colors", ())
+            if each["color"] == _VMEM_COLOR
+        }
+        older_form = enumerate(own.get("output_memory_colors", ()))
+        placed_outputs |= {index for index, color in older_form if color == _VMEM_COLOR}
+        sides = (
+            ("input", list(self._call.operands)[bounds:], placed_inputs),  # Bounds come first.
+            ("output", self._call.results, placed_outputs),
+        )
+        return [
+            None
+            if index in placed
+            else (f"{side} window allocation for operator {side} {index}", tuple(value.type.shape))
+            for side, values, placed in sides
+            for index, value in enumerate(values)
+        ]
+
+    def _copies(self, window: Any, grid: list[int]) -> int:
+        """A block has a second buffer, unless it is told not to or never moves."""
+        if "transform_indices" not in window:
+            return 1
+        if "pipeline_mode" in window and "synchronous" in str(window["pipeline_mode"]):
+            return 1
+        indices = _body(self._functions[window["transform_indices"].value]).arguments
+        moving = (index for index, size in zip(indices, grid, strict=False) if size != 1)
+        return 2 if any(map(_matters, moving)) else 1
+
+    def _scope(self, block: Any) -> Scope:
+        items: list[Allocation | Scope] = []
+        for operation in block:
+            name = _name(operation)
+            if name == "memref.alloca" and _matters(operation.result):
+                items += _allocation("scoped allocation", operation.result.type)
+            elif name in self._wanted and any(map(_matters, operation.results)):
+                own = str(operation.location)  # JAX 0.12 keeps the locations elsewhere.
+                location = own if ".py" in own else str(self._call.location)
+                self.instructions.append(Instruction(name, elements_of(operation), location))
+            for region in operation.regions:
+                items += filter(None, map(self._scope, region))
+        return items
+
+
+def _name(operation: Any) -> str:
+    return str(operation.operation.name).removeprefix(_PREFIX)
+
+
+def _body(function: Any) -> Any:
+    return function.regions[0].blocks[0]
+
+
+def _allocation(
+    role: str, ref: Any, copies: int = 1, full_shape: tuple[int, ...] | None = None
+) -> Iterator[Allocation]:
+    """Yield nothing for a semaphore, or for an array that stays in HBM."""
+    if (space := _SPACES.get(str(ref.memory_space))) and ref.has_static_shape:
+        yield Allocation(role, space, str(ref.element_type), tuple(ref.shape), copies, full_shape)
+
+
+def _matters(value: Any) -> bool:
+    """Tell whether a value reaches a store, a copy or a return. Mosaic drops what does not."""
+    pending, seen = [value], set()
+    while pending:
+        for user in (use.owner.operation for use in pending.pop().uses):
+            if not len(user.results) or len(user.regions):
+                return True
+            if user not in seen and not _multiplies_by_zero(user):
+                seen.add(user)
+                pending += user.results
+    return False
+
+
+def _multiplies_by_zero(operation: Any) -> bool:
+    """An index map may write `0 * i`, for a zero of the right type."""
+    if _name(operation) != "arith.muli":
+        return False
+    makers = (each.owner for each in operation.operands if not isinstance(each.owner, ir.Block))
+    constants = (each.attributes["value"] for each in makers if _name(each) == "arith.constant")
+    return any(isinstance(each, ir.IntegerAttr) and each.value == 0 for each in constants)

@@ -1,0 +1,46 @@
+"""Find the kernels of a lowered program, and the instructions that libtpu may refuse."""
+
+from collections.abc import Collection
+from typing import Any
+
+from jaxlib import xla_client
+from jaxlib.mlir import ir
+
+from accelci_pytest.simulation.contents import Contents, Instruction, Kernel
+from accelci_pytest.simulation.findings import as_reason
+from accelci_pytest.simulation.jax_internals import lowering, mosaic, opaque_calls
+
+_CUSTOM_CALL = "stablehlo.custom_call"
+
+
+def contents_of(module: Any, wanted: Collection[str] = ()) -> Contents:
+    """`wanted` names the instructions to list."""
+    kernels, instructions, unreadable = list[Kernel](), list[Instruction](), list[str]()
+    seen: set[Any] = set()
+    for operation in opaque_calls.find(module, _CUSTOM_CALL, *wanted):
+        is_call = operation.name == _CUSTOM_CALL
+        target = operation.attributes["call_target_name"].value if is_call else ""
+        if target != opaque_calls.KERNEL:
+            if operation.name in wanted:
+                elements, location = mosaic.elements_of(operation), str(operation.location)
+                instructions.append(Instruction(operation.name, elements, location, target))
+        elif (config := operation.attributes["backend_config"]) not in seen:
+            seen.add(config)
+            try:
+                found, within = mosaic.read(operation, wanted)
+            except (ir.MLIRError, LookupError, AttributeError, TypeError, ValueError) as error:
+                unreadable.append(as_reason(f"{type(error).__name__}: {error}"))
+            else:
+                kernels += found
+                instructions += within
+    return Contents(kernels, instructions, unreadable)
+
+
+def is_registered_for_tpu(target: str) -> bool:
+    """jaxlib keeps what is registered for a platform until that platform's plugin loads."""
+    waiting = getattr(xla_client, "_custom_callback", {})
+    return any(target == name for key in ("tpu", "TPU") for name, *_ in waiting.get(key, ()))
+
+
+def computes_on_host(module: Any) -> bool:
+    return '_xla_compute_type = "host"' in lowering.text_of(module)
