@@ -98,8 +98,8 @@ def bench(session: nox.Session) -> None:
     """Measure accelci beside the usual way. After `--`, name some of benchmarks/*.py."""
     _install(session)
     every = {path.stem for path in Path("benchmarks").glob("[!_]*.py")}
-    # Two of them need a checkout of another project.
-    names = session.posargs or sorted(every - {"pallas_sample", "tokamax_suite"})
+    need_checkouts = {"multi_host_suite", "pallas_sample", "refused_kernels", "tokamax_suite"}
+    names = session.posargs or sorted(every - need_checkouts)
     env = {"PYTHONPATH": "tests", "PYTHONDONTWRITEBYTECODE": None}
     for name in names:
         session.run("python", f"benchmarks/{name}.py", env=env)

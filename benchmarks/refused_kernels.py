@@ -24,7 +24,7 @@ PROJECTS = (
     ("TOKAMAX", "TOKAMAX_PYTHON", 200, ["**/*tpu*_test.py", "**/*attention_kernel*_test.py",
                                         "**/*gmm_v2_test.py"]),
 )  # fmt: skip
-NO_TENSOR_CORE_KERNELS = re.compile("interpret|sparsecore|multiprocess")
+NO_TENSOR_CORE_KERNELS = re.compile("interpret|sparsecore|mask_test")
 # JAX's own lowering raises other errors than these.
 OUR_REFUSAL = re.compile(r"\(lowering level\) rejects .*: (JaxRuntimeError|MosaicError)")
 

@@ -20,7 +20,7 @@ from accelci.commands.declaration import (
     value,
 )
 from accelci.commands.nodes import StepOptions
-from accelci.commands.shared import LibtpuOption, LockOption, VersionOptions
+from accelci.commands.shared import LibtpuOption, LockOption, MultiHostOption, VersionOptions
 from accelci.commands.test import TestOptions
 from accelci.config.cuda import CudaBuild, Toolkit
 from accelci.config.values import convert
@@ -142,7 +142,7 @@ def _report(project: config.Project, session: nox.Session) -> None:
         judge_workflow(project, options.rest, jobs, options.result, base)
 
 
-class _TestSessionOptions(TestOptions, VersionOptions, LibtpuOption):
+class _TestSessionOptions(TestOptions, VersionOptions, LibtpuOption, MultiHostOption):
     pass
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from accelci_pytest import xla_cache
+from accelci_pytest import jax_job, xla_cache
+from accelci_pytest.hosts import joining
+from accelci_pytest.hosts.first_host import FirstHostEndings
 from accelci_pytest.imports import after_import
 from accelci_pytest.protocol import PluginPlan, SuiteProblem
 from accelci_pytest.simulation import check, levels, subprocesses
@@ -34,15 +36,19 @@ _STARTED = pytest.StashKey[tuple[PluginPlan, list[object]]]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--accelci-plan", help="set by accelci")
+    parser.addoption(joining.FOLDER_OPTION, help="set by accelci")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     plan = PluginPlan.read(Path(early_config.known_args_namespace.accelci_plan))
-    early_config.pluginmanager.register(Accounting(plan, tells_failures_apart=True))
-    cov.span_phases(plan, early_config, args)
+    if not joining.follows_another_host(early_config):  # Host 0 reports for all.
+        early_config.pluginmanager.register(Accounting(plan, tells_failures_apart=True))
+        cov.span_phases(plan, early_config, args)
     runs_tests = plan.in_process or "PYTEST_XDIST_WORKER" in os.environ
     parts = _test_process_parts(plan, early_config) if runs_tests else []
+    if plan.simulation and plan.simulation.hosts > 1 and not (runs_tests and plan.hosts > 1):
+        after_import("jax", jax_job.stay_alone)
     early_config.stash[_STARTED] = plan, parts
     try:
         return (yield)
@@ -69,7 +75,7 @@ def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
         parts += [simulator, users, check.CompileCheck(wanted.exempt, simulator, ledger, users)]
         objection = simulator.objection_to
         subprocesses.watch(plan)
-        if wanted.keeps_cost:
+        if wanted.keeps_cost and not joining.follows_another_host(config):
             parts.append(CostKeeper(plan, ledger))
     if plan.may_defer:
         parts.append(questions := DeviceQuestions(plan))
@@ -77,11 +83,13 @@ def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
     fresh_files = FreshFiles(plan, config)
     if plan.fresh_paths:
         parts.append(fresh_files)
-    return [
-        *parts,
-        BackendCheck(plan, _backend_has_started, objection),
-        Selection(plan, questions, fresh_files.set_aside),
-    ]
+    parts.append(BackendCheck(plan, _backend_has_started, objection))
+    parts.append(Selection(plan, questions, fresh_files.set_aside))
+    if plan.hosts > 1:  # Its hooks come last, so that they wrap all the others.
+        host = joining.join(plan, config)
+        ledger.meet_other_hosts = host.lockstep.before_program
+        parts += host.parts
+    return parts
 
 
 def _backend_has_started() -> bool | None:
@@ -111,7 +119,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", check.MARKER_HELP)
     if hasattr(config, "workerinput"):
         parts.append(SendableText())
-    else:
+    elif not joining.follows_another_host(config):
         if plan.fresh_file:
             parts.append(LastFailed(plan))
         if plan.fresh_file and config.option.basetemp:  # Each pytest empties it, under the others.
@@ -120,5 +128,7 @@ def pytest_configure(config: pytest.Config) -> None:
             parts.append(ReportMarks())
         if not plan.in_process:
             parts.append(Workers(plan, config))
+        if plan.hosts > 1 and not plan.in_process:
+            parts.append(FirstHostEndings(plan))
     for part in parts:
         config.pluginmanager.register(part, f"accelci-{type(part).__name__.lower()}")

@@ -7,7 +7,6 @@ limit, the plan of a simulation or nothing, and then what would follow `python`.
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 import runpy
 import signal
@@ -22,41 +21,6 @@ if TYPE_CHECKING:
 
 # Peers that saw this rank go would fail too, and might be taken for the cause.
 LINGER_SECONDS = 5
-
-
-class _Jax:
-    def __init__(self, starts_by_itself: bool, seconds: float) -> None:
-        self.has_started = False
-        self._starts_by_itself = starts_by_itself
-        self._seconds = seconds
-
-    def prepare(self) -> None:
-        """Set JAX up when the program imports it, so that it can still set variables first."""
-        import jax
-
-        initialize = jax.distributed.initialize
-
-        @functools.wraps(initialize)
-        def join(*args: Any, **options: Any) -> None:
-            if self.has_started:
-                return
-            self.has_started = True
-            if not args and "coordinator_address" not in options:
-                ours = {
-                    "coordinator_address": os.environ["JAX_COORDINATOR_ADDRESS"],
-                    "coordinator_bind_address": os.environ["JAX_COORDINATOR_BIND_ADDRESS"],
-                    "num_processes": int(os.environ["JAX_NUM_PROCESSES"]),
-                    "process_id": int(os.environ["JAX_PROCESS_ID"]),
-                    "cluster_detection_method": "deactivate",
-                }
-                if "shutdown_timeout_seconds" in inspect.signature(initialize).parameters:
-                    ours["shutdown_timeout_seconds"] = int(self._seconds) + 1  # A peer may be slow.
-                options = {**ours, **options}
-            initialize(*args, **options)
-
-        jax.distributed.initialize = join
-        if self._starts_by_itself:
-            join()
 
 
 class _WithoutWorkers:
@@ -117,6 +81,7 @@ def main() -> None:
     # A node gets the package without the simulation. All of it is beside a simulation's plan.
     sys.path.insert(0, str(Path(plan).parent if plan else Path(__file__).parents[1]))
     from accelci_pytest.imports import after_import
+    from accelci_pytest.jax_job import JaxJob
 
     del sys.path[0]
     host = None
@@ -124,7 +89,7 @@ def main() -> None:
         from accelci_pytest.simulation.host import SimulatedHost
 
         host = SimulatedHost(plan)
-    rank, jax = os.environ["JAX_PROCESS_ID"], _Jax(kind == "jax", float(seconds))
+    rank, jax = os.environ["JAX_PROCESS_ID"], JaxJob(kind == "jax", float(seconds))
     after_import("jax", jax.prepare)
     signal.signal(signal.SIGTERM, _interrupt)
     code = _program(words, junit.replace("{rank}", rank), host)

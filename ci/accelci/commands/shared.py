@@ -44,6 +44,10 @@ class LibtpuOption(Options):
         return BY_FLAG if self.no_libtpu else None
 
 
+class MultiHostOption(Options):
+    multi_host = switch("On a simulated slice, run the multi-device tests on each of its hosts.")
+
+
 class DeviceOptions(Options):
     simulate = value("Run on a simulation of this TPU type, such as v4-8.")
     tpu = value("Fail unless the host has this TPU type.")
@@ -59,6 +63,7 @@ class DeviceOptions(Options):
             workers=None if self.workers is None else config.parse_count(self.workers, "--workers"),
             pytest_args=tuple(self.rest),
             no_libtpu=LibtpuOption(self.given).libtpu_absence,
+            multi_host=MultiHostOption(self.given).multi_host,
         )
 
 

@@ -12,7 +12,7 @@ from accelci.commands.declaration import (
     switch,
     value,
 )
-from accelci.commands.shared import DeviceOptions, LibtpuOption, SuiteOption
+from accelci.commands.shared import DeviceOptions, LibtpuOption, MultiHostOption, SuiteOption
 
 if TYPE_CHECKING:
     from accelci.testrun.options import RunOptions
@@ -53,7 +53,7 @@ class _VerboseOption(Options):
     verbose = switch("Show all of pytest's output, and the whole summary.")
 
 
-class _TaskOptions(TestOptions, _VerboseOption, LibtpuOption):
+class _TaskOptions(TestOptions, _VerboseOption, LibtpuOption, MultiHostOption):
     def for_run(self) -> "RunOptions":
         import dataclasses
 

@@ -148,6 +148,7 @@ class Settings:
     multi_device_tests: tuple[str, ...] = ()
     fresh_process_files: tuple[str, ...] = ()
     auto_multi_device: bool = False
+    multi_host: bool = False
     max_skipped: Percentage = 100.0
     test_timeout: Seconds = 900.0
     shard: str | None = None

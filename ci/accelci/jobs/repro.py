@@ -74,6 +74,7 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
         workers=1 if only else None,
         compile_check=not (record.compile_check and record.compile_check.off),
         compile_only=bool(record.simulation and record.simulation.compile_only),
+        multi_host=bool(record.simulation and record.simulation.hosts > 1),
         no_libtpu=_AS_RECORDED if lacked_libtpu else request.no_libtpu,
         shard=None if only else record.shard,
         # Ours come last, and keep pytest's cache out of the working tree.

@@ -141,7 +141,7 @@ def _choice_for(job: TestJob, plan: planning.RunPlan) -> LibtpuChoice:
 
 
 def _warn(job: TestJob, plan: planning.RunPlan) -> None:
-    for note in plan.target.notes:
+    for note in plan.notes:
         log.info(f"  {note}")
     if plan.target.has_cpu_devices and _SETS_CPU_DEVICES.search(str(_own_env(job))):
         log.warning(f"The CPU device count in `env` has no effect. {diagnosis.OWN_DEVICE_COUNT}")

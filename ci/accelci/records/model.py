@@ -73,7 +73,12 @@ class TestResult:
 
     @property
     def is_assertion(self) -> bool:
-        return self.headline.startswith(("assert ", "AssertionError"))
+        return self.error.startswith(("assert ", "AssertionError"))
+
+    @property
+    def error(self) -> str:
+        """Return the message without the hosts that it starts with under `--multi-host`."""
+        return re.sub(r"\AHosts? [\d, and]+: ", "", self.message or "")
 
     @property
     def headline(self) -> str:
@@ -147,6 +152,7 @@ class SimulationResult:
     without_libtpu: str | None = None  # At the lowering level: why, and how to get libtpu.
     # The tests with a subprocess outside the simulation. An empty id is one outside any test.
     subprocess_users: list[str] = field(default_factory=list)
+    hosts: int = 1  # The processes that each multi-device test ran in.
 
     @property
     def subprocess_note(self) -> str | None:
@@ -283,7 +289,8 @@ class Record:
         if result is None or result.level is None:
             return ""
         is_all_off = check and check.off and result.identity_off and result.precision_off
-        return f" ({result.level} level{', with every part off' if is_all_off else ''})"
+        hosts = f", {result.hosts} hosts" if result.hosts > 1 else ""
+        return f" ({result.level} level{', with every part off' if is_all_off else ''}{hosts})"
 
     @property
     def simulation_facts(self) -> dict[str, str]:

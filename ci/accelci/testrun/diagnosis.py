@@ -85,7 +85,7 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
             own = (test for test in failed if _SETS_CPU_DEVICES.search(test.message or ""))
             advice |= {test.id: OWN_DEVICE_COUNT for test in own}
         if record.level is LevelName.LOWERING:
-            waiting = (test for test in failed if _ERROR_NEVER_CAME.match(test.message or ""))
+            waiting = (test for test in failed if _ERROR_NEVER_CAME.match(test.error))
             advice |= {test.id: _COMPILER_WAS_ABSENT for test in waiting}
         if record.simulated:
             advice |= dict.fromkeys(launching, _OUTSIDE_THE_SIMULATION)

@@ -136,7 +136,9 @@ class Launcher:
             chip_nodes=phase.chip_nodes,
             fresh_paths=list(map(str, plan.fresh_paths)),
             compiler=self._compiler(),
-            simulation=plan.simulation,
+            simulation=plan.simulation
+            and dataclasses.replace(plan.simulation, chips_of_process=phase.host_chips),
+            pytest_command=phase.pytest,
         )
 
     def _compiler(self) -> protocol.CompilerPlan | None:

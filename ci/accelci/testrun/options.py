@@ -25,6 +25,7 @@ class RunOptions:
     shard: str | None = None
     compile_check: bool = True
     compile_only: bool = False
+    multi_host: bool = False
     no_libtpu: Absence | None = None  # Why to do without it, if that is the wish.
     cache: bool = True
     dry_run: bool = False

@@ -49,8 +49,9 @@ class PhaseRunner:
 
     def _run(self, planned: PhasePlan, phase: PhaseResult, title: str, is_retry: bool) -> None:
         plan, workers = self._launcher.plan, len(planned.lanes)
+        on = f"{workers} worker{'s' * (workers > 1)}"
         with (
-            log.step(f"{title}, {workers} worker{'s' * (workers > 1)}"),
+            log.step(f"{title}, {f'{planned.hosts} hosts' if planned.hosts > 1 else on}"),
             tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
         ):
             folder, started, endings = Path(scratch), time.time(), list[PytestEnding]()

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from accelci import config, files, log, redact, selection, variables
 from accelci.accelerators.interface import Env, PhaseDevices, Target
 from accelci.errors import UsageError
-from accelci.testrun import environment, simulation
+from accelci.hardware.confinement import Box
+from accelci.testrun import environment, hosts, simulation
 from accelci.testrun.options import RunOptions, parse_shard
 from accelci_pytest.protocol import FilesSetAside, Handover, PhaseName, SimulationPlan
 
@@ -47,6 +48,8 @@ class PhasePlan:
     has_workers: bool
     devices: int | None
     chip_nodes: tuple[tuple[str, ...], ...]
+    hosts: int = 1  # Its one worker then starts a process for each of the other hosts.
+    host_chips: Box | None = None
     only: Sequence[str] | None = None
     takeover: Takeover | None = None  # Phase two gets one, unless `only` names its tests.
 
@@ -90,6 +93,7 @@ class RunPlan:
     is_debugging: bool
     only_lists: bool
     is_verbose: bool  # pytest prints to our output, and not to a log.
+    notes: tuple[str, ...]  # The user is told these before the run.
     may_use_libtpu: bool = True  # Whether to compile with it, if it is installed.
 
     @property
@@ -156,27 +160,27 @@ def make(
         )
         return whole if options.only is None else whole.for_only(options.only.get(name, ()))
 
+    slice_hosts = hosts.plan(project, target, options, only_lists)
+    multi = phase(PhaseName.MULTI, slice_hosts.devices)
+    multi = dataclasses.replace(multi, hosts=slice_hosts.count, host_chips=slice_hosts.chips)
+    processes = max(len(target.single.lanes), multi.hosts)
+    wanted = simulation.plan(
+        project, target.hardware, processes, options, settings.test_timeout, only_lists
+    )
     return RunPlan(
         target=target,
         python=python,
         cwd=cwd,
         env=env,
         before_test=settings.before_test,
-        phases=(phase(PhaseName.SINGLE, target.single), phase(PhaseName.MULTI, target.multi)),
+        phases=(phase(PhaseName.SINGLE, target.single), multi),
         marker=settings.multi_device_marker,
         multi_device_tests=settings.multi_device_tests,
         fresh_paths=_fresh_paths(project, cwd),
         shard=parse_shard(options.shard) if options.shard else None,
         test_timeout=settings.test_timeout,
         auto_multi_device=settings.auto_multi_device,
-        simulation=simulation.plan(
-            project,
-            target.hardware,
-            len(target.single.lanes),
-            options,
-            settings.test_timeout,
-            only_lists,
-        ),
+        simulation=wanted and dataclasses.replace(wanted, hosts=multi.hosts),
         xla_cache=settings.cache and options.cache,
         retries=settings.retries,
         cache_dir=project.results_cache,
@@ -184,6 +188,7 @@ def make(
         is_debugging=debugging,
         only_lists=only_lists,
         is_verbose=in_process or options.is_verbose(settings),
+        notes=(*target.notes, *filter(None, [slice_hosts.note])),
     )
 
 
@@ -255,7 +260,8 @@ def show(plan: RunPlan, inherited: Env) -> None:
         selection = plan.marker if phase.name is PhaseName.MULTI else f"not {plan.marker}"
         log.info(f"Phase {phase.name} ({selection}): {redact.command(phase.argv())}")
         for number, lane in enumerate(phase.lanes):
-            log.info(f"  worker {number}: {_assignments(lane)}")
+            who = f"each of {phase.hosts} hosts" if phase.hosts > 1 else f"worker {number}"
+            log.info(f"  {who}: {_assignments(lane)}")
 
 
 def _assignments(env: Mapping[str, str]) -> str:

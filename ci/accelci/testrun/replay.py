@@ -40,6 +40,7 @@ _SETTINGS = {
     "tpu_identity": True,
     "tpu_precision": True,
     "compile_only": True,
+    "multi_host": True,
     "cpu_time_limit": True,
     "cpu_devices": True,
     "cuda_version": True,

@@ -110,6 +110,7 @@ def begun(wanted: SimulationPlan | None, absence: libtpu.Absence | None) -> Simu
         identity_off=None if wanted.identity else AS_ASKED,
         precision_off=None if wanted.precision else AS_ASKED,
         compile_only=wanted.compile_only,
+        hosts=wanted.hosts,
         level=LevelName.LOWERING if absence else LevelName.COMPILER,
         without_libtpu=str(absence) if absence else None,
     )

@@ -101,6 +101,7 @@ class SimulationPlan:
     cpu_time_limit: float  # The CPU may spend this long on one program, or on one test's kernels.
     host_memory: int  # One worker's programs may take this many bytes of this machine's memory.
     keeps_cost: bool
+    hosts: int = 1  # The processes that each test of phase two runs in.
     # If several processes share the TPU, each has a box of chips with these sides.
     chips_of_process: Sequence[int] | None = None
 
@@ -134,6 +135,8 @@ class PluginPlan:
     # For each lane, the device nodes that only one process at a time can have open.
     chip_nodes: Sequence[Sequence[str]] = ()
 
+    pytest_command: Sequence[str] = ()  # Host 0 of a simulated slice starts the others with it.
+
     # The test files at or below these real paths each get a fresh process.
     fresh_paths: Sequence[str] = ()
     # Such a process has that file, one of the phase's lanes, and a folder within the phase's.
@@ -153,6 +156,11 @@ class PluginPlan:
             simulation["tpu"] = TpuTarget(**simulation["tpu"])
             data["simulation"] = SimulationPlan(**simulation)
         return cls(**data)
+
+    @property
+    def hosts(self) -> int:
+        """Return how many processes each test of this phase runs in."""
+        return self.simulation.hosts if self.simulation and self.phase is PhaseName.MULTI else 1
 
     def timings(self, name: str) -> Timings:
         return Timings(**_read_json(Path(self.folder, name)))

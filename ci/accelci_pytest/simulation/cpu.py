@@ -63,6 +63,11 @@ class CpuRunner:
         is_light = not is_heavy(program) and not program.survey.has_open_loop
         return None if is_light else self._ledger.notes.stand_in_reason
 
+    def obstacle_from_hosts(self, program: Program) -> str | None:
+        if program.survey.kernels and len(program.hosts) > 1:
+            return "JAX's TPU interpreter cannot run a kernel on the devices of several hosts"
+        return None
+
     def obstacle_from_size(self, program: Program, size: int) -> str | None:
         if size <= self._plan.host_memory:
             return None

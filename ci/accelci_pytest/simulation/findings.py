@@ -14,7 +14,7 @@ import sys
 import sysconfig
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -127,6 +127,10 @@ class Ledger:
         self.on_stand_ins: list[Callable[[str], None]] = []
         # This hears of each use of a program, with its acceptance and the HBM of its TPU.
         self.on_use: Callable[[Any, Any, int], None] = lambda *_: None
+        # On several hosts, this gets a program's hosts, name and key before each of its runs, and
+        # any reason to leave it out. It returns such a reason if any of the hosts has one.
+        self.meet_other_hosts: Callable[[Sequence[int], str, str, str | None], str | None] | None
+        self.meet_other_hosts = None
         self._compiling = 0
 
     def use_stand_ins(self, reason: str) -> None:

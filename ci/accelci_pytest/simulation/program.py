@@ -65,6 +65,17 @@ class Program(Subject):
     state: State = field(default_factory=AwaitsVerdict)
     survey: Survey = field(default_factory=Survey)
     spare: Spare = field(default_factory=Spare)
+    hosts: tuple[int, ...] = ()  # The processes that have its devices, once it is compiled.
+    device_ids: tuple[int, ...] = ()
+
+    @property
+    def devices_per_host(self) -> int:
+        return len(self.device_ids) // len(self.hosts)
+
+    @property
+    def key_across_hosts(self) -> str:
+        """The CPU's own lowering may hold addresses, so only a checked program's key will do."""
+        return f"{self.key if isinstance(self.state, Runnable | LeftOut) else ''} {self.device_ids}"
 
     @property
     def cpu_obstacle(self) -> str | None:

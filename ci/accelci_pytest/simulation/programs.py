@@ -65,6 +65,8 @@ class Programs:
 
     def compile(self, program: Program, compilation: Compilation) -> Any:
         module = program.spare.tpu_module or compilation.module
+        program.hosts = tuple(sorted({device.process_index for device in compilation.devices}))
+        program.device_ids = compilation.settings.device_ids
         if not isinstance(program.state, NotChecked | RejectedLater):
             self._get_verdict(program, module, compilation)
         if not program.cpu_obstacle and (executable := self._for_cpu(program, compilation)):
@@ -92,8 +94,9 @@ class Programs:
             self._path.reject(program, hooks.compile_error(answer.message), answer.is_crash)
             return
         needs = answer.needs
-        size = (needs.arguments + needs.outputs + needs.temporaries) * len(compilation.devices)
+        size = (needs.arguments + needs.outputs + needs.temporaries) * program.devices_per_host
         obstacle = obstacle or self._cpu.obstacle_from_size(program, size)
+        obstacle = obstacle or self._cpu.obstacle_from_hosts(program)
         program.state = LeftOut(answer, obstacle) if obstacle else Runnable(answer)
 
     def _for_cpu(self, program: Program, compilation: Compilation) -> Any:
@@ -105,7 +108,7 @@ class Programs:
                 raise
             return None
         if isinstance(program.state, Runnable) and cpu.is_heavy(program):
-            size = hooks.temporary_bytes(executable) * len(compilation.devices)
+            size = hooks.temporary_bytes(executable) * program.devices_per_host
             if obstacle := self._cpu.obstacle_from_size(program, size):
                 program.state = LeftOut(program.state.acceptance, obstacle)
                 return None
@@ -123,6 +126,8 @@ class Programs:
             self._judge.note_use(program, state.acceptance)
             if self._chips.hbm.is_large(state.acceptance.needs.new_bytes):
                 return True
+        if self._ledger.meet_other_hosts and len(program.hosts) > 1:
+            return True
         return bool(program.survey.kernels) or isinstance(state, LeftOut | RejectedLater)
 
     def opened(self, program: Program) -> None:
@@ -146,11 +151,12 @@ class Programs:
         if isinstance(state, RejectedLater):
             self._count(program)
         if not isinstance(state, Runnable | LeftOut):
+            self._meet_other_hosts(program, None)
             return self._cpu.run(program, execution)
         self._judge.note_use(program, state.acceptance)
         lacks_memory = self._check_memory(program, state.acceptance.needs, execution)
         reason = program.cpu_obstacle or self._cpu.obstacle_from_stand_ins(program) or lacks_memory
-        if not reason:
+        if not (reason := self._meet_other_hosts(program, reason)):
             try:
                 return self._cpu.run(program, execution)
             except interpreter.CannotInterpret as error:
@@ -158,6 +164,12 @@ class Programs:
         execution.keep_watching()
         self._use_stand_ins(reason)
         return stand_ins.results_of(execution.call)
+
+    def _meet_other_hosts(self, program: Program, left_out_for: str | None) -> str | None:
+        """If one host leaves a program out, all must, or they would wait for it in a collective."""
+        if (meet := self._ledger.meet_other_hosts) and len(program.hosts) > 1:
+            return meet(program.hosts, program.name, program.key_across_hosts, left_out_for)
+        return left_out_for
 
     def _use_stand_ins(self, reason: str) -> None:
         if self._ledger.notes.stand_in_reason is None:

@@ -1,0 +1,153 @@
+"""Start the other hosts from host 0, and end all of them if one dies or they get stuck.
+
+xdist then replaces host 0, which starts the others anew for the remaining tests.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from time import sleep  # A test may replace `time.sleep`.
+from typing import Any, NoReturn
+
+import pytest
+
+from accelci_pytest.hosts.journals import Journals
+from accelci_pytest.hosts.lockstep import SESSION
+from accelci_pytest.hosts.stalls import Stalls
+from accelci_pytest.protocol import PluginPlan, SuiteProblem, activity, files
+
+_LOOPBACK = "127.0.0.1"
+_INTERVAL = 0.1
+_MAX_FRAMES, _MAX_OUTPUT_LINES = 4, 15
+_ACCOUNT_FILE = "account-of-the-hosts"
+_MACHINERY = ("/accelci_pytest/", "/site-packages/jax/", "/pytest/", "/contextlib.py", "<frozen")
+
+
+def join_variables(count: int) -> dict[str, str]:
+    """Return what a rank of a cluster gets, for a coordinator on a free port."""
+    with socket.create_server((_LOOPBACK, 0)) as listener:
+        address = f"{_LOOPBACK}:{listener.getsockname()[1]}"
+    return {
+        "JAX_COORDINATOR_ADDRESS": address,
+        "JAX_COORDINATOR_BIND_ADDRESS": address,
+        "JAX_NUM_PROCESSES": str(count),
+        "JAX_PROCESS_ID": "0",
+        "no_grpc_proxy": _LOOPBACK,  # gRPC would ask a proxy for it.
+    }
+
+
+class FirstHost:
+    def __init__(self, plan: PluginPlan, folder: str, journals: Journals) -> None:
+        self._plan, self._folder, self._journals = plan, folder, journals
+        self._stalls = Stalls(journals, plan.test_timeout)
+        self._others: dict[int, subprocess.Popen[bytes]] = {}
+        self._test_start: float | None = None
+        self._is_debugging = False
+        self._ending = threading.Lock()
+
+    def start_others(self, argv: Sequence[str], paths: Sequence[str]) -> None:
+        for host in range(1, len(self._journals.hosts)):
+            own_disk = f"--basetemp={self._folder}/temporary-{host}"
+            with Path(self._output(host)).open("wb") as output:
+                self._others[host] = subprocess.Popen(
+                    [*argv, own_disk, *paths],
+                    env={**os.environ, "JAX_PROCESS_ID": str(host)},
+                    stdin=subprocess.PIPE,  # It closes when this process ends, however it does.
+                    stdout=output,
+                    stderr=output,
+                )
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _output(self, host: int) -> str:
+        return f"{self._folder}/output-{host}.txt"
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        self._test_start = activity.now()
+        try:
+            return (yield)
+        finally:
+            self._test_start, self._is_debugging = None, False
+
+    def pytest_enter_pdb(self) -> None:
+        self._is_debugging = True
+
+    def _watch(self) -> None:
+        while True:
+            sleep(_INTERVAL)
+            codes = {host: process.poll() for host, process in self._others.items()}
+            self._journals.catch_up()
+            for host, code in codes.items():
+                if code is not None and (code < 0 or not self._has_ended_session(host)):
+                    self.give_up(self._death(host, code))
+            if not (threading.main_thread().is_alive() or self._has_ended_session(0)):
+                self.give_up("Host 0 ended before its session did.")
+            # Without workers, accelci keeps the deadline, and knows if someone is attending.
+            start = None if self._plan.in_process else self._test_start
+            if not self._is_debugging and not self._has_ended_session(*range(len(codes) + 1)):
+                if reason := self._stalls.reason(activity.now(), start):
+                    self.give_up(self._stalls.account(reason, self._stack_now))
+
+    def _has_ended_session(self, *hosts: int) -> bool:
+        every = (self._journals.hosts[host].ends for host in hosts)
+        return all(ends and ends[-1].step == SESSION for ends in every)
+
+    def _death(self, host: int, code: int) -> str:
+        how = f"crashed: {signal.strsignal(-code)}" if code < 0 else f"exited with {code}"
+        details = self._stack(host)
+        if not details and not self._test_start:
+            output = files.read(self._output(host)).decode(errors="replace")
+            details = "\n".join(output.splitlines()[-_MAX_OUTPUT_LINES:])
+        return f"Host {host} {how}.\n{details}".strip()
+
+    def _stack_now(self, host: int) -> str:
+        if host:  # The signal ends it, too.
+            self._others[host].send_signal(activity.STACK_SIGNAL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._others[host].wait(activity.STACK_SECONDS)
+        else:
+            frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+            lines = (f'  File "{f.f_code.co_filename}", line {n} in {f.f_code.co_name}\n' for f, n in frames)
+            path = str(activity.stack_file(self._folder, "host-0"))
+            files.write_whole(path, "".join(lines).encode(errors="replace"), self._folder)
+        return self._stack(host)
+
+    def _stack(self, host: int) -> str:
+        """Return the innermost frames of the main thread, which a dump of all threads has last."""
+        dump = activity.stack_of(self._folder, f"host-{host}")
+        lines = dump.rpartition("(most recent call first):")[2].splitlines()
+        frames = (line for line in lines if line.startswith("  File "))
+        return "\n".join([f for f in frames if not any(m in f for m in _MACHINERY)][:_MAX_FRAMES])
+
+    def give_up(self, account: str) -> NoReturn:
+        self._ending.acquire()  # Only the first account counts.
+        if self._test_start and not self._plan.in_process:
+            path = f"{self._plan.folder}/{_ACCOUNT_FILE}"
+            files.write_whole(path, account.encode(errors="backslashreplace"), self._folder)
+        else:
+            self._plan.emit(SuiteProblem(account))
+        for process in self._others.values():
+            process.kill()
+        os._exit(1)
+
+
+class FirstHostEndings:
+    """In xdist's controller, give a test the account that host 0 has left as it ended."""
+
+    def __init__(self, plan: PluginPlan) -> None:
+        self._path = Path(plan.folder, _ACCOUNT_FILE)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_handlecrashitem(self, report: Any) -> None:
+        if self._path.exists():
+            report.longrepr = self._path.read_text(encoding="utf-8")
+            self._path.unlink()
+        else:
+            report.longrepr = f"Host 0: {report.longrepr}"

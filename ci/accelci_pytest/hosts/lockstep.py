@@ -1,0 +1,116 @@
+"""Keep the hosts in step: they meet before each program that they share, and after each step.
+
+No host enters a collective unless all of its peers do, so a test that goes wrong leaves nobody
+stuck in one.
+"""
+
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from time import sleep  # A test may replace `time.sleep`.
+from typing import Any
+
+import pytest
+
+from accelci_pytest.hosts.journals import Journals, SharedProgram, StepEnd, Turn, Wait, named
+
+COLLECTION, SESSION = "its collection", "its session"
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0002, 0.02
+_HANGS = "On a slice, that hangs or halts the chips."
+
+
+class Lockstep:
+    def __init__(self, journals: Journals) -> None:
+        self.journals, self.host = journals, journals.own
+        self._steps = self._turns = 0
+        self._shared = Counter[int]()  # The programs of this step that each host has a part in.
+        self._lock = threading.Lock()
+        self.divergence: str | None = None  # The first of this step, even if the test caught it.
+        # Describes a failure that the test has had, and that pytest has not reported yet.
+        self.unreported_failure: Callable[[], str | None] = lambda: None
+
+    @contextlib.contextmanager
+    def waiting(self, for_what: str) -> Iterator[None]:
+        """Tell the others of a wait. Another thread's does not keep the test from going on."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        failure = self.unreported_failure()
+        self.journals.add(Wait(for_what + (f", after it failed with {failure}" if failure else "")))
+        try:
+            yield
+        finally:
+            self.journals.add(Wait(None))
+
+    def _wait_until(self, is_over: Callable[[], bool], for_what: str) -> None:
+        self.journals.catch_up()
+        if is_over():
+            return
+        with self.waiting(for_what):
+            pause = _FIRST_PAUSE
+            while not is_over():
+                sleep(pause)
+                pause = min(pause * 1.3, _LONGEST_PAUSE)
+                self.journals.catch_up()
+
+    def before_program(
+        self, hosts: Sequence[int], name: str, key: str, left_out_for: str | None
+    ) -> str | None:
+        """Wait for the hosts to reach it. Return the reason if any of them leaves it out."""
+        __tracebackhide__ = True
+        with self._lock:
+            step, places = self._steps, {host: self._shared[host] for host in hosts}
+            self._shared.update(hosts)
+            self.journals.add(SharedProgram(hosts, name, key, left_out_for))
+        histories = self.journals.hosts
+
+        def reached(host: int) -> SharedProgram | None:
+            return next(iter(histories[host].programs[step][places[host] :][:1]), None)
+
+        self._wait_until(
+            lambda: all(reached(host) or len(histories[host].ends) > step for host in hosts),
+            f"to run {name} on {named(hosts)}",
+        )
+        theirs = {host: reached(host) for host in hosts}
+        if divergence := divergence_of(theirs):
+            self.divergence = self.divergence or divergence
+            pytest.fail(divergence)  # No `except Exception` would get past this on a slice.
+        return next((p.left_out_for for p in theirs.values() if p and p.left_out_for), None)
+
+    def end_step(self, step: str, result: Mapping[str, Any]) -> list[StepEnd]:
+        """Wait for every host to end its step, and return what each says of it."""
+        number, histories = self._steps, self.journals.hosts
+        self.journals.add(StepEnd(step, result))
+        self._wait_until(lambda: all(len(h.ends) > number for h in histories), "for the others")
+        with self._lock:
+            self._steps, self._shared, self.divergence = number + 1, Counter(), None
+        return [history.ends[number] for history in histories]
+
+    def next_turn(self) -> Turn | None:
+        """Wait for host 0 to name a test. Return None once it has ended its session."""
+        first = self.journals.hosts[0]
+        self._wait_until(
+            lambda: len(first.turns) > self._turns or first.ends[-1].step == SESSION,
+            "for the next test",
+        )
+        self._turns += 1
+        return first.turns[self._turns - 1] if len(first.turns) >= self._turns else None
+
+
+def divergence_of(programs: Mapping[int, SharedProgram | None]) -> str | None:
+    """Say how the hosts' next programs differ. A host without one has ended its step."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for host, program in programs.items():
+        if program:
+            groups.setdefault((program.name, program.key), []).append(host)
+    absent = [host for host, program in programs.items() if program is None]
+    if len(groups) == 1 and not absent:
+        return None
+    running = "; ".join(f"{name} on {named(hosts)}" for (name, _), hosts in groups.items())
+    if absent:
+        return f"A program of several hosts ran without {named(absent)}: {running}. {_HANGS}"
+    hint = ""
+    if len({name for name, _ in groups}) < len(groups):
+        hint = " A constant, a shape or an order of devices may depend on the process."
+    return f"The hosts run different programs: {running}. {_HANGS}{hint}"

@@ -1,0 +1,73 @@
+"""Tell from the journals when the hosts will not get any further, and say where each one is."""
+
+from collections.abc import Callable, Sequence
+
+from accelci_pytest.hosts import merging
+from accelci_pytest.hosts.journals import HostHistory, Journals, named
+
+_PATIENCE_SECONDS = 15
+_DEADLINE_MARGIN = 1.5  # The watchdog knows only host 0, so this has to come first.
+
+
+class Stalls:
+    def __init__(self, journals: Journals, test_timeout: float) -> None:
+        self._journals, self._test_timeout = journals, test_timeout
+        self._patience = min(_PATIENCE_SECONDS, test_timeout / 4 or _PATIENCE_SECONDS)
+        self._entries, self._last_news = -1, 0.0
+        self._first_failure: tuple[int, float] | None = None  # Its step, and when it was seen.
+
+    @property
+    def _step(self) -> int:
+        return min(len(history.ends) for history in self._journals.hosts)
+
+    @property
+    def unfinished(self) -> list[int]:
+        return [n for n, each in enumerate(self._journals.hosts) if len(each.ends) == self._step]
+
+    @property
+    def failures(self) -> dict[int, str]:
+        """Return the failures of the hosts that have ended the current step."""
+        ends = ((n, each.ends[self._step :]) for n, each in enumerate(self._journals.hosts))
+        found = {host: end[0].result.get("failure") for host, end in ends if end}
+        return {host: failure for host, failure in found.items() if failure}
+
+    def reason(self, now: float, test_start: float | None) -> str | None:
+        journals, patience = self._journals, self._patience
+        if journals.entries != self._entries:
+            self._entries, self._last_news = journals.entries, now
+        if self.failures:
+            if not self._first_failure or self._first_failure[0] != self._step:
+                self._first_failure = self._step, now
+            if now - self._first_failure[1] > patience:
+                return f"{patience:g} s later, the test had not ended on {named(self.unfinished)}."
+        are_all_waiting = all(journals.hosts[host].wait for host in self.unfinished)
+        if are_all_waiting and now - self._last_news > patience:
+            return f"Nothing will end the wait of {named(self.unfinished)}."
+        allowed = self._test_timeout - min(_DEADLINE_MARGIN, self._test_timeout / 5)
+        if test_start and 0 < allowed < now - test_start:
+            busy = [host for host in self.unfinished if not journals.hosts[host].wait]
+            return (
+                f"Ended at its deadline (test-timeout = {self._test_timeout:g} s) on "
+                f"{named(busy or self.unfinished)}."
+            )
+        return None
+
+    def account(self, reason: str, stack_of: Callable[[int], str]) -> str:
+        """Put the failures first, since the rest follows from them."""
+        failures, histories = self.failures, self._journals.hosts
+        others = {
+            host: _state(histories, host, host in self.unfinished, stack_of)
+            for host in range(len(histories))
+            if host not in failures
+        }
+        parts = merging.by_message(failures), reason, merging.by_message(others)
+        return "\n".join(filter(None, parts))
+
+
+def _state(
+    histories: Sequence[HostHistory], host: int, is_unfinished: bool, stack_of: Callable[[int], str]
+) -> str:
+    if not is_unfinished:
+        return f"had ended {histories[host].ends[-1].step}"
+    doing = f"was waiting {wait}" if (wait := histories[host].wait) else "was running"
+    return "\n".join(filter(None, [doing, stack_of(host)]))

@@ -1,0 +1,58 @@
+"""Make a process join its `jax.distributed` job. Ranks of clusters and simulated hosts share it."""
+
+from __future__ import annotations  # rank.py runs under whichever Python a node has.
+
+import functools
+import inspect
+import os
+from typing import Any
+
+
+class JaxJob:
+    def __init__(self, starts_by_itself: bool, seconds: float) -> None:
+        """At its exit, the process waits this many seconds for the others."""
+        self.has_started = False
+        self._starts_by_itself = starts_by_itself
+        self._seconds = seconds
+
+    def prepare(self) -> None:
+        """Set JAX up when the program imports it, so that it can still set variables first."""
+        import jax
+
+        initialize = jax.distributed.initialize
+
+        @functools.wraps(initialize)
+        def join(*args: Any, **options: Any) -> None:
+            if self.has_started:
+                return
+            self.has_started = True
+            if not args and "coordinator_address" not in options:
+                ours = {
+                    "coordinator_address": os.environ["JAX_COORDINATOR_ADDRESS"],
+                    "coordinator_bind_address": os.environ["JAX_COORDINATOR_BIND_ADDRESS"],
+                    "num_processes": int(os.environ["JAX_NUM_PROCESSES"]),
+                    "process_id": int(os.environ["JAX_PROCESS_ID"]),
+                    "cluster_detection_method": "deactivate",
+                }
+                if "shutdown_timeout_seconds" in inspect.signature(initialize).parameters:
+                    ours["shutdown_timeout_seconds"] = int(self._seconds) + 1  # A peer may be slow.
+                options = {**ours, **options}
+            initialize(*args, **options)
+
+        jax.distributed.initialize = join
+        if self._starts_by_itself:
+            join()
+
+
+def stay_alone() -> None:
+    """Let a conftest that joins the slice's job also load in a process that has no peers."""
+    import jax
+
+    initialize = jax.distributed.initialize
+
+    @functools.wraps(initialize)
+    def join_only_a_named_job(*args: Any, **options: Any) -> None:
+        if args or "coordinator_address" in options:
+            initialize(*args, **options)
+
+    jax.distributed.initialize = join_only_a_named_job

@@ -1,0 +1,33 @@
+"""After each `test_bad_*` here, the hosts have to be started anew."""
+
+import os
+import signal
+import time
+
+import jax
+import numpy as np
+from jax._src import distributed
+from jax.experimental import multihost_utils
+
+HOST = jax.process_index()
+
+
+def test_bad_crash():
+    if HOST:
+        os.kill(os.getpid(), signal.SIGSEGV)
+    multihost_utils.sync_global_devices("after the crash")
+
+
+def test_bad_barrier_that_one_host_never_reaches():
+    if HOST:
+        distributed.global_state.client.wait_at_barrier("saved", 3_600_000)
+
+
+def test_bad_wait_for_a_host_that_has_failed():
+    assert HOST == 0
+    while True:
+        time.sleep(0.1)
+
+
+def test_later_test():
+    assert multihost_utils.process_allgather(np.int32(HOST)).tolist() == [0, 1]
