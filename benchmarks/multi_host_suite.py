@@ -24,7 +24,6 @@ def main(checkout: Path, python: str, scratch: Path) -> None:
     env = os.environ | {
         "ACCELCI_CACHE_DIR": str(scratch / "cache"),
         "ACCELCI_ARTIFACTS": str(scratch),
-        "ACCELCI_MULTI_DEVICE_TESTS": '["*"]',
         "PYTHONPATH": str(Path(__file__).with_name("plugins").resolve()),
     }
     argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, "--no-libtpu"]

@@ -42,6 +42,7 @@ def sample_of(listed: list[str], files: list[str], size: int) -> list[str]:
 def run(checkout: Path, python: str, size: int, patterns: list[str], tpu: str, out: Path) -> dict:
     env = os.environ | {"ACCELCI_CACHE_DIR": str(out / "cache"), "ACCELCI_ARTIFACTS": str(out)}
     env |= {"ACCELCI_CPU_TIME_LIMIT": "10", "TPU_SKIP_MDS_QUERY": "1"}
+    env |= {"ACCELCI_TEST_TIMEOUT": "60"}  # It stops Hypothesis, which would go on for minutes.
 
     def accelci(*args: str) -> str:
         argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, "--no-libtpu"]
@@ -68,7 +69,8 @@ def main(tpu: str, scratch: Path) -> None:
             false_alarms += is_refused
             print("REFUSED" if is_refused else "failed", f"{test['id']}: {test['message'][:400]}")
         ran += sum(test["outcome"] != "skipped" for test in tests)
-        check = record["compile_check"]
+        if (check := record["compile_check"])["off"]:
+            raise SystemExit(f"The compile check was off: {check['off']}")
         print(f"{project.name} on a {tpu}, jax {record['packages']['jax']}: {record['counts']}")
         print(f"{check['kernels']} kernels", *check["warnings"], sep="\n", flush=True)
     goal(f"Tests that did not skip on a {tpu}", ran, at_least=400)

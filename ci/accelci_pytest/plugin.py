@@ -47,7 +47,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         cov.span_phases(plan, early_config, args)
     runs_tests = plan.in_process or "PYTEST_XDIST_WORKER" in os.environ
     parts = _test_process_parts(plan, early_config) if runs_tests else []
-    if plan.simulation and plan.simulation.hosts > 1 and not (runs_tests and plan.hosts > 1):
+    if plan.has_several_hosts and not (runs_tests and plan.hosts > 1):
         after_import("jax", jax_job.stay_alone)
     early_config.stash[_STARTED] = plan, parts
     try:
@@ -79,7 +79,7 @@ def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
             parts.append(CostKeeper(plan, ledger))
     if plan.may_defer:
         parts.append(questions := DeviceQuestions(plan))
-        after_import("jax", functools.partial(_watch_device_questions, questions))
+        after_import("jax", functools.partial(_watch_device_questions, questions, plan))
     fresh_files = FreshFiles(plan, config)
     if plan.fresh_paths:
         parts.append(fresh_files)
@@ -103,11 +103,11 @@ def _backend_has_started() -> bool | None:
         return None
 
 
-def _watch_device_questions(listener: DeviceQuestions) -> None:
+def _watch_device_questions(listener: DeviceQuestions, plan: PluginPlan) -> None:
     try:
         from accelci_pytest.simulation.jax_internals import questions
 
-        questions.watch(listener.note)
+        questions.watch(listener.note, about_hosts_too=plan.has_several_hosts)
     except (ImportError, AttributeError):  # With this JAX we cannot tell, so any test may have.
         listener.has_asked_here = True
 

@@ -3,10 +3,12 @@
 import re
 import shutil
 import subprocess
+from collections import Counter
 
 import pytest
 
 from accelci.hardware import catalog
+from accelci_pytest.simulation.known_refusals import TABLE
 from support import real
 from support.pythons import at_both_levels
 from support.scratch import REPO
@@ -31,13 +33,13 @@ FAULTS = {
     "test_eig_in_shard_map": "'eig' not found",
     "test_custom_partitioning": "libtpu lacks custom_partitioning",
 }
-ONLY_LIBTPU_FINDS = {
-    "test_complex128_fft",
-    "test_cpu_only_ffi_target",
-    "test_pallas_vmem_overflow",
-    "test_pallas_float16",
-    "test_pallas_int8_arithmetic",
-    "test_custom_partitioning",
+# Without libtpu, these rows of the table of known refusals find them.
+ROWS = {
+    "test_complex128_fft": "complex128_fft",
+    "test_cpu_only_ffi_target": "unknown_custom_call",
+    "test_pallas_float16": "float16_load",
+    "test_pallas_int8_arithmetic": "int8_arithmetic",
+    "test_custom_partitioning": "custom_partitioning",
 }
 EIG = "import jax, jax.numpy as jnp, pytest\nbad = jax.jit(jnp.linalg.eigvals)\nx = jnp.eye(2)\n"
 KERNEL = """
@@ -60,10 +62,11 @@ def reports(scratch):
     return {test["id"].rpartition("::")[2]: test for test in tests}
 
 
-def faults_for(venv):
+def faults_for(venv, record):
     if venv.has_libtpu:
         return FAULTS
-    found = {name: phrase for name, phrase in FAULTS.items() if name not in ONLY_LIBTPU_FINDS}
+    only_warn = {row.name for row in TABLE if not row.holds_for(record["packages"]["jax"])}
+    found = {name: phrase for name, phrase in FAULTS.items() if ROWS.get(name) not in only_warn}
     return found | {"test_ahead_of_time_program_beyond_hbm": "at least 48.00G of 15.75G hbm"}
 
 
@@ -71,10 +74,11 @@ def faults_for(venv):
 def test_planted_faults_fail_and_innocent_tests_pass(scratch, venv):
     shutil.copytree(PLANTED, scratch.root, dirs_exist_ok=True)
     simulate(scratch, venv.python).expect(1, "TPU compile check: ")
-    tests, record, faults = reports(scratch), scratch.record("tpu"), faults_for(venv)
+    tests, record = reports(scratch), scratch.record("tpu")
+    faults = faults_for(venv, record)
     assert {name for name in tests if tests[name]["outcome"] == "failed"} == set(faults)
-    others = {"passed": 11} if venv.has_libtpu else {"passed": 16, "lowered only": 1}
-    assert record["counts"] == {"failed": len(faults), "xfailed": 1, **others}
+    others = Counter(test["outcome"] for name, test in tests.items() if name not in FAULTS)
+    assert others == {"passed": 11, "xfailed": 1}
     for name, phrase in faults.items():
         assert phrase in tests[name]["message"], name
         assert f"TPU v5e-8 ({venv.judge(record)})" in tests[name]["message"]
@@ -102,7 +106,7 @@ def test_goes_on():
     )
     simulate(scratch, venv.python).expect(1, "TPU identity: OFF", "TPU precision: OFF")
     failed = {name for name, outcome in scratch.outcomes("tpu").items() if outcome == "failed"}
-    assert failed == {*faults_for(venv), "test_goes_on"} - {"test_custom_partitioning"}
+    assert failed == {*FAULTS, "test_goes_on"} - {"test_custom_partitioning"}
     assert (scratch.root / "went on").exists()
     reasons = " ".join(scratch.record("tpu")["compile_check"]["not_checked_reasons"])
     assert all(word in reasons for word in ("on purpose", "exported", "custom_partitioning"))

@@ -20,6 +20,7 @@ from accelci_pytest.protocol import (
     Backlog,
     Figures,
     Function,
+    KernelFigures,
     LevelName,
     ProgramMeasured,
     ProgramsUsed,
@@ -397,3 +398,13 @@ def test_operations_without_an_estimate_do_not_make_a_figure_negative():
     work = {"flops": -2, "bytes accessed": 64, "optimal_seconds": -1.75}
     accepted = CompiledByLibtpu(Accepted(memory, [], [], [], work, []), pytest.fail)
     assert accepted.estimate().figures[:5] == (8, 0, 0, 64, 250_000_000)
+
+
+def test_a_kernel_that_grows_raises_an_alarm_and_one_that_the_base_lacks_does_not():
+    def with_kernels(**sizes):
+        kernels = tuple(KernelFigures(name, size * MIB, 16 * MIB) for name, size in sizes.items())
+        return record_of({"t": [("step", figures(MIB, kernels=kernels), 1)]})
+
+    changes = compare(with_kernels(a=2), with_kernels(a=4, b=8)).changes
+    alarms = {c.metric.name: c.is_alarm(config.Cost(max_increase=5)) for c in changes}
+    assert alarms == {"VMEM of a": True, "VMEM of b": False}

@@ -54,7 +54,9 @@ def plan(
         return alone
     devices = tpu.devices // count
     grid = ProcessGrid.over(tpu, ["localhost"] * count, 1, "--multi-host")
-    note = f"The multi-device tests run on {count} hosts: a process with {devices} devices for each."
+    note = (
+        f"The multi-device tests run on {count} hosts: a process with {devices} devices for each."
+    )
     return HostPlan(PhaseDevices((with_cpu_devices({}, devices),), devices), count, grid.box, note)
 
 

@@ -27,7 +27,14 @@ _LOOPBACK = "127.0.0.1"
 _INTERVAL = 0.1
 _MAX_FRAMES, _MAX_OUTPUT_LINES = 4, 15
 _ACCOUNT_FILE = "account-of-the-hosts"
-_MACHINERY = ("/accelci_pytest/", "/site-packages/jax/", "/pytest/", "/contextlib.py", "<frozen")
+_MACHINERY = (
+    "/accelci_pytest/",
+    "/site-packages/jax/",
+    "/pytest/",
+    "/unittest/",
+    "/contextlib.py",
+    "<frozen",
+)
 
 
 def join_variables(count: int) -> dict[str, str]:
@@ -114,7 +121,10 @@ class FirstHost:
                 self._others[host].wait(activity.STACK_SECONDS)
         else:
             frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
-            lines = (f'  File "{f.f_code.co_filename}", line {n} in {f.f_code.co_name}\n' for f, n in frames)
+            lines = (
+                f'  File "{f.f_code.co_filename}", line {n} in {f.f_code.co_name}\n'
+                for f, n in frames
+            )
             path = str(activity.stack_file(self._folder, "host-0"))
             files.write_whole(path, "".join(lines).encode(errors="replace"), self._folder)
         return self._stack(host)

@@ -42,7 +42,8 @@ class StepEnd(NamedTuple):
 class Wait(NamedTuple):
     """A host has begun to wait for others or, without a description, has gone on."""
 
-    description: str | None
+    description: str | None = None
+    failure: str | None = None  # The test has failed so, and pytest has not reported it yet.
 
 
 Entry = Turn | SharedProgram | StepEnd | Wait
@@ -55,7 +56,7 @@ class HostHistory:
     ends: list[StepEnd] = field(default_factory=list)
     # For each step's number, the programs that this host shares with the reading one.
     programs: dict[int, list[SharedProgram]] = field(default_factory=lambda: defaultdict(list))
-    wait: str | None = None
+    wait: Wait = field(default_factory=Wait)
 
 
 class Journals:
@@ -81,6 +82,10 @@ class Journals:
                     for kind, *fields in map(loads, lines):
                         self._note(self.hosts[host], _KINDS[kind](*fields))
 
+    def close(self) -> None:
+        for descriptor in (self._writer, *self._readers):
+            os.close(descriptor)
+
     def _note(self, history: HostHistory, entry: Entry) -> None:
         self.entries += 1
         match entry:
@@ -92,7 +97,7 @@ class Journals:
                 history.programs.pop(len(history.ends) - 1, None)  # Every host is past that step.
                 history.ends.append(entry)
             case Wait():
-                history.wait = entry.description
+                history.wait = entry
 
 
 def named(hosts: Sequence[int]) -> str:

@@ -36,12 +36,11 @@ class Lockstep:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        failure = self.unreported_failure()
-        self.journals.add(Wait(for_what + (f", after it failed with {failure}" if failure else "")))
+        self.journals.add(Wait(for_what, self.unreported_failure()))
         try:
             yield
         finally:
-            self.journals.add(Wait(None))
+            self.journals.add(Wait())
 
     def _wait_until(self, is_over: Callable[[], bool], for_what: str) -> None:
         self.journals.catch_up()

@@ -25,10 +25,17 @@ class Stalls:
         return [n for n, each in enumerate(self._journals.hosts) if len(each.ends) == self._step]
 
     @property
+    def _running(self) -> list[int]:
+        return [n for n in self.unfinished if not self._journals.hosts[n].wait.description]
+
+    @property
     def failures(self) -> dict[int, str]:
-        """Return the failures of the hosts that have ended the current step."""
-        ends = ((n, each.ends[self._step :]) for n, each in enumerate(self._journals.hosts))
-        found = {host: end[0].result.get("failure") for host, end in ends if end}
+        """Return what is known of each host's failure in the current step."""
+        step = self._step
+        found = {
+            host: each.ends[step].result.get("failure") if each.ends[step:] else each.wait.failure
+            for host, each in enumerate(self._journals.hosts)
+        }
         return {host: failure for host, failure in found.items() if failure}
 
     def reason(self, now: float, test_start: float | None) -> str | None:
@@ -40,15 +47,13 @@ class Stalls:
                 self._first_failure = self._step, now
             if now - self._first_failure[1] > patience:
                 return f"{patience:g} s later, the test had not ended on {named(self.unfinished)}."
-        are_all_waiting = all(journals.hosts[host].wait for host in self.unfinished)
-        if are_all_waiting and now - self._last_news > patience:
+        if not self._running and now - self._last_news > patience:
             return f"Nothing will end the wait of {named(self.unfinished)}."
         allowed = self._test_timeout - min(_DEADLINE_MARGIN, self._test_timeout / 5)
         if test_start and 0 < allowed < now - test_start:
-            busy = [host for host in self.unfinished if not journals.hosts[host].wait]
             return (
                 f"Ended at its deadline (test-timeout = {self._test_timeout:g} s) on "
-                f"{named(busy or self.unfinished)}."
+                f"{named(self._running or self.unfinished)}."
             )
         return None
 
@@ -69,5 +74,6 @@ def _state(
 ) -> str:
     if not is_unfinished:
         return f"had ended {histories[host].ends[-1].step}"
-    doing = f"was waiting {wait}" if (wait := histories[host].wait) else "was running"
+    wait = histories[host].wait.description
+    doing = f"was waiting {wait}" if wait else "was running"
     return "\n".join(filter(None, [doing, stack_of(host)]))

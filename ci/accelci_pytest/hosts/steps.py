@@ -60,7 +60,9 @@ class HostSteps:
             if self._lockstep.host == 0 == lacking[0]:
                 file, _, name = test.partition("::")
                 path = session.config.rootpath / file
-                session.items.append(_OtherHostsTest.from_parent(session, name=name, nodeid=test, path=path))
+                session.items.append(
+                    _OtherHostsTest.from_parent(session, name=name, nodeid=test, path=path)
+                )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:

@@ -158,6 +158,11 @@ class PluginPlan:
         return cls(**data)
 
     @property
+    def has_several_hosts(self) -> bool:
+        """Tell whether the run has them, which is in its phase two."""
+        return bool(self.simulation and self.simulation.hosts > 1)
+
+    @property
     def hosts(self) -> int:
         """Return how many processes each test of this phase runs in."""
         return self.simulation.hosts if self.simulation and self.phase is PhaseName.MULTI else 1

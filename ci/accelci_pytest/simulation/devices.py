@@ -32,7 +32,9 @@ class SimulatedDevices:
         self._of_client: Mapping[str, Any] = {}
 
     def give_identity(self) -> None:
-        devices.replace_answers(self._device_answers, self._client_answers)
+        # The CPU's ids jump from one process to the next, where a TPU's count on.
+        ids_too = self._plan.chips_of_process is not None
+        devices.replace_answers(self._device_answers, self._client_answers, ids_too)
         self.has_identity = True
 
     def register(self, on_start: Callable[[], None]) -> None:
@@ -49,8 +51,8 @@ class SimulatedDevices:
         jax.config.update("jax_platforms", f"{platform},cpu")
 
     def number_of(self, device_id: int) -> int:
-        """Return the TPU's number for a device. The CPU's ids jump from one process to the next."""
-        return self._numbers[device_id]
+        """Return the TPU's number for the device that answers with this id."""
+        return device_id if self.has_identity else self._numbers[device_id]
 
     def _in_order_of_processes(self, described: Description) -> list[int]:
         """List the TPU's numbers of the first process's devices, then the second's, and so on."""
@@ -69,13 +71,14 @@ class SimulatedDevices:
         version = described.platform_version
         self._of_client = {"platform": "tpu", "_raw_platform": "tpu", "platform_version": version}
         self.as_tpu = PosingBackend(client, **self._of_client)
-        in_order = sorted(self._devices, key=lambda device: int(device.id))
+        in_order = sorted(self._devices, key=devices.own_id)
         for device, number in zip(in_order, self._in_order_of_processes(described), strict=False):
-            self._numbers[device.id] = number
+            self._numbers[devices.own_id(device)] = number
             process = f"process_index={device.process_index}", f"process={device.process_index}"
             long_name, short_name = described.names[number]
             self._of_devices[id(device)] = {
                 **described.devices[number],
+                "id": number,
                 "__repr__": functools.partial(re.sub, r"process_index=\d+", process[0], long_name),
                 "__str__": functools.partial(re.sub, r"process=\d+", process[1], short_name),
                 "memory_stats": functools.partial(self.hbm.statistics, device),

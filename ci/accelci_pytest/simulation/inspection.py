@@ -70,7 +70,9 @@ class Inspector:
             return []
         options = dict(program.settings.overrides)
         limit = kernel_memory.program_limit(tpu, self.read_flags(), options)
-        return [n for kernel in contents.kernels for n in kernel_memory.needs_of(kernel, tpu, limit)]
+        return [
+            n for kernel in contents.kernels for n in kernel_memory.needs_of(kernel, tpu, limit)
+        ]
 
 
 def _known_refusals(
@@ -105,4 +107,6 @@ def _at(location: str) -> str:
 def _location_line(location: str) -> str:
     """Name the user's line as libtpu does. JAX then raises a MosaicError for Mosaic's errors."""
     place = _place(location)
-    return '\nat location: loc("operation"("function"("{}":{}:0)))\n'.format(*place) if place else ""
+    return (
+        '\nat location: loc("operation"("function"("{}":{}:0)))\n'.format(*place) if place else ""
+    )

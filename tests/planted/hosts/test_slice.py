@@ -30,6 +30,7 @@ def spread():
 def test_each_host_has_its_own_chips():
     assert (jax.process_count(), jax.device_count(), jax.local_device_count()) == (2, 8, 4)
     assert [d.coords for d in jax.local_devices()] == [[x, y, HOST] for y in (0, 1) for x in (0, 1)]
+    assert [device.id for device in jax.devices()] == list(range(8))
     assert multihost_utils.process_allgather(np.int32(HOST)).tolist() == [0, 1]
     assert mesh_utils.create_device_mesh((2, 4)).size == 8
 
@@ -38,6 +39,15 @@ def test_only_a_hosts_own_shards_are_addressable(spread):
     own = np.concatenate([shard.data for shard in spread.addressable_shards])
     assert own.tolist() == list(range(8 * HOST, 8 * HOST + 8))
     assert jax.jit(lambda x: x, out_shardings=EVERYWHERE)(spread).tolist() == list(range(16))
+
+
+def test_copy_to_another_host():
+    first, last = jax.devices()[0], jax.devices()[-1]
+    source = jax.sharding.SingleDeviceSharding(first)
+    shards = [] if HOST else [jax.device_put(np.arange(3), first)]
+    array = jax.make_array_from_single_device_arrays((3,), source, shards, dtype=np.int32)
+    copied = jax.device_put(array, jax.sharding.SingleDeviceSharding(last))
+    assert [shard.data.tolist() for shard in copied.addressable_shards] == [[0, 1, 2]] * HOST
 
 
 def test_bad_fetch(spread):
@@ -58,8 +68,7 @@ def test_bad_constants_differ(spread):
     jax.jit(lambda x: x.sum() + HOST)(spread)
 
 
-@pytest.mark.parametrize("_", [1, 2])
-def test_bad_program_on_one_host_even_if_caught(spread, _):
+def test_bad_program_on_one_host_even_if_caught(spread):
     jnp.sum(spread), jnp.sum(spread)  # JAX would now run it without Python.
     if HOST == 0:
         with contextlib.suppress(BaseException):

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 
 import jax
 import numpy as np
@@ -18,15 +17,9 @@ def test_bad_crash():
     multihost_utils.sync_global_devices("after the crash")
 
 
-def test_bad_barrier_that_one_host_never_reaches():
-    if HOST:
-        distributed.global_state.client.wait_at_barrier("saved", 3_600_000)
-
-
 def test_bad_wait_for_a_host_that_has_failed():
     assert HOST == 0
-    while True:
-        time.sleep(0.1)
+    distributed.global_state.client.wait_at_barrier("saved", 3_600_000)
 
 
 def test_later_test():

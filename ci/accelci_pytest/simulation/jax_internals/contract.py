@@ -71,8 +71,11 @@ FOR_EVERY_RUN: Contract = {
     "jax._src.lax.control_flow.conditionals": ["platform_index_p"],
     "jax._src.lib": [
         "_jax.PjitFunctionCache.clear_all",
+        "tpu.register_dialect",
         "xla_client.Client.live_arrays",
+        "xla_client.Device.id",
         "xla_client.Device.memory_stats",
+        "xla_client.DeviceAssignment.create",
         "xla_client.DeviceList",
         "xla_client.HloSharding.from_string",
         "xla_client.HloSharding.replicate",

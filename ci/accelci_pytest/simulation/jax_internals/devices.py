@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import socket
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src import cloud_tpu_init, distributed, xla_bridge
 from jax._src.lib import _jax, xla_client
 
@@ -17,6 +19,8 @@ _DEVICE_PROPERTIES = ("platform", "device_kind")
 _DEVICE_METHODS = ("memory_stats", "__repr__", "__str__")
 _CLIENT_PROPERTIES = ("platform", "_raw_platform", "platform_version")
 _TPU_INFO_MODULES = ("jax._src.tpu_info", "jax._src.pallas.mosaic.tpu_info")
+_OWN_ID = vars(xla_client.Device)["id"]
+_LOOPBACK = "127.0.0.1"
 
 
 def cpu_client_factory(devices: int, is_one_of_several: bool) -> Callable[[], Any]:
@@ -33,12 +37,39 @@ def cpu_client_factory(devices: int, is_one_of_several: bool) -> Callable[[], An
             distributed_client=job.client,
             node_id=job.process_id,
             num_nodes=job.num_processes,
-            collectives=_jax.make_gloo_tcp_collectives(job.client, hostname="127.0.0.1"),
+            collectives=_jax.make_gloo_tcp_collectives(job.client, hostname=_LOOPBACK),
+            **_transfers_between_hosts(),
         )
 
     # Two CPU clients of one job would claim the same keys at the coordinator.
     xla_bridge.register_backend_factory("cpu", make, priority=0, fail_quietly=False)
     return join_the_other_processes
+
+
+def _transfers_between_hosts() -> dict[str, Any]:
+    """A TPU copies an array to another host's device by itself. The CPU needs sockets for that."""
+    make_factory = getattr(xla_bridge, "_make_transfer_server_factory", None)
+    if make_factory is None:  # JAX 0.6 has no such copies.
+        return {}
+    if not xla_bridge.CROSS_HOST_TRANSFER_SOCKET_ADDRESS.value:
+        with socket.create_server((_LOOPBACK, 0)) as free:  # JAX would tell its peers of port 0.
+            address = f"{_LOOPBACK}:{free.getsockname()[1]}"
+        jax.config.update("jax_cross_host_transfer_socket_address", address)
+        jax.config.update("jax_cross_host_transport_addresses", f"{_LOOPBACK}:0")
+    return {"transfer_server_factory": make_factory()}
+
+
+def own_id(device: Any) -> int:
+    """Return the id that jaxlib knows a device by, whatever the device answers."""
+    return int(_OWN_ID.__get__(device))
+
+
+def assign_by_own_ids(options: Any, devices: Sequence[Any]) -> None:
+    """JAX has made the compiler's options from the ids that the devices answer with."""
+    ids, given = list(map(own_id, devices)), options.device_assignment
+    if given and ids != [device.id for device in devices]:
+        grid = np.reshape(ids, (given.replica_count(), given.computation_count()))
+        options.device_assignment = xla_client.DeviceAssignment.create(grid)
 
 
 def open_version_gates() -> None:
@@ -60,11 +91,11 @@ def _same_library_path() -> Iterator[None]:
             os.environ.pop("TPU_LIBRARY_PATH", None)
 
 
-def replace_answers(of_device: Answers, of_client: Answers) -> None:
+def replace_answers(of_device: Answers, of_client: Answers, ids_too: bool) -> None:
     """Let each function give attributes in place of jaxlib's. A method's answer is a function."""
     device, client = xla_client.Device, xla_client.Client
     for kind, names, answers in (
-        (device, _DEVICE_PROPERTIES, of_device),
+        (device, _DEVICE_PROPERTIES + ("id",) * ids_too, of_device),
         (client, _CLIENT_PROPERTIES, of_client),
     ):
         for name in filter(vars(kind).__contains__, names):

@@ -15,7 +15,7 @@ from jax._src import compiler, pjit, source_info_util, stages, traceback_util
 from jax._src.interpreters import mlir, pxla
 from jax._src.lib import _jax, xla_client
 
-from accelci_pytest.simulation.jax_internals.devices import shard_bytes
+from accelci_pytest.simulation.jax_internals.devices import assign_by_own_ids, shard_bytes
 from accelci_pytest.simulation.jax_internals.lowering import Lowering, is_outside_the_simulation
 from accelci_pytest.simulation.level import CompileSettings
 
@@ -161,6 +161,8 @@ class Hooks(Generic[ProgramT]):
     def _compile(self, own: Any, *args: Any, **kwargs: Any) -> Any:
         given = _signature(own).bind(*args, **kwargs).arguments
         backend, module, options = given["backend"], given["computation"], given["compile_options"]
+        devices = list(given["executable_devices"])
+        assign_by_own_ids(options, devices)
         if (program := self._of_modules.get(module)) is None:
             return own(**given)
         self.steps_seen.add(HookedStep.COMPILE)
@@ -177,7 +179,6 @@ class Hooks(Generic[ProgramT]):
             )
             return own(**{**given, "computation": code, "host_callbacks": tuple(calls)})
 
-        devices = list(given["executable_devices"])
         compilation = Compilation(module, devices, _settings(devices, options), on_cpu)
         return self._observer.compile(program, compilation)
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from jax._src.lib import tpu
 from jaxlib.mlir import ir
 
 from accelci_pytest.simulation.contents import (
@@ -24,6 +25,7 @@ def read(call: Any, wanted: Collection[str]) -> tuple[list[Kernel], list[Instruc
     """Return the call's TensorCore kernels, and their instructions that have a wanted name."""
     config = json.loads(call.attributes["backend_config"].value)
     with ir.Context() as context:
+        tpu.register_dialect(context)
         context.allow_unregistered_dialects = True
         module = ir.Module.parse(base64.b64decode(config["custom_call_config"]["body"]))
         reader = _CallReader(call, config, module, wanted)

@@ -11,6 +11,11 @@ from jax._src import xla_bridge
 from jax._src.lib import xla_client
 
 _QUESTIONS = ("devices", "local_devices", "device_count", "local_device_count")
+_ABOUT_HOSTS = (
+    (jax, "process_count"),
+    (xla_bridge, "process_count"),
+    (jax.distributed, "is_initialized"),
+)
 # These modules of JAX only look for the default device, or for the host's CPU.
 _DISPATCH = tuple(
     f"{jax.__path__[0]}/_src/{name}.py"
@@ -18,7 +23,7 @@ _DISPATCH = tuple(
 )
 
 
-def watch(asked: Callable[[FrameType], None]) -> None:
+def watch(asked: Callable[[FrameType], None], about_hosts_too: bool) -> None:
     """Call `asked` with the frame of whoever asks."""
 
     def watched(question: Any) -> Any:
@@ -36,3 +41,5 @@ def watch(asked: Callable[[FrameType], None]) -> None:
     for owner in (jax, xla_bridge, xla_client.Client):
         for name in _QUESTIONS:
             setattr(owner, name, watched(getattr(owner, name)))
+    for owner, name in _ABOUT_HOSTS if about_hosts_too else ():
+        setattr(owner, name, watched(getattr(owner, name)))

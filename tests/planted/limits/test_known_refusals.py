@@ -1,0 +1,88 @@
+"""A program for each row of the table of known refusals. With libtpu, these check the rows."""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.experimental import pallas as pl
+from jax.experimental.custom_partitioning import custom_partitioning
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from accelci_pytest.simulation.known_refusals import TABLE
+
+TYPES = {"v5e": "v5e-4", "v6e": "v6e-4"}
+
+
+def matrix(dtype):
+    return jax.ShapeDtypeStruct((128, 128), dtype)
+
+
+def kernel_of(body, dtype, result=None):
+    def kernel(x_ref, out_ref):
+        out_ref[...] = body(x_ref[...])
+
+    return pl.pallas_call(kernel, matrix(result or dtype)), matrix(dtype)
+
+
+def square(dtype, result):
+    return kernel_of(lambda x: jnp.dot(x, x, preferred_element_type=result), dtype, result)
+
+
+PROGRAMS = {
+    "unknown_custom_call": [(jax.ffi.ffi_call("my_kernel", matrix("float32")), matrix("float32"))],
+    "complex128_fft": [(jnp.fft.fft, matrix("complex128"))],
+    "float16_load": [kernel_of(lambda x: x.astype("float32"), "float16", "float32")],
+    "int8_arithmetic": [kernel_of(lambda x: x * x, "int8"), kernel_of(lambda x: x + x, "int8")],
+    "integer_matmul": [square("int8", "int32")],
+    "bfloat16_matmul": [square("bfloat16", "float32")],
+    "float8_e4m3b11fnuz_matmul": [square("float8_e4m3b11fnuz", "float32")],
+}
+CASES = [
+    pytest.param(row, generation, id=f"{row.name}-{generation}")
+    for row in TABLE
+    if row.name != "custom_partitioning"  # It needs devices, and has a test of its own.
+    for generation in row.generations
+]
+
+
+@pytest.mark.parametrize(("row", "generation"), CASES)
+def test_row(tpu_compiler, row, generation):
+    tpu = tpu_compiler(TYPES.get(generation, f"{generation}-8"))
+    for function, argument in PROGRAMS[row.name]:
+        with jax.enable_x64(row.name == "complex128_fft"):
+            if row.holds_for(jax.__version__):
+                with pytest.raises(tpu.Rejected):
+                    tpu.compile(function, argument)
+            else:  # Without libtpu it warns. If libtpu refuses it, extend the row's versions.
+                with contextlib.suppress(tpu.Rejected):
+                    tpu.compile(function, argument)
+
+
+@pytest.mark.multiaccelerator
+@pytest.mark.skipif(not TABLE[0].holds_for(jax.__version__), reason="it only warns")
+def test_custom_partitioning():
+    negate = custom_partitioning(lambda x: -x)
+    negate.def_partition(
+        lambda mesh, args, result: (mesh, jnp.negative, result.sharding, (args[0].sharding,)),
+        sharding_rule="i -> i",
+    )
+    assert jax.jit(negate)(jnp.ones(8)).max() == -1
+    sharding = NamedSharding(Mesh(jax.devices(), ("x",)), P("x"))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="CustomSPMDPartitioning not found"):
+        jax.jit(negate)(jax.device_put(jnp.ones(8), sharding))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        square("int8", "int32"),
+        square("bfloat16", "float32"),
+        kernel_of(lambda x: (x.astype("int32") + 1).astype("int8"), "int8"),
+        (jnp.fft.fft, matrix("complex64")),
+        (jnp.linalg.qr, matrix("float32")),
+    ],
+)
+def test_what_a_v6e_has(program):
+    jax.jit(program[0]).lower(program[1]).compile()
