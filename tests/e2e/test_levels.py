@@ -19,7 +19,7 @@ from jax.experimental import pallas as pl
 def square(x):
     def kernel(x_ref, out_ref): out_ref[...] = x_ref[...] * x_ref[...]
     return pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
-BYTES = np.ones((32, 128), np.int8)  # Mosaic multiplies no int8.
+ONES = np.ones((32, 128), np.float32)
 """
 
 
@@ -33,20 +33,20 @@ def test_every_output_names_the_level_and_nothing_is_called_compiled(scratch, ja
         "test_a.py",
         KERNEL
         + """
-def test_runs(): assert square(BYTES).min() == 1
+def test_runs(): assert square(ONES).min() == 1
 METHODS = ["as_text", "cost_analysis", "memory_analysis", "runtime_executable"]
 @pytest.mark.parametrize("what", METHODS)
 def test_asks(what): assert getattr(jax.jit(jnp.sin).lower(1.0).compile(), what)() == "a TPU's"
 def test_expects():
-    with pytest.raises(Exception, match="Mosaic"): square(BYTES)
+    with pytest.raises(Exception, match="Mosaic"): square(ONES)
 @pytest.mark.xfail(strict=True)
-def test_expects_strictly(): square(BYTES)
+def test_expects_strictly(): square(ONES)
 class Case(unittest.TestCase):
     def test_expects_as_a_case(self):
-        with self.assertRaisesRegex(Exception, "Mosaic"): square(BYTES)
+        with self.assertRaisesRegex(Exception, "Mosaic"): square(ONES)
     @unittest.expectedFailure
-    def test_expects_to_fail(self): square(BYTES)
-def test_is_wrong(): assert square(BYTES).min() == 2
+    def test_expects_to_fail(self): square(ONES)
+def test_is_wrong(): assert square(ONES).min() == 2
 """,
     )
     page = scratch.root / "page.md"

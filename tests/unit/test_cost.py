@@ -396,7 +396,7 @@ def test_operations_without_an_estimate_do_not_make_a_figure_negative():
     parts = ("argument", "output", "temp", "alias", "generated_code")
     memory = {f"{part}_size_in_bytes": 4 for part in parts}
     work = {"flops": -2, "bytes accessed": 64, "optimal_seconds": -1.75}
-    accepted = CompiledByLibtpu(Accepted(memory, [], [], [], work, []), pytest.fail)
+    accepted = CompiledByLibtpu(Accepted(memory, [], [], [], work, []), pytest.fail, ())
     assert accepted.estimate().figures[:5] == (8, 0, 0, 64, 250_000_000)
 
 

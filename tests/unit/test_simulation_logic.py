@@ -93,7 +93,9 @@ def test_the_compiler_level_passes_on_the_answer_that_it_is_given():
     memory = {f"{part}_size_in_bytes": size for part, size in sizes.items()}
     work = {"flops": 9.0, "bytes accessed": -1.0, "optimal_seconds": -1.75}
     answer = Accepted(memory, ["0a"], ["ff"], ["device"], work, [["all-reduce", 2, 64]])
-    accepted = CompiledByLibtpu(answer, lambda module: Listing(f"text of {module}", {"flops": 9}))
+    accepted = CompiledByLibtpu(
+        answer, lambda module: Listing(f"text of {module}", {"flops": 9}), ()
+    )
     assert accepted.needs == Needs(arguments=100, outputs=60, aliased=50, temporaries=7, code=3)
     assert accepted.placement(None) == ([b"\n"], [b"\xff"], ["device"])
     assert accepted.estimate().figures[:6] == (117, 0, 9, 0, 250_000_000, (("all-reduce", 2, 64),))

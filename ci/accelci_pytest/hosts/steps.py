@@ -43,7 +43,7 @@ class HostSteps:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, object, object]:
-        backend_probe.describe()  # It takes every host to start the backend, even one without tests.
+        backend_probe.describe()  # The backend starts only if every host takes part.
         own = {"tests": [item.nodeid for item in session.items], "errors": self._collection_errors}
         self._compare_collections(session, self._end(COLLECTION, own))
         return (yield)

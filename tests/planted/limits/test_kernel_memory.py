@@ -33,35 +33,35 @@ def touch(*refs):
         ref[:8, :] = jnp.zeros((8, ref.shape[1]), ref.dtype)
 
 
-def gated_product(rows, columns):
+def gated_product(rows, depth, columns):
     """The blocks of a kernel for which a v6e printed its sums."""
 
     def kernel(x_ref, gate_ref, up_ref, out_ref, *sums):
         touch(out_ref, *sums)
 
-    weights = pl.BlockSpec((512, columns), lambda i, j, k: (k, j))
+    weights = pl.BlockSpec((depth, columns), lambda i, j, k: (k, j))
     call = pl.pallas_call(
         kernel,
         jax.ShapeDtypeStruct((2 * rows, 2 * columns), jnp.bfloat16),
         grid=(2, 2, 2),
-        in_specs=[pl.BlockSpec((rows, 512), lambda i, j, k: (i, k)), weights, weights],
+        in_specs=[pl.BlockSpec((rows, depth), lambda i, j, k: (i, k)), weights, weights],
         out_specs=pl.BlockSpec((rows, columns), lambda i, j, k: (i, j)),
         scratch_shapes=[pltpu.VMEM((rows, columns), jnp.float32)] * 2,
     )
-    shapes = (2 * rows, 1024), (1024, 2 * columns), (1024, 2 * columns)
+    shapes = (2 * rows, 2 * depth), *[(2 * depth, 2 * columns)] * 2
     compile_for(call, *(jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in shapes))
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "size"), [(1024, 3072, 50), (2048, 1536, 46), (1024, 2304, 38)]
+    ("blocks", "size"), [((1024, 512, 3072), 50), ((2048, 512, 1536), 46), ((2048, 896, 1024), 38)]
 )
-def test_blocks_count_twice_and_scratch_once(rows, columns, size):
+def test_blocks_count_twice_and_scratch_once(blocks, size):
     with beyond_default(size):
-        gated_product(rows, columns)
+        gated_product(*blocks)
 
 
 def test_exactly_the_limit_fits():
-    gated_product(2048, 1024)
+    gated_product(2048, 512, 1024)
 
 
 def fill_blocks(index_map, grid=(4, 1), **options):
