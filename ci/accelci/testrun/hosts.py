@@ -16,7 +16,7 @@ _BYTES_FOR_A_HOST = 2**30  # JAX and pytest take about half, before any test's a
 
 class HostPlan(NamedTuple):
     devices: PhaseDevices  # What each process of phase two has.
-    count: int = 1
+    processes: int = 1
     chips: Box | None = None  # The shape of each host's chips, if there are several.
     note: str | None = None  # The user is told this before the run.
 

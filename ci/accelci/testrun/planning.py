@@ -162,7 +162,7 @@ def make(
 
     slice_hosts = hosts.plan(project, target, options, only_lists)
     multi = phase(PhaseName.MULTI, slice_hosts.devices)
-    multi = dataclasses.replace(multi, hosts=slice_hosts.count, host_chips=slice_hosts.chips)
+    multi = dataclasses.replace(multi, hosts=slice_hosts.processes, host_chips=slice_hosts.chips)
     processes = max(len(target.single.lanes), multi.hosts)
     wanted = simulation.plan(
         project, target.hardware, processes, options, settings.test_timeout, only_lists
