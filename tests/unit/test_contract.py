@@ -10,6 +10,8 @@ from support.scratch import REPO
 
 # Each is used only where JAX has it, or is a module that the table covers under another name.
 OPTIONAL = {
+    "_jax.DistributedRuntimeClient",
+    "xla_bridge.CROSS_HOST_TRANSFER_SOCKET_ADDRESS",
     "_jax.make_gloo_tcp_collectives",
     "cloud_tpu_init.maybe_import_libtpu",
     "cloud_tpu_init.running_in_cloud_tpu_vm",

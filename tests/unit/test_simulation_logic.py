@@ -82,7 +82,7 @@ def test_needs_lie_between_the_larger_side_and_both_together(arguments, results)
 
 
 def test_the_lowering_level_makes_up_no_figure():
-    accepted = LoweredByJax(Needs(1, 1, 0), devices=1)
+    accepted = LoweredByJax(Needs(1, 1, 0), devices=1, warnings=())
     assert accepted.estimate() is None
     with pytest.raises(NeedsLibtpu, match=r"as_text\(\)"):
         accepted.analysis(None, "as_text")

@@ -29,7 +29,7 @@ _LONG_WAIT_SECONDS = 30
 _DEBUGGERS = ("--pdb", "--trace")
 
 
-class Host(NamedTuple):
+class JoinedHost(NamedTuple):
     lockstep: Lockstep
     parts: list[object]  # These are pytest plugins.
 
@@ -38,14 +38,14 @@ def follows_another_host(config: pytest.Config) -> bool:
     return bool(config.known_args_namespace.accelci_hosts)
 
 
-def join(plan: PluginPlan, config: pytest.Config) -> Host:
+def join(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     host = _as_later_host(plan, config) if follows_another_host(config) else _as_first(plan, config)
     after_import("jax", JaxJob(starts_by_itself=True, seconds=_EXIT_SECONDS).prepare)
     after_import("jax", lambda: _watch_waits(host.lockstep.waiting))
     return host
 
 
-def _as_first(plan: PluginPlan, config: pytest.Config) -> Host:
+def _as_first(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     folder = tempfile.mkdtemp(prefix="hosts-", dir=plan.folder)
     journals = Journals(folder, plan.hosts, 0)
     first, lockstep = FirstHost(plan, folder, journals), Lockstep(journals)
@@ -56,10 +56,10 @@ def _as_first(plan: PluginPlan, config: pytest.Config) -> Host:
     if cov.is_on(config):
         ours.append("--no-cov")
     first.start_others([*plan.pytest_command, *args[:at], *ours], paths=args[at:])
-    return Host(lockstep, [first, HostSteps(lockstep, first.give_up)])
+    return JoinedHost(lockstep, [first, HostSteps(lockstep, first.give_up)])
 
 
-def _as_later_host(plan: PluginPlan, config: pytest.Config) -> Host:
+def _as_later_host(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     folder, number = config.known_args_namespace.accelci_hosts, int(os.environ["JAX_PROCESS_ID"])
     lockstep = Lockstep(Journals(folder, plan.hosts, number))
     # pytest's capture takes standard input over, and the tests must not read ours.
@@ -69,7 +69,7 @@ def _as_later_host(plan: PluginPlan, config: pytest.Config) -> Host:
     threading.Thread(target=_end_if_cut_short, args=(lockstep.journals,), daemon=True).start()
     stacks = Deadline(dataclasses.replace(plan, folder=folder), f"host-{number}")
     steps = HostSteps(lockstep, give_up=lambda _: None)
-    return Host(lockstep, [stacks, steps])
+    return JoinedHost(lockstep, [stacks, steps])
 
 
 def _end_with_first_host(pipe: int) -> None:

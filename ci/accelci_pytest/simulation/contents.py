@@ -43,7 +43,7 @@ class Instruction(NamedTuple):
     target: str = ""  # What a custom call calls.
 
 
-class Contents(NamedTuple):
+class ProgramContents(NamedTuple):
     kernels: Sequence[Kernel]
     instructions: Sequence[Instruction]
     unreadable: Sequence[str]  # Why each of the other kernels could not be read.

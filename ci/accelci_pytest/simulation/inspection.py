@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from accelci_pytest.protocol import KernelFigures, TpuTarget
 from accelci_pytest.simulation import kernel_memory, known_refusals
-from accelci_pytest.simulation.contents import Contents, Instruction
+from accelci_pytest.simulation.contents import Instruction, ProgramContents
 from accelci_pytest.simulation.findings import Place, users_places
 from accelci_pytest.simulation.kernel_memory import KernelNeed
 from accelci_pytest.simulation.known_refusals import KnownRefusal, Surroundings
@@ -65,7 +65,9 @@ class Inspector:
         refusal = next(iter(refusals), None)
         return Inspection(refusal, tuple(dict.fromkeys(warnings)), kernel_memory.figures_of(needs))
 
-    def _needs(self, tpu: TpuTarget, program: Submission, contents: Contents) -> list[KernelNeed]:
+    def _needs(
+        self, tpu: TpuTarget, program: Submission, contents: ProgramContents
+    ) -> list[KernelNeed]:
         if not contents.kernels:
             return []
         options = dict(program.settings.overrides)

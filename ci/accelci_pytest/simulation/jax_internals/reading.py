@@ -6,14 +6,14 @@ from typing import Any
 from jaxlib import xla_client
 from jaxlib.mlir import ir
 
-from accelci_pytest.simulation.contents import Contents, Instruction, Kernel
+from accelci_pytest.simulation.contents import Instruction, Kernel, ProgramContents
 from accelci_pytest.simulation.findings import as_reason
 from accelci_pytest.simulation.jax_internals import lowering, mosaic, opaque_calls
 
 _CUSTOM_CALL = "stablehlo.custom_call"
 
 
-def contents_of(module: Any, wanted: Collection[str] = ()) -> Contents:
+def contents_of(module: Any, wanted: Collection[str] = ()) -> ProgramContents:
     """`wanted` names the instructions to list."""
     kernels, instructions, unreadable = list[Kernel](), list[Instruction](), list[str]()
     seen: set[Any] = set()
@@ -33,7 +33,7 @@ def contents_of(module: Any, wanted: Collection[str] = ()) -> Contents:
             else:
                 kernels += found
                 instructions += within
-    return Contents(kernels, instructions, unreadable)
+    return ProgramContents(kernels, instructions, unreadable)
 
 
 def is_registered_for_tpu(target: str) -> bool:
