@@ -17,11 +17,11 @@ from pathlib import Path
 
 from _measure import goal
 
-SEED, TPUS = int(os.environ.get("SEED", "0")), ("v5e-1", "v6e-1")
+SEED, TPUS = int(os.environ.get("SEED", "0")), os.environ.get("TPUS", "v5e-1 v6e-1").split()
 # For each project: the variables that name it, the size of its sample, and its files.
 PROJECTS = (
-    ("JAX_CHECKOUT", "JAX_PYTHON", 900, ["tests/pallas/tpu_*_test.py", "tests/pallas/ops_test.py"]),
-    ("TOKAMAX", "TOKAMAX_PYTHON", 200, ["**/*tpu*_test.py", "**/*attention_kernel*_test.py",
+    ("JAX_CHECKOUT", "JAX_PYTHON", 640, ["tests/pallas/tpu_*_test.py", "tests/pallas/ops_test.py"]),
+    ("TOKAMAX", "TOKAMAX_PYTHON", 120, ["**/*tpu*_test.py", "**/*attention_kernel*_test.py",
                                         "**/*gmm_v2_test.py"]),
 )  # fmt: skip
 NO_TENSOR_CORE_KERNELS = re.compile("interpret|sparsecore|mask_test")
@@ -42,7 +42,7 @@ def sample_of(listed: list[str], files: list[str], size: int) -> list[str]:
 def run(checkout: Path, python: str, size: int, patterns: list[str], tpu: str, out: Path) -> dict:
     env = os.environ | {"ACCELCI_CACHE_DIR": str(out / "cache"), "ACCELCI_ARTIFACTS": str(out)}
     env |= {"ACCELCI_CPU_TIME_LIMIT": "10", "TPU_SKIP_MDS_QUERY": "1"}
-    env |= {"ACCELCI_TEST_TIMEOUT": "60"}  # It stops Hypothesis, which would go on for minutes.
+    env |= {"ACCELCI_TEST_TIMEOUT": "40"}  # It stops Hypothesis, which would go on for minutes.
 
     def accelci(*args: str) -> str:
         argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, "--no-libtpu"]

@@ -117,7 +117,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{plan.marker}: needs all devices of the host")
     if not any(isinstance(part, check.CompileCheck) for part in parts):
         config.addinivalue_line("markers", check.MARKER_HELP)
-    if hasattr(config, "workerinput"):
+    if hasattr(config, "workerinput") and not joining.follows_another_host(config):
         parts.append(SendableText())
     elif not joining.follows_another_host(config):
         if plan.fresh_file:

@@ -38,7 +38,7 @@ ROWS = {
     "test_complex128_fft": "complex128_fft",
     "test_cpu_only_ffi_target": "unknown_custom_call",
     "test_pallas_float16": "float16_load",
-    "test_pallas_int8_arithmetic": "int8_arithmetic",
+    "test_pallas_int8_arithmetic": "int8_product",
     "test_custom_partitioning": "custom_partitioning",
 }
 EIG = "import jax, jax.numpy as jnp, pytest\nbad = jax.jit(jnp.linalg.eigvals)\nx = jnp.eye(2)\n"

@@ -15,6 +15,7 @@ FAILURES = {
     "test_bad_programs_differ": "_reduce_min on host 0; _reduce_max on host 1",
     "test_bad_constants_differ": "A constant, a shape or an order of devices may depend",
     "test_bad_program_on_one_host_even_if_caught": "ran without host 1: _reduce_sum on host 0",
+    "test_bad_program_on_one_host_after_stand_in_values": "Host 1: A program of several hosts ran",
     "test_bad_id[0]": "Host 1 did not collect this test",
     "test_bad_id[1]": "Host 0 did not collect this test",
     "test_bad_fixture": "Host 1: OSError: no such disk",
@@ -23,6 +24,7 @@ FAILURES = {
 OTHERS = {
     "test_each_host_has_its_own_chips": "passed",
     "test_only_a_hosts_own_shards_are_addressable": "passed",
+    "test_each_host_is_the_same_worker_with_a_hash_seed_of_its_own": "passed",
     "test_copy_to_another_host": "passed",
     "test_work_on_one_hosts_own_devices": "passed",
     "test_skipped_on_one_host": "skipped",
@@ -73,23 +75,32 @@ def test_hosts_that_die_or_are_stuck_cost_one_test_each(scratch, jax_python):
     shutil.copytree(PLANTED, scratch.root, dirs_exist_ok=True)
     scratch.configure("multi-host = true\ntest-timeout = 16")
     proxy = {"http_proxy": "http://127.0.0.1:9", "no_proxy": ""}
-    on_hosts(scratch, jax_python, "--", "test_stuck.py", **proxy).expect(1, "2 failed, 1 passed")
+    on_hosts(scratch, jax_python, "--", "test_stuck.py", **proxy).expect(1, "3 failed, 1 passed")
     failures = messages(scratch)
     assert failures["test_bad_crash"].startswith("Host 1 crashed: Segmentation fault")
     assert "in test_bad_crash" in failures["test_bad_crash"]
     stuck = failures["test_bad_wait_for_a_host_that_has_failed"]
     assert stuck.startswith("Host 1: assert 1 == 0\n4 s later, the test had not ended on host 0.")
-    assert "Host 0: was waiting at the barrier 'saved'" in stuck
+    assert "Host 0: waiting at the barrier 'saved'" in stuck
+    assert "deleted" in failures["test_bad_argument_on_one_host"].partition("\n")[0]
     assert scratch.junit_names("tpu", "multi") == sorted([*failures, "test_later_test"])
 
 
 @pytest.mark.slow
-def test_a_conftest_that_fails_on_one_host_ends_the_run(scratch, jax_python):
-    scratch.write("conftest.py", "import os, jax\nassert os.environ.get('JAX_PROCESS_ID') != '1'")
+@pytest.mark.parametrize(
+    ("where", "problem"),
+    [
+        ("", "Host 1 exited with 1"),
+        ("def pytest_sessionfinish(): ", "Host 1 failed as its session"),
+    ],
+    ids=["import", "end"],
+)
+def test_a_conftest_that_fails_on_one_host_fails_the_run(scratch, jax_python, where, problem):
+    fault = "assert os.environ.get('JAX_PROCESS_ID') != '1'"
+    scratch.write("conftest.py", f"import os, jax\n{where}{fault}")
     scratch.write("test_a.py", "import pytest\n@pytest.mark.multiaccelerator\ndef test_a(): pass")
-    on_hosts(scratch, jax_python, "--multi-host").expect(1, "A conftest failed to load")
-    problems = json.dumps(scratch.record("tpu")["phases"][1]["problems"])
-    assert "Host 1 exited with 1" in problems
+    on_hosts(scratch, jax_python, "--multi-host", "--", "-n0").expect(1)
+    assert problem in json.dumps(scratch.record("tpu")["phases"][1]["problems"])
 
 
 @pytest.mark.parametrize(

@@ -405,6 +405,10 @@ def test_a_kernel_that_grows_raises_an_alarm_and_one_that_the_base_lacks_does_no
         kernels = tuple(KernelFigures(name, size * MIB, 16 * MIB) for name, size in sizes.items())
         return record_of({"t": [("step", figures(MIB, kernels=kernels), 1)]})
 
-    changes = compare(with_kernels(a=2), with_kernels(a=4, b=8)).changes
-    alarms = {c.metric.name: c.is_alarm(config.Cost(max_increase=5)) for c in changes}
-    assert alarms == {"VMEM of a": True, "VMEM of b": False}
+    def alarms(base, head):
+        changes = compare(with_kernels(**base), with_kernels(**head)).changes
+        return {c.metric.name: c.is_alarm(config.Cost(max_increase=5)) for c in changes}
+
+    assert alarms({"a": 2}, {"b": 8, "a": 4}) == {"VMEM of a": True, "VMEM of b": False}
+    assert alarms({"gmm_128": 2}, {"gmm_512": 8}) == {"VMEM of gmm_512": True}
+    assert alarms({"a": 2}, {"renamed": 2}) == alarms({}, {"a": 2}) == {}

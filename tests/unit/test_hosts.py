@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelci_pytest.hosts import merging
+from accelci_pytest.hosts import merging, same_tests
 from accelci_pytest.hosts.journals import Journals, StepEnd, Wait
 from accelci_pytest.hosts.lockstep import Lockstep
 from accelci_pytest.hosts.stalls import Stalls
@@ -39,7 +39,7 @@ def test_hosts_run_just_the_programs_that_all_agree_on_and_then_go_on_together(p
             pass
         ends = lockstep.end_step("a test", {"diverged": bool(lockstep.divergence)})
         lockstep.before_program(everyone, "the next test's", "", None)
-        return ran, any(end.result["diverged"] for end in ends)
+        return ran, any(end["diverged"] for end in ends)
 
     agreed = []
     for names in zip(*programs, strict=False):
@@ -76,6 +76,7 @@ BARRIER, FAILED = Wait("at the barrier 'b'"), StepEnd("t", {"failure": "assert 0
         ([BARRIER._replace(failure="assert 0"), None], 16, "had not ended on hosts 0 and 1."),
         ([StepEnd("t", {}), BARRIER], 14, None),
         ([StepEnd("t", {}), BARRIER], 16, "Nothing will end the wait of host 1."),
+        ([BARRIER._replace(has_threads=True), BARRIER], 500, None),
         ([BARRIER, None], 899, "Ended at its deadline (test-timeout = 900 s) on host 1."),
     ],
 )
@@ -109,7 +110,9 @@ STAND_IN = report("skipped", "lowered only", accelci_stand_in_outcome="lowered o
          "Host 2: a\nHost 1: waited"),
         ([(report("failed", "waited"), True), (report("skipped", "s"), False)], "failed",
          "Host 1: waited"),
-        ([(report("failed", "waited"), True), (STAND_IN, False)], "skipped", STAND_IN.longrepr),
+        ([(report("failed", "waited"), True), (STAND_IN, False, True)], "skipped",
+         STAND_IN.longrepr),
+        ([(report("failed", "waited"), True), (STAND_IN, False)], "failed", "Host 1: waited"),
         ([(report("failed", "a"), False), (STAND_IN, False)], "failed", "Host 1: a"),
         ([(None, False), (None, False)], "passed", None),
     ],
@@ -121,3 +124,13 @@ def test_the_gravest_report_stands_and_the_cause_comes_first(others, outcome, te
     ]
     merging.merge_into(own, 0, reports)
     assert (own.outcome, own.longrepr) == (outcome, text)
+
+
+def test_a_module_that_fails_on_a_later_host_alone_is_a_failure_with_or_without_tests():
+    first = {"tests": ["a.py::t", "b.py::t"], "errors": {"c.py": "OSError"}, "skips": {}}
+    errors = {"a.py": "ImportError", "c.py": "OSError", "d.py": "KeyError"}
+    second = {"tests": ["b.py::t"], "errors": errors, "skips": {}}
+    assert same_tests.differences([first, second]) == {
+        "a.py::t": "Host 1 did not collect this test. a.py gave ImportError",
+        "d.py": "Host 1: KeyError",
+    }

@@ -14,7 +14,7 @@ from accelci.cost.matching import FunctionInTest, Matched
 from accelci.cost.metrics import Metric
 from accelci.cost.profiles import Profile, UsedProgram
 from accelci.records.cost import TinyOperations
-from accelci_pytest.protocol import Figures, Function
+from accelci_pytest.protocol import Figures, Function, KernelFigures
 
 TINY = Function("tiny eager operations", file="", line=0, operation="any")  # Their sum in a test.
 
@@ -118,6 +118,7 @@ def _compare_function(old: FunctionInTest, new: FunctionInTest, found: _Findings
     differences: list[_Difference] = []
     for before, after in pairs:
         every = _differences(metrics.values(before), metrics.values(after))
+        every += _kernel_differences(before.kernels, after.kernels)
         sound = [each for each in every if _is_sound(each, before, after)]
         differences += sound
         if before.unknown or after.unknown or len(sound) < len(every):
@@ -134,6 +135,24 @@ def _compare_function(old: FunctionInTest, new: FunctionInTest, found: _Findings
         found.changes.setdefault((new.function, difference), []).append(new.user)
     _add(found.removed, old, gone)
     _add(found.new, new, added)
+
+
+def _kernel_differences(
+    before: Sequence[KernelFigures], after: Sequence[KernelFigures]
+) -> list[_Difference]:
+    """A kernel may be renamed as it grows, as when its name holds its block sizes."""
+    if not (before and after):  # A record of an older accelci lists none.
+        return []
+    pairs, gone, added = matching.match(
+        before, after, lambda k: k, lambda k: k.name, lambda _: None
+    )
+    sizes = [(new.name, old.vmem, new.vmem, 0) for old, new in pairs if old.vmem != new.vmem]
+    sizes += [(old.name, old.vmem, 0, 0) for old in gone]
+    sizes += [(new.name, 0, new.vmem, new.vmem) for new in added]  # A new kernel has not grown.
+    return [
+        (metrics.VMEM._replace(name=f"VMEM of {name}"), old, new, excused)
+        for name, old, new, excused in sizes
+    ]
 
 
 def _is_sound(difference: _Difference, before: Figures, after: Figures) -> bool:
@@ -171,8 +190,6 @@ def _differences(before: Mapping[Metric, int], after: Mapping[Metric, int]) -> l
     # A new donation saves its size, though results that served as scratch space no longer can.
     saved = max(new[metrics.DONATED] - old[metrics.DONATED], 0)
     excused = Counter({metrics.DONATED: saved, metrics.TEMPORARIES: saved})
-    # A kernel that the base lacks has not grown. A record of an older accelci lists none.
-    excused.update({m: new[m] for m in new if m.field == metrics.VMEM.field and m not in old})
     return [(m, old[m], new[m], excused[m]) for m in {**old, **new} if old[m] != new[m]]
 
 

@@ -67,10 +67,7 @@ SOURCES = {
 
 
 def values(figures: Figures) -> dict[Metric, int]:
-    """Each kind of collective gives two metrics: the bytes of its results, and its count.
-
-    Each kernel gives one.
-    """
+    """Each kind of collective gives two metrics: the bytes of its results, and its count."""
     plain = (HBM, DONATED, TEMPORARIES, FLOPS, BYTES_MOVED, TIME)
     return {
         **{metric: getattr(figures, metric.field) for metric in plain},
@@ -78,7 +75,6 @@ def values(figures: Figures) -> dict[Metric, int]:
         **{
             Metric(f"{kind} count", "count", "collectives"): n for kind, n, _ in figures.collectives
         },
-        **{VMEM._replace(name=f"VMEM of {kernel.name}"): kernel.vmem for kernel in figures.kernels},
     }
 
 

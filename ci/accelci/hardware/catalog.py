@@ -46,7 +46,7 @@ _ON_GKE = {
 
 @dataclass(frozen=True)
 class CoreMemory:
-    """The capacities are those of JAX's `tpu_info`. Chips have printed the default limits."""
+    """The capacities are from JAX's `tpu_info`. A v4, v5p, v6e and v7x printed their limits."""
 
     vmem_mib: int
     default_vmem_limit_mib: int  # What one kernel may use, unless a flag or the kernel says more.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from accelci import config
 from accelci.accelerators.cpu import with_cpu_devices
-from accelci.accelerators.interface import PhaseDevices, Target
+from accelci.accelerators.interface import Env, PhaseDevices, Target
 from accelci.errors import Unavailable, UsageError
 from accelci.hardware import catalog
 from accelci.hardware.confinement import Box, ProcessGrid
@@ -22,7 +22,7 @@ class HostPlan(NamedTuple):
 
 
 def plan(
-    project: config.Project, target: Target, options: RunOptions, only_lists: bool
+    project: config.Project, target: Target, options: RunOptions, env: Env, only_lists: bool
 ) -> HostPlan:
     hardware, alone = target.hardware, HostPlan(target.multi)
     if not hardware.simulated:
@@ -43,7 +43,7 @@ def plan(
     if not is_wanted:
         return alone._replace(
             note=f"A {tpu.name} has {count} hosts, but this run is a single process. "
-            "Pass --multi-host for one each."
+            "Pass --multi-host for a process on each."
         )
     if hardware.chips < tpu.chips:
         raise UsageError(
@@ -57,7 +57,11 @@ def plan(
     note = (
         f"The multi-device tests run on {count} hosts: a process with {devices} devices for each."
     )
-    return HostPlan(PhaseDevices((with_cpu_devices({}, devices),), devices), count, grid.box, note)
+    # A host that is started anew must collect its tests in the same order. Each adds its number.
+    seed = {} if "PYTHONHASHSEED" in env else {"PYTHONHASHSEED": "1"}
+    return HostPlan(
+        PhaseDevices((with_cpu_devices(seed, devices),), devices), count, grid.box, note
+    )
 
 
 def _slices(generation: catalog.Generation) -> list[catalog.TpuType]:

@@ -160,7 +160,7 @@ def make(
         )
         return whole if options.only is None else whole.for_only(options.only.get(name, ()))
 
-    slice_hosts = hosts.plan(project, target, options, only_lists)
+    slice_hosts = hosts.plan(project, target, options, env, only_lists)
     multi = phase(PhaseName.MULTI, slice_hosts.devices)
     multi = dataclasses.replace(multi, hosts=slice_hosts.processes, host_chips=slice_hosts.chips)
     processes = max(len(target.single.lanes), multi.hosts)

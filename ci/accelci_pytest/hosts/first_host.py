@@ -51,10 +51,14 @@ def join_variables(count: int) -> dict[str, str]:
 
 
 class FirstHost:
-    def __init__(self, plan: PluginPlan, folder: str, journals: Journals) -> None:
+    def __init__(
+        self, plan: PluginPlan, folder: str, journals: Journals, is_attended: bool
+    ) -> None:
+        """If someone may be sitting at a breakpoint, a test has no deadline."""
         self._plan, self._folder, self._journals = plan, folder, journals
-        self._stalls = Stalls(journals, plan.test_timeout)
+        self._stalls = Stalls(journals, 0 if is_attended else plan.test_timeout)
         self._others: dict[int, subprocess.Popen[bytes]] = {}
+        self._test = ""
         self._test_start: float | None = None
         self._is_debugging = False
         self._ending = threading.Lock()
@@ -65,19 +69,25 @@ class FirstHost:
             with Path(self._output(host)).open("wb") as output:
                 self._others[host] = subprocess.Popen(
                     [*argv, own_disk, *paths],
-                    env={**os.environ, "JAX_PROCESS_ID": str(host)},
+                    env={**os.environ, **self._variables_of(host)},
                     stdin=subprocess.PIPE,  # It closes when this process ends, however it does.
                     stdout=output,
                     stderr=output,
                 )
         threading.Thread(target=self._watch, daemon=True).start()
 
+    def _variables_of(self, host: int) -> dict[str, str]:
+        variables = {"JAX_PROCESS_ID": str(host)}
+        if seed := self._plan.lanes[0].get("PYTHONHASHSEED"):  # accelci has chosen it.
+            variables["PYTHONHASHSEED"] = str(int(seed) + host)
+        return variables
+
     def _output(self, host: int) -> str:
         return f"{self._folder}/output-{host}.txt"
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        self._test_start = activity.now()
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._test, self._test_start = item.nodeid, activity.now()
         try:
             return (yield)
         finally:
@@ -87,20 +97,25 @@ class FirstHost:
         self._is_debugging = True
 
     def _watch(self) -> None:
-        while True:
-            sleep(_INTERVAL)
-            codes = {host: process.poll() for host, process in self._others.items()}
-            self._journals.catch_up()
-            for host, code in codes.items():
-                if code is not None and (code < 0 or not self._has_ended_session(host)):
-                    self.give_up(self._death(host, code))
-            if not (threading.main_thread().is_alive() or self._has_ended_session(0)):
-                self.give_up("Host 0 ended before its session did.")
-            # Without workers, accelci keeps the deadline, and knows if someone is attending.
-            start = None if self._plan.in_process else self._test_start
-            if not self._is_debugging and not self._has_ended_session(*range(len(codes) + 1)):
-                if reason := self._stalls.reason(activity.now(), start):
-                    self.give_up(self._stalls.account(reason, self._stack_now))
+        try:
+            while not (account := self._trouble()):
+                sleep(_INTERVAL)
+        except Exception as error:  # Without this thread, a stuck host would go unnoticed.
+            account = f"accelci has lost track of the hosts: {error!r}"
+        self.give_up(account)
+
+    def _trouble(self) -> str | None:
+        codes = {host: process.poll() for host, process in self._others.items()}
+        self._journals.catch_up()
+        for host, code in codes.items():
+            if code is not None and (code < 0 or not self._has_ended_session(host)):
+                return self._death(host, code)
+        if not (threading.main_thread().is_alive() or self._has_ended_session(0)):
+            return "Host 0 ended before its session did."
+        if self._is_debugging or self._has_ended_session(0, *codes):
+            return None
+        reason = self._stalls.reason(activity.now(), self._test_start)
+        return reason and self._stalls.account(reason, self._stack_now)
 
     def _has_ended_session(self, *hosts: int) -> bool:
         every = (self._journals.hosts[host].ends for host in hosts)
@@ -142,7 +157,8 @@ class FirstHost:
             path = f"{self._plan.folder}/{_ACCOUNT_FILE}"
             files.write_whole(path, account.encode(errors="backslashreplace"), self._folder)
         else:
-            self._plan.emit(SuiteProblem(account))
+            during = f"The run ended in {self._test}. " if self._test_start else ""
+            self._plan.emit(SuiteProblem(during + account))
         for process in self._others.values():
             process.kill()
         os._exit(1)

@@ -6,21 +6,23 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pytest
 
 from accelci_pytest.hosts.first_host import FirstHost, join_variables
+from accelci_pytest.hosts.joint_reports import JointReports
 from accelci_pytest.hosts.journals import Journals
-from accelci_pytest.hosts.lockstep import SESSION, Lockstep
-from accelci_pytest.hosts.steps import HostSteps
+from accelci_pytest.hosts.lockstep import SESSION, START, Lockstep
+from accelci_pytest.hosts.same_tests import SameTests
 from accelci_pytest.imports import after_import
 from accelci_pytest.jax_job import JaxJob
 from accelci_pytest.protocol import PluginPlan
 from accelci_pytest.suite import cov
 from accelci_pytest.suite.deadline import Deadline
+from accelci_pytest.suite.session_failures import ExitStatus
 
 FOLDER_OPTION = "--accelci-hosts"  # Every host but the first gets it.
 _EXIT_SECONDS = 60
@@ -42,21 +44,25 @@ def join(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     host = _as_later_host(plan, config) if follows_another_host(config) else _as_first(plan, config)
     after_import("jax", JaxJob(starts_by_itself=True, seconds=_EXIT_SECONDS).prepare)
     after_import("jax", lambda: _watch_waits(host.lockstep.waiting))
+    config.pluginmanager.register(_SameWorker(host.lockstep))
+    host.parts.extend([SameTests(host.lockstep), JointReports(plan, host.lockstep)])
     return host
 
 
 def _as_first(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     folder = tempfile.mkdtemp(prefix="hosts-", dir=plan.folder)
     journals = Journals(folder, plan.hosts, 0)
-    first, lockstep = FirstHost(plan, folder, journals), Lockstep(journals)
+    given = config.invocation_params.args
+    is_attended = plan.in_process and (os.isatty(0) or any(arg in _DEBUGGERS for arg in given))
+    first = FirstHost(plan, folder, journals, is_attended)
     os.environ.update(join_variables(plan.hosts))
-    args = [arg for arg in config.invocation_params.args if arg not in _DEBUGGERS]
+    args = [arg for arg in given if arg not in _DEBUGGERS]
     ours = [f"{FOLDER_OPTION}={folder}", "--numprocesses=0", "--junitxml="]
     at = args.index("--") if "--" in args else len(args)
     if cov.is_on(config):
         ours.append("--no-cov")
     first.start_others([*plan.pytest_command, *args[:at], *ours], paths=args[at:])
-    return JoinedHost(lockstep, [first, HostSteps(lockstep, first.give_up)])
+    return JoinedHost(Lockstep(journals, first.give_up), [first])
 
 
 def _as_later_host(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
@@ -68,8 +74,22 @@ def _as_later_host(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     threading.Thread(target=_end_with_first_host, args=(first_host,), daemon=True).start()
     threading.Thread(target=_end_if_cut_short, args=(lockstep.journals,), daemon=True).start()
     stacks = Deadline(dataclasses.replace(plan, folder=folder), f"host-{number}")
-    steps = HostSteps(lockstep, give_up=lambda _: None)
-    return JoinedHost(lockstep, [stacks, steps])
+    return JoinedHost(lockstep, [stacks, ExitStatus(plan, is_worker=True)])
+
+
+class _SameWorker:
+    """To other plugins, every host is xdist's worker, so that none writes a report of its own."""
+
+    def __init__(self, lockstep: Lockstep) -> None:
+        self._lockstep = lockstep
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, object, object]:
+        own = getattr(config, "workerinput", {})
+        first = self._lockstep.end_step(START, {"worker": own})[0].get("worker")
+        if first and not own:
+            config.workerinput, config.workeroutput = first, {}
+        return (yield)
 
 
 def _end_with_first_host(pipe: int) -> None:
@@ -78,7 +98,7 @@ def _end_with_first_host(pipe: int) -> None:
 
 
 def _end_if_cut_short(journals: Journals) -> None:
-    """JAX would keep a process whose pytest never began from exiting, until the others exit."""
+    """After a conftest has failed, JAX would keep the process from exiting until the others do."""
     threading.main_thread().join()
     ends = journals.hosts[journals.own].ends
     if not ends or ends[-1].step != SESSION:

@@ -3,24 +3,20 @@
 Files carry the news since they outlast a crash, and need no host to be listening.
 """
 
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from io import FileIO
 from json import dumps, loads  # A test may replace those of `json`.
-from os import read, write
-from pathlib import Path
 from typing import Any, NamedTuple
-
-_CHUNK = 2**20
 
 
 class Turn(NamedTuple):
-    """Host 0 is about to run this test."""
+    """Host 0 is about to run this test or, without one, to end its session."""
 
-    test: str
-    next_test: str | None
+    test: str | None = None
+    next_test: str | None = None
 
 
 class SharedProgram(NamedTuple):
@@ -33,7 +29,7 @@ class SharedProgram(NamedTuple):
 
 
 class StepEnd(NamedTuple):
-    """A host has ended a step: its collection, a test's body or teardown, or its session."""
+    """A host has ended its start, its collection, a test's body or teardown, or its session."""
 
     step: str
     result: Mapping[str, Any]
@@ -44,6 +40,7 @@ class Wait(NamedTuple):
 
     description: str | None = None
     failure: str | None = None  # The test has failed so, and pytest has not reported it yet.
+    has_threads: bool = False  # One of them may yet end this host's wait, or another's.
 
 
 Entry = Turn | SharedProgram | StepEnd | Wait
@@ -61,10 +58,12 @@ class HostHistory:
 
 class Journals:
     def __init__(self, folder: str, count: int, own: int) -> None:
-        paths = [Path(folder, f"journal-{host}") for host in range(count)]
-        self.own, self.hosts = own, [HostHistory() for _ in paths]
-        self._writer = os.open(paths[own], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._readers = [os.open(path, os.O_RDONLY | os.O_CREAT, 0o600) for path in paths]
+        self.own, self.hosts = own, [HostHistory() for _ in range(count)]
+        # Open files keep working in a test that fakes the file system.
+        self._writer = FileIO(f"{folder}/journal-{own}", "a")
+        self._readers = [FileIO(f"{folder}/journal-{host}", "a+") for host in range(count)]
+        for reader in self._readers:
+            reader.seek(0)
         self._unread = [b""] * count
         self._lock = threading.Lock()
         self.entries = 0
@@ -72,19 +71,19 @@ class Journals:
     def add(self, entry: Entry) -> None:
         line = dumps([type(entry).__name__, *entry], default=repr).encode() + b"\n"
         while line:
-            line = line[write(self._writer, line) :]
+            line = line[self._writer.write(line) :]
 
     def catch_up(self) -> None:
         with self._lock:
             for host, reader in enumerate(self._readers):
-                while data := read(reader, _CHUNK):
+                if data := reader.readall():
                     *lines, self._unread[host] = (self._unread[host] + data).split(b"\n")
                     for kind, *fields in map(loads, lines):
                         self._note(self.hosts[host], _KINDS[kind](*fields))
 
     def close(self) -> None:
-        for descriptor in (self._writer, *self._readers):
-            os.close(descriptor)
+        for file in (self._writer, *self._readers):
+            file.close()
 
     def _note(self, history: HostHistory, entry: Entry) -> None:
         self.entries += 1
@@ -98,9 +97,3 @@ class Journals:
                 history.ends.append(entry)
             case Wait():
                 history.wait = entry
-
-
-def named(hosts: Sequence[int]) -> str:
-    """Return "host 1", or "hosts 0, 2 and 3"."""
-    *others, last = map(str, hosts)
-    return f"hosts {', '.join(others)} and {last}" if others else f"host {last}"

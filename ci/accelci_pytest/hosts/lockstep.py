@@ -1,7 +1,7 @@
 """Keep the hosts in step: they meet before each program that they share, and after each step.
 
-No host enters a collective unless all of its peers do, so a test that goes wrong leaves nobody
-stuck in one.
+A host enters a collective only once all of its peers have got there. So most tests that go wrong
+fail at once, and the same processes can run the next.
 """
 
 import contextlib
@@ -13,16 +13,18 @@ from typing import Any
 
 import pytest
 
-from accelci_pytest.hosts.journals import Journals, SharedProgram, StepEnd, Turn, Wait, named
+from accelci_pytest.hosts.journals import Journals, SharedProgram, StepEnd, Turn, Wait
+from accelci_pytest.hosts.naming import by_message, named
 
-COLLECTION, SESSION = "its collection", "its session"
+START, COLLECTION, SESSION = "its start", "its collection", "its session"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0002, 0.02
 _HANGS = "On a slice, that hangs or halts the chips."
 
 
 class Lockstep:
-    def __init__(self, journals: Journals) -> None:
-        self.journals, self.host = journals, journals.own
+    def __init__(self, journals: Journals, give_up: Callable[[str], None] | None = None) -> None:
+        """Host 0 has `give_up`, which ends all hosts with an account of why."""
+        self.journals, self.host, self._give_up = journals, journals.own, give_up
         self._steps = self._turns = 0
         self._shared = Counter[int]()  # The programs of this step that each host has a part in.
         self._lock = threading.Lock()
@@ -36,7 +38,8 @@ class Lockstep:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        self.journals.add(Wait(for_what, self.unreported_failure()))
+        has_threads = sum(not thread.daemon for thread in threading.enumerate()) > 1
+        self.journals.add(Wait(for_what, self.unreported_failure(), has_threads))
         try:
             yield
         finally:
@@ -74,27 +77,40 @@ class Lockstep:
         theirs = {host: reached(host) for host in hosts}
         if divergence := divergence_of(theirs):
             self.divergence = self.divergence or divergence
-            pytest.fail(divergence)  # No `except Exception` would get past this on a slice.
+            pytest.fail(divergence)  # A test cannot catch a hang, nor this with `except Exception`.
         return next((p.left_out_for for p in theirs.values() if p and p.left_out_for), None)
 
-    def end_step(self, step: str, result: Mapping[str, Any]) -> list[StepEnd]:
+    @property
+    def has_shared_programs(self) -> bool:
+        """Tell whether this step has run any."""
+        return bool(self._shared)
+
+    def end_step(self, step: str, result: Mapping[str, Any]) -> list[Mapping[str, Any]]:
         """Wait for every host to end its step, and return what each says of it."""
         number, histories = self._steps, self.journals.hosts
         self.journals.add(StepEnd(step, result))
         self._wait_until(lambda: all(len(h.ends) > number for h in histories), "for the others")
         with self._lock:
             self._steps, self._shared, self.divergence = number + 1, Counter(), None
-        return [history.ends[number] for history in histories]
+        ends = [history.ends[number] for history in histories]
+        if self._give_up and any(end.step != step for end in ends):
+            self._give_up(_out_of_step(ends))
+        return [end.result if end.step == step else {} for end in ends]
 
-    def next_turn(self) -> Turn | None:
-        """Wait for host 0 to name a test. Return None once it has ended its session."""
+    def next_turn(self) -> Turn:
         first = self.journals.hosts[0]
-        self._wait_until(
-            lambda: len(first.turns) > self._turns or first.ends[-1].step == SESSION,
-            "for the next test",
-        )
+        self._wait_until(lambda: len(first.turns) > self._turns, "for the next test")
         self._turns += 1
-        return first.turns[self._turns - 1] if len(first.turns) >= self._turns else None
+        return first.turns[self._turns - 1]
+
+
+def _out_of_step(ends: Sequence[StepEnd]) -> str:
+    causes = (end.result.get("failure") for end in ends)
+    places = [
+        f"ended {end.step}" + (f" with {cause}" if cause else "")
+        for end, cause in zip(ends, causes, strict=True)
+    ]
+    return f"The hosts are out of step.\n{by_message(dict(enumerate(places)))}"
 
 
 def divergence_of(programs: Mapping[int, SharedProgram | None]) -> str | None:

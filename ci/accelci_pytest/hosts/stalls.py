@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from accelci_pytest.hosts import merging
-from accelci_pytest.hosts.journals import HostHistory, Journals, named
+from accelci_pytest.hosts.journals import HostHistory, Journals
+from accelci_pytest.hosts.naming import by_message, named
 
 _PATIENCE_SECONDS = 15
 _DEADLINE_MARGIN = 1.5  # The watchdog knows only host 0, so this has to come first.
@@ -47,7 +47,8 @@ class Stalls:
                 self._first_failure = self._step, now
             if now - self._first_failure[1] > patience:
                 return f"{patience:g} s later, the test had not ended on {named(self.unfinished)}."
-        if not self._running and now - self._last_news > patience:
+        may_go_on = self._running or any(each.wait.has_threads for each in journals.hosts)
+        if not may_go_on and now - self._last_news > patience:
             return f"Nothing will end the wait of {named(self.unfinished)}."
         allowed = self._test_timeout - min(_DEADLINE_MARGIN, self._test_timeout / 5)
         if test_start and 0 < allowed < now - test_start:
@@ -65,7 +66,7 @@ class Stalls:
             for host in range(len(histories))
             if host not in failures
         }
-        parts = merging.by_message(failures), reason, merging.by_message(others)
+        parts = by_message(failures), reason, by_message(others)
         return "\n".join(filter(None, parts))
 
 
@@ -73,7 +74,7 @@ def _state(
     histories: Sequence[HostHistory], host: int, is_unfinished: bool, stack_of: Callable[[int], str]
 ) -> str:
     if not is_unfinished:
-        return f"had ended {histories[host].ends[-1].step}"
+        return f"done with {histories[host].ends[-1].step}"
     wait = histories[host].wait.description
-    doing = f"was waiting {wait}" if wait else "was running"
+    doing = f"waiting {wait}" if wait else "running"
     return "\n".join(filter(None, [doing, stack_of(host)]))

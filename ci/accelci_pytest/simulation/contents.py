@@ -19,6 +19,7 @@ class Allocation(NamedTuple):
     shape: tuple[int, ...]
     copies: int = 1
     full_shape: tuple[int, ...] | None = None  # The shape of the array that it is a block of.
+    is_scoped: bool = True  # Otherwise XLA holds it, outside the kernel's limit.
 
 
 # Each allocation lasts to the end of its scope, and an inner scope ends before the next item.

@@ -5,7 +5,6 @@ The compiler also spills registers into VMEM, by an amount that only libtpu know
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -78,7 +77,7 @@ class KernelNeed(NamedTuple):
     space: MemorySpace
     allocations: Sequence[Allocation]
     capacity: int
-    vmem_limit: VmemLimit | None = None
+    vmem_limit: VmemLimit | None = None  # Without one, only the capacity counts.
 
     @property
     def size(self) -> int:
@@ -90,8 +89,12 @@ class KernelNeed(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        # The runtime keeps a few words of SMEM for itself, so exactly all of it is too much.
-        return self.size <= self.limit if self.vmem_limit else self.size < self.limit
+        return self.size + self._reserved <= self.limit
+
+    @property
+    def _reserved(self) -> int:
+        """The runtime keeps some words of SMEM for itself, so exactly all of it is too much."""
+        return _WORD_BITS // 8 if self.space is MemorySpace.SMEM else 0
 
     @property
     def is_near_the_limit(self) -> bool:
@@ -116,7 +119,7 @@ class KernelNeed(NamedTuple):
         else:
             excess = (
                 f"Used {_shown(size)} of {_shown(self.capacity)} {space}. "
-                f"Exceeded {space} capacity by {_shown(size - self.capacity)}."
+                f"Exceeded {space} capacity by {_shown(size + self._reserved - self.capacity)}."
             )
         largest = sorted(self.allocations, key=size_of, reverse=True)
         lines = [
@@ -131,39 +134,46 @@ class KernelNeed(NamedTuple):
 
     @property
     def _fix(self) -> str:
-        if self.vmem_limit is None:
+        if self.space is MemorySpace.SMEM:
             return (
                 "No setting raises SMEM, and the runtime takes a little of it. Use smaller blocks "
                 "or tables, flatten them to spare the padding, or copy parts from HBM as needed."
             )
-        if self.size > self.capacity:
-            return "That is more than the chip has, so no limit helps. Use smaller blocks."
+        if self.vmem_limit is None or self.size > self.capacity:
+            return f"That is more than the chip has, so no limit helps. {self._how_to_shrink}."
         flag = f", or --{_LIMIT_OPTION}={-(-self.size // 1024)} in LIBTPU_INIT_ARGS"
         is_own = self.kernel.vmem_limit is not None
         return (
-            f"The limit is {self.vmem_limit.origin}. Use smaller blocks, or raise it to at least "
-            f"pltpu.CompilerParams(vmem_limit_bytes={self.size}){'' if is_own else flag}. Leave "
-            f"room for spills. The chip has {_shown(self.capacity)}."
+            f"The limit is {self.vmem_limit.origin}. {self._how_to_shrink}, or raise it to at "
+            f"least pltpu.CompilerParams(vmem_limit_bytes={self.size}){'' if is_own else flag}. "
+            f"Leave room for spills. The chip has {_shown(self.capacity)}."
         )
+
+    @property
+    def _how_to_shrink(self) -> str:
+        largest = max(self.allocations, key=size_of)
+        if largest.shape == largest.full_shape:
+            return "Use smaller blocks than whole arrays, with a grid and BlockSpecs"
+        return "Use smaller blocks" + " or buffers" * (largest.full_shape is None)
 
 
 def needs_of(kernel: Kernel, tpu: TpuTarget, limit: VmemLimit) -> Iterator[KernelNeed]:
     if kernel.vmem_limit is not None:
-        limit = VmemLimit(kernel.vmem_limit, "the kernel's vmem_limit_bytes")
+        limit = VmemLimit(kernel.vmem_limit, "the kernel's own")
     vmem, smem = MemorySpace.VMEM, MemorySpace.SMEM
-    yield KernelNeed(kernel, vmem, at_the_peak(kernel.allocations, vmem), tpu.vmem, limit)
+    peak = at_the_peak(kernel.allocations, vmem)
+    scoped = [each for each in peak if each.is_scoped]
+    yield KernelNeed(kernel, vmem, scoped, tpu.vmem, limit)
+    if held := [each for each in peak if not each.is_scoped]:
+        # They may be aliases of each other, so only the largest is certain.
+        yield KernelNeed(kernel, vmem, [*scoped, max(held, key=size_of)], tpu.vmem)
     yield KernelNeed(kernel, smem, at_the_peak(kernel.allocations, smem), tpu.smem)
 
 
 def figures_of(needs: Sequence[KernelNeed]) -> tuple[KernelFigures, ...]:
-    """Kernels of one name that differ in their figures get a number each."""
-    in_vmem = ((n.kernel.name, n.size, n.limit) for n in needs if n.space is MemorySpace.VMEM)
-    names, figures = Counter[str](), []
-    for name, size, limit in dict.fromkeys(in_vmem):
-        names[name] += 1
-        numbered = name if names[name] == 1 else f"{name} ({names[name]})"
-        figures.append(KernelFigures(numbered, size, limit))
-    return tuple(figures)
+    """List the distinct kernels, the largest first."""
+    figures = {KernelFigures(n.kernel.name, n.size, n.limit) for n in needs if n.vmem_limit}
+    return tuple(sorted(figures, key=lambda kernel: (-kernel.vmem, kernel)))
 
 
 def _shown(size: int) -> str:

@@ -1,6 +1,6 @@
 """What libtpu is known to refuse, though JAX's lowering lets it through.
 
-Each row has a test of its name in tests/planted/refusals, which the libtpu tier compiles.
+tests/planted/limits/test_known_refusals.py has a program for each row, for libtpu to check.
 """
 
 import re
@@ -93,32 +93,41 @@ TABLE = (
         evidence="libtpu refused it for a v5e. JAX's Pallas tests skip float16 on every TPU.",
     ),
     KnownRefusal(
-        name="int8_arithmetic",
-        instructions=["arith.addi", "arith.muli"],
-        applies=lambda operation, _: "i8" in operation.elements,
-        error=f"{_MOSAIC}Not implemented: arithmetic on vectors of i8. Cast them to int32 first.",
-        generations=("v2", "v3", "v4", "v5e", "v5p", "v6e"),
+        name="int8_product",
+        instructions=["arith.muli"],
+        applies=lambda product, _: "i8" in product.elements,
+        error=f"{_MOSAIC}it multiplies no vectors of i8. Cast them to int32.",
+        generations=("v5e",),
         jax_versions=("0.10.2", "0.12.2"),
-        evidence="libtpu refused a product for a v5e. Mosaic's source, which JAX published up to "
-        "0.8, adds only vectors of i16 and i32 on each of these generations.",
+        evidence="libtpu refused it.",
+    ),
+    KnownRefusal(
+        name="int8_sum",
+        instructions=["arith.addi"],
+        applies=lambda addition, _: "i8" in addition.elements,
+        error=f"{_MOSAIC}Not implemented: Only vector<i16> and vector<i32> are supported, but got "
+        "'i8'. Cast the terms to int32.",
+        generations=_EVERY_GENERATION,
+        jax_versions=("0.7.2", "0.8.1"),
+        evidence="Mosaic's source in these releases of JAX, the last that had it.",
     ),
     KnownRefusal(
         name="integer_matmul",
         instructions=["tpu.matmul"],
         applies=lambda product, _: all(each.startswith("i") for each in product.elements),
-        error=f"{_MOSAIC}this generation multiplies no integer matrices. Cast them to float32.",
+        error=f"{_MOSAIC}Unsupported matmul RHS type on target: an integer. Cast it to float32.",
         generations=("v2", "v3", "v4"),
         jax_versions=("0.6.2", "0.11.0"),
-        evidence="JAX's Pallas tests skip it before v5, and its is_matmul_supported says no.",
+        evidence="A v4 refused it in jax-ml/jax#37367. JAX's Pallas tests skip it before v5.",
     ),
     KnownRefusal(
         name="bfloat16_matmul",
         instructions=["tpu.matmul"],
         applies=lambda product, _: product.elements[:2] == ("bf16", "bf16"),
-        error=f"{_MOSAIC}this generation multiplies no bfloat16 matrices. Cast them to float32.",
+        error=f"{_MOSAIC}Unsupported input data type in matrix multiplication: bf16. Use float32.",
         generations=("v2", "v3"),
         jax_versions=("0.6.2", "0.11.0"),
-        evidence="JAX's Pallas tests skip it before v4, and its is_matmul_supported says no.",
+        evidence="A v3 refused it in jax-ml/jax#18595. JAX's Pallas tests skip it before v4.",
     ),
     KnownRefusal(
         name="float8_e4m3b11fnuz_matmul",

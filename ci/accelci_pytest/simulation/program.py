@@ -20,6 +20,9 @@ class NotChecked:
     reason: str
 
 
+INSPECTS_SHARDING = NotChecked("calls Python while it compiles, to inspect a sharding")
+
+
 @dataclass(frozen=True)
 class AwaitsVerdict:
     """JAX has lowered it for the TPU, and has not asked to compile it yet."""
@@ -74,8 +77,8 @@ class Program(Subject):
 
     @property
     def key_across_hosts(self) -> str:
-        """The CPU's own lowering may hold addresses, so only a checked program's key will do."""
-        return f"{self.key if isinstance(self.state, Runnable | LeftOut) else ''} {self.device_ids}"
+        """A program that inspects a sharding holds an address, which differs between hosts."""
+        return f"{'' if self.state == INSPECTS_SHARDING else self.key} {self.device_ids}"
 
     @property
     def cpu_obstacle(self) -> str | None:

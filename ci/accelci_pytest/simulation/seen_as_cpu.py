@@ -12,13 +12,13 @@ from accelci_pytest.simulation.jax_internals import devices, lowering
 from accelci_pytest.simulation.jax_internals.lowering import Lowering, TpuLowering
 from accelci_pytest.simulation.judge import Judge
 from accelci_pytest.simulation.program import (
+    INSPECTS_SHARDING,
     AwaitsVerdict,
     NotChecked,
     Program,
     RejectedLater,
     Spare,
 )
-from accelci_pytest.simulation.seen_as_tpu import INSPECTS_SHARDING
 
 
 class SeenAsCpu:

@@ -8,9 +8,15 @@ from accelci_pytest.simulation.devices import SimulatedDevices
 from accelci_pytest.simulation.jax_internals import lowering
 from accelci_pytest.simulation.jax_internals.lowering import Lowering, TpuLowering
 from accelci_pytest.simulation.judge import Judge
-from accelci_pytest.simulation.program import EXEMPT, AwaitsVerdict, NotChecked, Program, Spare
+from accelci_pytest.simulation.program import (
+    EXEMPT,
+    INSPECTS_SHARDING,
+    AwaitsVerdict,
+    NotChecked,
+    Program,
+    Spare,
+)
 
-INSPECTS_SHARDING = NotChecked("calls Python while it compiles, to inspect a sharding")
 # Only a TPU knows what these operations mean. The annotations of sharding are for any compiler.
 _FOR_THE_TPU_ALONE = re.compile(
     r"custom_call @(?!Sharding|SPMD|xla\.sdy)|stablehlo\.(send|recv)|mhlo\.layout_mode"

@@ -1,7 +1,13 @@
 import jax
 import pytest
+from jax.experimental import multihost_utils
 
 jax.distributed.initialize()  # As a suite for a slice would.
+
+
+def pytest_sessionfinish(session):
+    if hasattr(session.config, "workerinput"):
+        multihost_utils.sync_global_devices("the end")
 
 
 def pytest_collection_modifyitems(items):

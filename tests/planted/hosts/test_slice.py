@@ -113,10 +113,25 @@ class Case(unittest.TestCase):
                 assert number == 0
 
 
-def test_kernel_over_all_hosts():
+def copied_by_a_kernel():
     def kernel(x_ref, out_ref):
         out_ref[...] = x_ref[...]
 
     copy = pl.pallas_call(kernel, jax.ShapeDtypeStruct((8, 128), jnp.float32))
     each = jax.shard_map(copy, mesh=MESH, in_specs=P("x"), out_specs=P("x"), check_vma=False)
-    assert jax.jit(lambda: each(jnp.ones((64, 128))).sum())() == 64 * 128
+    return jax.jit(lambda: each(jnp.ones((64, 128))))()
+
+
+def test_kernel_over_all_hosts():
+    assert copied_by_a_kernel().sum() == 64 * 128
+
+
+def test_bad_program_on_one_host_after_stand_in_values():
+    copied = copied_by_a_kernel()
+    if HOST:
+        copied.sum()
+
+
+def test_each_host_is_the_same_worker_with_a_hash_seed_of_its_own(worker_id):
+    assert worker_id == "gw0"
+    assert len(set(multihost_utils.process_allgather(np.int32(hash("a") % 2**31)))) == 2

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax._src import distributed
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 HOST = jax.process_index()
 
@@ -20,6 +21,15 @@ def test_bad_crash():
 def test_bad_wait_for_a_host_that_has_failed():
     assert HOST == 0
     distributed.global_state.client.wait_at_barrier("saved", 3_600_000)
+
+
+def test_bad_argument_on_one_host():
+    spread = NamedSharding(Mesh(jax.devices(), ("x",)), PartitionSpec("x"))
+    array, total = jax.jit(lambda: np.arange(8), out_shardings=spread)(), jax.jit(lambda x: x.sum())
+    total(array).block_until_ready()
+    if HOST:
+        array.delete()
+    total(array)  # Host 0 does not wait for the result.
 
 
 def test_later_test():

@@ -74,7 +74,7 @@ def test_a_block_that_moves_has_two_buffers():
         fill_blocks(lambda i, j: (i + j, 0))
 
 
-@pytest.mark.parametrize("index_map", [lambda i, j: (1, 0), lambda i, j: (j, 0 * i)])
+@pytest.mark.parametrize("index_map", [lambda i, j: (1, 0), lambda i, j: (j, i % 1)])
 def test_a_block_that_stays_has_one(index_map):
     fill_blocks(index_map)
 
@@ -99,20 +99,57 @@ def test_a_narrow_block_is_padded():
         compile_for(pl.pallas_call(touch, out, grid=(2,), out_specs=block))
 
 
-def scoped(size, body=touch):
-    pl.run_scoped(body, pltpu.VMEM(mebibytes(size).shape, jnp.float32))
+def through_scope(out_ref, meanwhile=lambda: None):
+    def body(buffer_ref):
+        touch(buffer_ref)
+        meanwhile()
+        out_ref[:8, :] += buffer_ref[:8, :]
+
+    pl.run_scoped(body, pltpu.VMEM(mebibytes(20).shape, jnp.float32))
 
 
 def test_scopes_in_a_row_share_their_memory():
-    compile_for(pl.pallas_call(lambda out_ref: (scoped(20), scoped(20), touch(out_ref))[2], TILE))
+    def kernel(out_ref):
+        through_scope(out_ref)
+        through_scope(out_ref)
+
+    compile_for(pl.pallas_call(kernel, mebibytes(1)))
+    with beyond_default(33):
+        compile_for(pl.pallas_call(kernel, mebibytes(13)))
 
 
 def test_nested_scopes_add_up():
     def kernel(out_ref):
-        scoped(20, lambda outer: (touch(outer, out_ref), scoped(20))[1])
+        through_scope(out_ref, meanwhile=lambda: through_scope(out_ref))
 
     with beyond_default(41):
         compile_for(pl.pallas_call(kernel, mebibytes(1)))
+
+
+huge = jax.jit(pl.pallas_call(touch, mebibytes(40)))
+
+
+@jax.jit
+def choose(index):
+    return jax.lax.switch(index, [lambda: jnp.zeros(mebibytes(40).shape), huge])
+
+
+def test_a_branch_that_is_never_taken_is_not_compiled(tpu_compiler):
+    tpu_compiler("v6e-1").compile(lambda: jax.lax.cond(False, huge, lambda: choose(0)))
+
+
+def test_a_branch_that_may_be_taken_is():
+    for taken in (lambda: choose(1), lambda: jax.lax.cond(True, huge, lambda: choose(0))):
+        with beyond_default(40):
+            compile_for(taken)
+    with beyond_default(40):
+        compile_for(choose, 0)
+
+
+def test_a_result_that_xla_holds_in_vmem_meets_only_the_capacity():
+    compile_for(lambda: pl.pallas_call(touch, pltpu.VMEM(mebibytes(40).shape, jnp.float32))().sum())
+    with refused("vmem"):
+        compile_for(pl.pallas_call(touch, pltpu.VMEM(mebibytes(200).shape, jnp.float32)))
 
 
 def test_a_pipeline_within_the_kernel_counts():

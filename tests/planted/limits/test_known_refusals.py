@@ -31,13 +31,14 @@ def square(dtype, result):
 
 
 PROGRAMS = {
-    "unknown_custom_call": [(jax.ffi.ffi_call("my_kernel", matrix("float32")), matrix("float32"))],
-    "complex128_fft": [(jnp.fft.fft, matrix("complex128"))],
-    "float16_load": [kernel_of(lambda x: x.astype("float32"), "float16", "float32")],
-    "int8_arithmetic": [kernel_of(lambda x: x * x, "int8"), kernel_of(lambda x: x + x, "int8")],
-    "integer_matmul": [square("int8", "int32")],
-    "bfloat16_matmul": [square("bfloat16", "float32")],
-    "float8_e4m3b11fnuz_matmul": [square("float8_e4m3b11fnuz", "float32")],
+    "unknown_custom_call": (jax.ffi.ffi_call("my_kernel", matrix("float32")), matrix("float32")),
+    "complex128_fft": (jnp.fft.fft, matrix("complex128")),
+    "float16_load": kernel_of(lambda x: x.astype("float32"), "float16", "float32"),
+    "int8_product": kernel_of(lambda x: x * x, "int8"),
+    "int8_sum": kernel_of(lambda x: x + x, "int8"),
+    "integer_matmul": square("int8", "int32"),
+    "bfloat16_matmul": square("bfloat16", "float32"),
+    "float8_e4m3b11fnuz_matmul": square("float8_e4m3b11fnuz", "float32"),
 }
 CASES = [
     pytest.param(row, generation, id=f"{row.name}-{generation}")
@@ -50,14 +51,10 @@ CASES = [
 @pytest.mark.parametrize(("row", "generation"), CASES)
 def test_row(tpu_compiler, row, generation):
     tpu = tpu_compiler(TYPES.get(generation, f"{generation}-8"))
-    for function, argument in PROGRAMS[row.name]:
-        with jax.enable_x64(row.name == "complex128_fft"):
-            if row.holds_for(jax.__version__):
-                with pytest.raises(tpu.Rejected):
-                    tpu.compile(function, argument)
-            else:  # Without libtpu it warns. If libtpu refuses it, extend the row's versions.
-                with contextlib.suppress(tpu.Rejected):
-                    tpu.compile(function, argument)
+    # For another JAX, the lowering level only warns, and libtpu may say either.
+    expecting = pytest.raises if row.holds_for(jax.__version__) else contextlib.suppress
+    with jax.enable_x64(row.name == "complex128_fft"), expecting(tpu.Rejected):
+        tpu.compile(*PROGRAMS[row.name])
 
 
 @pytest.mark.multiaccelerator
@@ -80,6 +77,7 @@ def test_custom_partitioning():
         square("int8", "int32"),
         square("bfloat16", "float32"),
         kernel_of(lambda x: (x.astype("int32") + 1).astype("int8"), "int8"),
+        kernel_of(lambda x: x * 1 + 0, "int8"),
         (jnp.fft.fft, matrix("complex64")),
         (jnp.linalg.qr, matrix("float32")),
     ],

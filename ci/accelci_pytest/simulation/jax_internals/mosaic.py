@@ -3,10 +3,12 @@
 import base64
 import json
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from jax._src.interpreters import mlir
 from jax._src.lib import tpu
 from jaxlib.mlir import ir
+from jaxlib.mlir.passmanager import PassManager
 
 from accelci_pytest.simulation.contents import (
     Allocation,
@@ -16,7 +18,8 @@ from accelci_pytest.simulation.contents import (
     Scope,
 )
 
-_PREFIX = "stable_mosaic."
+# Mosaic also starts by folding constants and dropping what is unused.
+_PASSES = "builtin.module(mosaic-serde{serialize=false},canonicalize,cse)"
 _SPACES = {f"#tpu.memory_space<{space.value}>": space for space in MemorySpace}
 _VMEM_COLOR = 1  # XLA's number for VMEM.
 
@@ -24,10 +27,11 @@ _VMEM_COLOR = 1  # XLA's number for VMEM.
 def read(call: Any, wanted: Collection[str]) -> tuple[list[Kernel], list[Instruction]]:
     """Return the call's TensorCore kernels, and their instructions that have a wanted name."""
     config = json.loads(call.attributes["backend_config"].value)
-    with ir.Context() as context:
+    with mlir.make_ir_context() as context:
         tpu.register_dialect(context)
         context.allow_unregistered_dialects = True
         module = ir.Module.parse(base64.b64decode(config["custom_call_config"]["body"]))
+        PassManager.parse(_PASSES).run(module.operation)
         reader = _CallReader(call, config, module, wanted)
         return list(reader.kernels()), reader.instructions
 
@@ -36,6 +40,14 @@ def elements_of(operation: Any) -> tuple[str, ...]:
     kinds = (value.type for value in (*operation.operands, *operation.results))
     arrays = (kind for kind in kinds if isinstance(kind, ir.VectorType | ir.RankedTensorType))
     return tuple(str(kind.element_type) for kind in arrays)
+
+
+class _Array(NamedTuple):
+    """An operand or a result of the custom call."""
+
+    name: str  # Such as "input 0".
+    shape: tuple[int, ...]
+    is_in_vmem: bool
 
 
 class _CallReader:
@@ -53,17 +65,22 @@ class _CallReader:
     def kernels(self) -> Iterator[Kernel]:
         given = self._call.attributes
         name = given["kernel_name"].value if "kernel_name" in given else "a kernel"
-        limits = (each["size"] for each in self._config.get("scoped_memory_configs", ()))
-        limit = next(limits, None)
         for function in filter(self._is_for_the_tensor_core, self._functions.values()):
             allocations = [*self._arguments(function), *self._scope(_body(function))]
-            yield Kernel(name, allocations, limit, str(self._call.location))
+            yield Kernel(name, allocations, self._own_limit(), str(self._call.location))
 
     def _is_for_the_tensor_core(self, function: Any) -> bool:
         """The other functions are index maps, or run on a SparseCore."""
         if "tpu.core_type" in function.attributes:
             return str(function.attributes["tpu.core_type"]) == "#tpu.core_type<tc>"
         return "scratch_operands" in function.attributes and "device_type" not in self._config
+
+    def _own_limit(self) -> int | None:
+        sizes = [each["size"] for each in self._config.get("scoped_memory_configs", ())]
+        for flag in self._config.get("flag_configs", ()):
+            if flag["flag_type"].lower().endswith("scoped_vmem_limit_kib"):
+                sizes.append(flag["value"].get("integer_value", 0) * 1024)
+        return next((size for size in sizes if size > 0), None)
 
     def _arguments(self, function: Any) -> Iterator[Allocation]:
         """They are the grid's indices, prefetched scalars, inputs, outputs and scratch."""
@@ -75,43 +92,42 @@ class _CallReader:
             given[name].value if name in given else 0
             for name in ("scalar_prefetch", "scratch_operands")
         )
-        arrays, first_scratch = self._arrays(grid), len(refs) - scratch
+        arrays, first_scratch = list(self._arrays(grid)), len(refs) - scratch
         windows = list(given["window_params"]) if "window_params" in given else []
         for index, ref in enumerate(refs):
             if index < prefetched:
                 yield from _allocation(f"prefetched SMEM operand {index}", ref)
             elif index >= first_scratch:
                 yield from _allocation(f"scratch operand {index - first_scratch}", ref)
-            elif array := arrays[index]:
+            elif (array := arrays[index]).is_in_vmem:
+                held = _allocation(f"{array.name}, which XLA holds in VMEM", ref)
+                yield from (each._replace(is_scoped=False) for each in held)
+            else:
                 copies = self._copies(windows[index - prefetched], grid) if windows else 1
-                yield from _allocation(array[0], ref, copies, array[1])
+                role = f"{array.name.partition(' ')[0]} window allocation for operator {array.name}"
+                yield from _allocation(role, ref, copies, array.shape)
 
-    def _arrays(self, grid: list[int]) -> list[tuple[str, tuple[int, ...]] | None]:
-        """Give the role and shape of each operand and result, or None if XLA holds it in VMEM."""
+    def _arrays(self, grid: list[int]) -> Iterator[_Array]:
         own, bounds = self._config["custom_call_config"], sum(size < 0 for size in grid)
-        placed_inputs = {
+        inputs_in_vmem = {
             each["operand_index"] - bounds
             for each in own.get("input_memory_space_colors", ())
             if each["color"] == _VMEM_COLOR
         }
-        placed_outputs = {
+        outputs_in_vmem = {
             each.get("shape_index", [0])[0]
             for each in own.get("output_memory_space_colors", ())
             if each["color"] == _VMEM_COLOR
         }
         older_form = enumerate(own.get("output_memory_colors", ()))
-        placed_outputs |= {index for index, color in older_form if color == _VMEM_COLOR}
+        outputs_in_vmem |= {index for index, color in older_form if color == _VMEM_COLOR}
         sides = (
-            ("input", list(self._call.operands)[bounds:], placed_inputs),  # Bounds come first.
-            ("output", self._call.results, placed_outputs),
+            ("input", list(self._call.operands)[bounds:], inputs_in_vmem),  # Bounds come first.
+            ("output", self._call.results, outputs_in_vmem),
         )
-        return [
-            None
-            if index in placed
-            else (f"{side} window allocation for operator {side} {index}", tuple(value.type.shape))
-            for side, values, placed in sides
-            for index, value in enumerate(values)
-        ]
+        for side, values, in_vmem in sides:
+            for index, value in enumerate(values):
+                yield _Array(f"{side} {index}", tuple(value.type.shape), index in in_vmem)
 
     def _copies(self, window: Any, grid: list[int]) -> int:
         """A block has a second buffer, unless it is told not to or never moves."""
@@ -121,15 +137,15 @@ class _CallReader:
             return 1
         indices = _body(self._functions[window["transform_indices"].value]).arguments
         moving = (index for index, size in zip(indices, grid, strict=False) if size != 1)
-        return 2 if any(map(_matters, moving)) else 1
+        return 2 if any(map(_is_returned, moving)) else 1
 
     def _scope(self, block: Any) -> Scope:
         items: list[Allocation | Scope] = []
         for operation in block:
             name = _name(operation)
-            if name == "memref.alloca" and _matters(operation.result):
+            if name == "memref.alloca":
                 items += _allocation("scoped allocation", operation.result.type)
-            elif name in self._wanted and any(map(_matters, operation.results)):
+            elif name in self._wanted:
                 own = str(operation.location)  # JAX 0.12 keeps the locations elsewhere.
                 location = own if ".py" in own else str(self._call.location)
                 self.instructions.append(Instruction(name, elements_of(operation), location))
@@ -139,7 +155,7 @@ class _CallReader:
 
 
 def _name(operation: Any) -> str:
-    return str(operation.operation.name).removeprefix(_PREFIX)
+    return str(operation.operation.name)
 
 
 def _body(function: Any) -> Any:
@@ -154,23 +170,14 @@ def _allocation(
         yield Allocation(role, space, str(ref.element_type), tuple(ref.shape), copies, full_shape)
 
 
-def _matters(value: Any) -> bool:
-    """Tell whether a value reaches a store, a copy or a return. Mosaic drops what does not."""
+def _is_returned(value: Any) -> bool:
+    """Tell whether a function's result depends on the value."""
     pending, seen = [value], set()
     while pending:
         for user in (use.owner.operation for use in pending.pop().uses):
             if not len(user.results) or len(user.regions):
                 return True
-            if user not in seen and not _multiplies_by_zero(user):
+            if user not in seen:
                 seen.add(user)
                 pending += user.results
     return False
-
-
-def _multiplies_by_zero(operation: Any) -> bool:
-    """An index map may write `0 * i`, for a zero of the right type."""
-    if _name(operation) != "arith.muli":
-        return False
-    makers = (each.owner for each in operation.operands if not isinstance(each.owner, ir.Block))
-    constants = (each.attributes["value"] for each in makers if _name(each) == "arith.constant")
-    return any(isinstance(each, ir.IntegerAttr) and each.value == 0 for each in constants)

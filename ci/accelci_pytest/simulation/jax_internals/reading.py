@@ -9,6 +9,7 @@ from jaxlib.mlir import ir
 from accelci_pytest.simulation.contents import Instruction, Kernel, ProgramContents
 from accelci_pytest.simulation.findings import as_reason
 from accelci_pytest.simulation.jax_internals import lowering, mosaic, opaque_calls
+from accelci_pytest.simulation.jax_internals.dead_code import CASE, DeadCode
 
 _CUSTOM_CALL = "stablehlo.custom_call"
 
@@ -17,7 +18,7 @@ def contents_of(module: Any, wanted: Collection[str] = ()) -> ProgramContents:
     """`wanted` names the instructions to list."""
     kernels, instructions, unreadable = list[Kernel](), list[Instruction](), list[str]()
     seen: set[Any] = set()
-    for operation in opaque_calls.find(module, _CUSTOM_CALL, *wanted):
+    for operation in _live_operations(module, {_CUSTOM_CALL, *wanted}):
         is_call = operation.name == _CUSTOM_CALL
         target = operation.attributes["call_target_name"].value if is_call else ""
         if target != opaque_calls.KERNEL:
@@ -34,6 +35,15 @@ def contents_of(module: Any, wanted: Collection[str] = ()) -> ProgramContents:
                 kernels += found
                 instructions += within
     return ProgramContents(kernels, instructions, unreadable)
+
+
+def _live_operations(module: Any, names: Collection[str]) -> list[Any]:
+    found = opaque_calls.find(module, CASE, *names)
+    operations = [operation for operation in found if operation.name != CASE]
+    if not operations or len(operations) == len(found):
+        return operations
+    dead = DeadCode(module, names)
+    return [operation for operation in operations if operation not in dead]
 
 
 def is_registered_for_tpu(target: str) -> bool:
