@@ -117,18 +117,23 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{plan.marker}: needs all devices of the host")
     if not any(isinstance(part, check.CompileCheck) for part in parts):
         config.addinivalue_line("markers", check.MARKER_HELP)
-    if hasattr(config, "workerinput") and not joining.follows_another_host(config):
-        parts.append(SendableText())
-    elif not joining.follows_another_host(config):
-        if plan.fresh_file:
-            parts.append(LastFailed(plan))
-        if plan.fresh_file and config.option.basetemp:  # Each pytest empties it, under the others.
-            config.option.basetemp = f"{Path(config.option.basetemp)}-{plan.first_lane}"
-        if plan.marks_reports:
-            parts.append(ReportMarks())
-        if not plan.in_process:
-            parts.append(Workers(plan, config))
-        if plan.hosts > 1 and not plan.in_process:
-            parts.append(FirstHostEndings(plan))
+    if not joining.follows_another_host(config):
+        is_worker = hasattr(config, "workerinput")
+        parts += [SendableText()] if is_worker else _main_process_parts(plan, config)
     for part in parts:
         config.pluginmanager.register(part, f"accelci-{type(part).__name__.lower()}")
+
+
+def _main_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]:
+    parts: list[object] = []
+    if plan.fresh_file:
+        parts.append(LastFailed(plan))
+    if plan.fresh_file and config.option.basetemp:  # Each pytest empties it, under the others.
+        config.option.basetemp = f"{Path(config.option.basetemp)}-{plan.first_lane}"
+    if plan.marks_reports:
+        parts.append(ReportMarks())
+    if not plan.in_process:
+        parts.append(Workers(plan, config))
+    if plan.hosts > 1 and not plan.in_process:
+        parts.append(FirstHostEndings(plan))
+    return parts

@@ -38,7 +38,7 @@ _MACHINERY = (
 
 
 def join_variables(count: int) -> dict[str, str]:
-    """Return what a rank of a cluster gets, for a coordinator on a free port."""
+    """Return the variables of a cluster's first rank, with a coordinator on a free port."""
     with socket.create_server((_LOOPBACK, 0)) as listener:
         address = f"{_LOOPBACK}:{listener.getsockname()[1]}"
     return {

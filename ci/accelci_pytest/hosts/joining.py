@@ -33,7 +33,7 @@ _DEBUGGERS = ("--pdb", "--trace")
 
 class JoinedHost(NamedTuple):
     lockstep: Lockstep
-    parts: list[object]  # These are pytest plugins.
+    parts: list[object]  # For pytest to register.
 
 
 def follows_another_host(config: pytest.Config) -> bool:

@@ -11,6 +11,8 @@ from accelci_pytest.hosts import merging
 from accelci_pytest.hosts.lockstep import SESSION, Lockstep
 from accelci_pytest.protocol import PluginPlan, SuiteProblem
 
+_NOT_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception)
+
 
 class JointReports:
     def __init__(self, plan: PluginPlan, lockstep: Lockstep) -> None:
@@ -82,4 +84,6 @@ def _finish_programs() -> None:
 def _failure_of_test_case(item: pytest.Item) -> str | None:
     """unittest runs `tearDown`, which may wait at a barrier, before pytest reports a failure."""
     errors = getattr(item, "_excinfo", None)
-    return errors[0].exconly().partition("\n")[0] if errors else None
+    if not errors or item.get_closest_marker("xfail") or errors[0].errisinstance(_NOT_FAILURES):
+        return None
+    return str(errors[0].exconly().partition("\n")[0])

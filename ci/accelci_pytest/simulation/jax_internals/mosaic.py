@@ -45,7 +45,8 @@ def elements_of(operation: Any) -> tuple[str, ...]:
 class _Array(NamedTuple):
     """An operand or a result of the custom call."""
 
-    name: str  # Such as "input 0".
+    side: str  # "input" or "output".
+    number: int
     shape: tuple[int, ...]
     is_in_vmem: bool
 
@@ -83,7 +84,7 @@ class _CallReader:
         return next((size for size in sizes if size > 0), None)
 
     def _arguments(self, function: Any) -> Iterator[Allocation]:
-        """They are the grid's indices, prefetched scalars, inputs, outputs and scratch."""
+        """A kernel takes the grid's indices, prefetched scalars, inputs, outputs and scratch."""
         given = function.attributes
         grid = list(given["iteration_bounds"]) if "iteration_bounds" in given else []
         refs = [each.type for each in _body(function).arguments]
@@ -100,11 +101,11 @@ class _CallReader:
             elif index >= first_scratch:
                 yield from _allocation(f"scratch operand {index - first_scratch}", ref)
             elif (array := arrays[index]).is_in_vmem:
-                held = _allocation(f"{array.name}, which XLA holds in VMEM", ref)
+                held = _allocation(f"{array.side} {array.number}, which XLA holds in VMEM", ref)
                 yield from (each._replace(is_scoped=False) for each in held)
             else:
                 copies = self._copies(windows[index - prefetched], grid) if windows else 1
-                role = f"{array.name.partition(' ')[0]} window allocation for operator {array.name}"
+                role = f"{array.side} window allocation for operator {array.side} {array.number}"
                 yield from _allocation(role, ref, copies, array.shape)
 
     def _arrays(self, grid: list[int]) -> Iterator[_Array]:
@@ -127,7 +128,7 @@ class _CallReader:
         )
         for side, values, in_vmem in sides:
             for index, value in enumerate(values):
-                yield _Array(f"{side} {index}", tuple(value.type.shape), index in in_vmem)
+                yield _Array(side, index, tuple(value.type.shape), index in in_vmem)
 
     def _copies(self, window: Any, grid: list[int]) -> int:
         """A block has a second buffer, unless it is told not to or never moves."""
