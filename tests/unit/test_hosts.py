@@ -114,6 +114,8 @@ STAND_IN = report("skipped", "lowered only", accelci_stand_in_outcome="lowered o
          STAND_IN.longrepr),
         ([(report("failed", "waited"), True), (STAND_IN, False)], "failed", "Host 1: waited"),
         ([(report("failed", "a"), False), (STAND_IN, False)], "failed", "Host 1: a"),
+        ([(report("failed", "a" * 200 + end), False) for end in "bc"], "failed",
+         f"Hosts 1 and 2: {'a' * 200}b"),
         ([(None, False), (None, False)], "passed", None),
     ],
 )  # fmt: skip

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+_GIST_LENGTH = 150
+
 
 def named(hosts: Sequence[int]) -> str:
     """Return "host 1", or "hosts 0, 2 and 3"."""
@@ -13,5 +15,10 @@ def by_message(messages: Mapping[int, str]) -> str:
     """Give each message once, after the hosts that have it."""
     hosts: dict[str, list[int]] = {}
     for host, message in messages.items():
-        hosts.setdefault(message, []).append(host)
-    return "\n".join(f"{named(each).capitalize()}: {message}" for message, each in hosts.items())
+        hosts.setdefault(_gist(message), []).append(host)
+    return "\n".join(f"{named(each).capitalize()}: {messages[each[0]]}" for each in hosts.values())
+
+
+def _gist(message: str) -> str:
+    """JAX's long errors end in each host's own devices, and would crowd one another out."""
+    return message[:_GIST_LENGTH] if len(message.partition("\n")[0]) > _GIST_LENGTH else message
