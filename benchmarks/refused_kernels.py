@@ -20,11 +20,14 @@ from _measure import goal
 SEED, TPUS = int(os.environ.get("SEED", "0")), os.environ.get("TPUS", "v5e-1 v6e-1").split()
 # For each project: the variables that name it, the size of its sample, and its files.
 PROJECTS = (
-    ("JAX_CHECKOUT", "JAX_PYTHON", 640, ["tests/pallas/tpu_*_test.py", "tests/pallas/ops_test.py"]),
-    ("TOKAMAX", "TOKAMAX_PYTHON", 120, ["**/*tpu*_test.py", "**/*attention_kernel*_test.py",
+    ("JAX_CHECKOUT", "JAX_PYTHON", 600, ["tests/pallas/tpu_*_test.py", "tests/pallas/ops_test.py"]),
+    ("TOKAMAX", "TOKAMAX_PYTHON", 100, ["**/*tpu*_test.py", "**/*attention_kernel*_test.py",
                                         "**/*gmm_v2_test.py"]),
 )  # fmt: skip
-NO_TENSOR_CORE_KERNELS = re.compile("interpret|sparsecore|mask_test")
+# These files have no TensorCore kernel, or none for a single chip.
+LEFT_OUT = re.compile("interpret|sparsecore|mask_test|info|distributed|sharded|all_gather|mpmd")
+# A test of these can take a minute, so each gives only a few.
+SLOW, FEW = re.compile("ragged_paged|tpu_gmm|splash_attention_kernel|fusible"), 6
 # JAX's own lowering raises other errors than these.
 OUR_REFUSAL = re.compile(r"\(lowering level\) rejects .*: (JaxRuntimeError|MosaicError)")
 
@@ -35,6 +38,8 @@ def sample_of(listed: list[str], files: list[str], size: int) -> list[str]:
     for file in files:
         piles.append(sorted({line for line in listed if line.startswith(f"{file}::")}))
         choose.shuffle(piles[-1])
+        if SLOW.search(file):
+            del piles[-1][FEW:]
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*piles)))
     return sorted(itertools.islice(in_turn, size))
 
@@ -42,19 +47,20 @@ def sample_of(listed: list[str], files: list[str], size: int) -> list[str]:
 def run(checkout: Path, python: str, size: int, patterns: list[str], tpu: str, out: Path) -> dict:
     env = os.environ | {"ACCELCI_CACHE_DIR": str(out / "cache"), "ACCELCI_ARTIFACTS": str(out)}
     env |= {"ACCELCI_CPU_TIME_LIMIT": "10", "TPU_SKIP_MDS_QUERY": "1"}
-    env |= {"ACCELCI_TEST_TIMEOUT": "40"}  # It stops Hypothesis, which would go on for minutes.
+    env |= {"ACCELCI_TEST_TIMEOUT": "90"}  # It stops Hypothesis, which would go on for minutes.
 
-    def accelci(*args: str) -> str:
+    def accelci(*args: str) -> subprocess.CompletedProcess:
         argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, "--no-libtpu"]
         argv += ["--simulate", tpu, "--compile-only", "--", "-q", "--maxfail=0"]
-        argv += ["-Wignore::DeprecationWarning", "--continue-on-collection-errors", *args]
-        return subprocess.run(argv, cwd=checkout, env=env, stdout=subprocess.PIPE, text=True).stdout
+        argv += ["-Wignore::DeprecationWarning", *args]
+        return subprocess.run(argv, cwd=checkout, env=env, stdout=subprocess.PIPE, text=True)
 
     found = {str(f.relative_to(checkout)) for pattern in patterns for f in checkout.glob(pattern)}
-    files = sorted(itertools.filterfalse(NO_TENSOR_CORE_KERNELS.search, found))
-    if not (sample := sample_of(accelci("--collect-only", *files).splitlines(), files, size)):
-        raise SystemExit(f"No test of {checkout} was collected. Does it import with {python}?")
-    accelci(*sample)
+    files = sorted(itertools.filterfalse(LEFT_OUT.search, found))
+    listing = accelci("--collect-only", *files)
+    if listing.returncode:
+        raise SystemExit(f"{listing.stdout[-4000:]}\nDoes {checkout} import with {python}?")
+    accelci(*sample_of(listing.stdout.splitlines(), files, size))
     return json.loads((out / "tpu/run.json").read_text())
 
 
