@@ -24,6 +24,7 @@ def main(checkout: Path, python: str, scratch: Path) -> None:
     env = os.environ | {
         "ACCELCI_CACHE_DIR": str(scratch / "cache"),
         "ACCELCI_ARTIFACTS": str(scratch),
+        "ACCELCI_TEST_TIMEOUT": "120",
         "PYTHONPATH": str(Path(__file__).with_name("plugins").resolve()),
     }
     argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, "--no-libtpu"]
