@@ -20,7 +20,7 @@ from _measure import goal
 SEED, TPUS = int(os.environ.get("SEED", "0")), os.environ.get("TPUS", "v5e-1 v6e-1").split()
 # For each project: the variables that name it, the size of its sample, and its files.
 PROJECTS = (
-    ("JAX_CHECKOUT", "JAX_PYTHON", 600, ["tests/pallas/tpu_*_test.py", "tests/pallas/ops_test.py"]),
+    ("JAX_CHECKOUT", "JAX_PYTHON", 700, ["tests/pallas/tpu_*_test.py", "tests/pallas/ops_test.py"]),
     ("TOKAMAX", "TOKAMAX_PYTHON", 100, ["**/*tpu*_test.py", "**/*attention_kernel*_test.py",
                                         "**/*gmm_v2_test.py"]),
 )  # fmt: skip
@@ -65,7 +65,7 @@ def run(checkout: Path, python: str, size: int, patterns: list[str], tpu: str, o
 
 
 def main(tpu: str, scratch: Path) -> None:
-    ran = false_alarms = 0
+    ran = false_alarms = unread = 0
     for checkout, python, size, patterns in PROJECTS:
         project = Path(os.environ[checkout])
         record = run(project, os.environ[python], size, patterns, tpu, scratch / checkout)
@@ -77,10 +77,12 @@ def main(tpu: str, scratch: Path) -> None:
         ran += sum(test["outcome"] != "skipped" for test in tests)
         if (check := record["compile_check"])["off"]:
             raise SystemExit(f"The compile check was off: {check['off']}")
+        unread += sum("accelci cannot read it" in each for each in check["warnings"])
         print(f"{project.name} on a {tpu}, jax {record['packages']['jax']}: {record['counts']}")
         print(f"{check['kernels']} kernels", *check["warnings"], sep="\n", flush=True)
     goal(f"Tests that did not skip on a {tpu}", ran, at_least=400)
     goal(f"False alarms on a {tpu}", false_alarms, at_most=0)
+    goal(f"Kinds of kernel that could not be read on a {tpu}", unread, at_most=0)
 
 
 for each in TPUS:

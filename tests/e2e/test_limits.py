@@ -43,6 +43,7 @@ def test_limits_and_refusals_are_those_of_a_chip(scratch, venv):
         assert not warnings
         return
     assert "Warning: test_kernel_memory.py" in result.text
+    assert not any("cannot read" in each for each in warnings)
     assert sum("at least 32.00M of its 32.00M of VMEM" in each for each in warnings) == 1
     for row in (row for row in TABLE if row.name != "custom_partitioning"):
         holds, error = (

@@ -162,6 +162,21 @@ def test_a_pipeline_within_the_kernel_counts():
         compile_for(pl.pallas_call(kernel, mebibytes(80), out_specs=in_hbm))
 
 
+def test_a_kernel_over_a_mesh_of_cores_counts_beside_a_scalar_that_it_captures():
+    def copy_rows(start):
+        def kernel(out_ref, buffer_ref):
+            touch(buffer_ref)
+            pltpu.sync_copy(buffer_ref.at[pl.ds(start * 8, 8)], out_ref)
+
+        scratch = [pltpu.VMEM(mebibytes(40).shape, jnp.float32)]
+        make_mesh = getattr(pltpu, "TensorCoreMesh", None) or pltpu.create_tensorcore_mesh
+        cores = make_mesh(axis_name="core", num_cores=1)
+        return pl.kernel(kernel, out_type=TILE, mesh=cores, scratch_types=scratch)()
+
+    with beyond_default(40):
+        compile_for(copy_rows, 0)
+
+
 def with_limit(size, limit=None, **options):
     params = pltpu.CompilerParams(vmem_limit_bytes=limit and limit * 2**20)
     compile_for(pl.pallas_call(touch, mebibytes(size), compiler_params=params), **options)

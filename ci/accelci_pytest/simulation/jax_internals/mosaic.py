@@ -134,9 +134,11 @@ class _CallReader:
         """A block has a second buffer, unless it is told not to or never moves."""
         if "transform_indices" not in window:
             return 1
+        if isinstance(index_map := window["transform_indices"], ir.AffineMapAttr):
+            return 1  # A kernel over a mesh of cores has a constant map, and no function.
         if "pipeline_mode" in window and "synchronous" in str(window["pipeline_mode"]):
             return 1
-        indices = _body(self._functions[window["transform_indices"].value]).arguments
+        indices = _body(self._functions[index_map.value]).arguments
         moving = (index for index, size in zip(indices, grid, strict=False) if size != 1)
         return 2 if any(map(_is_returned, moving)) else 1
 
