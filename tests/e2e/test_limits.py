@@ -43,13 +43,11 @@ def test_limits_and_refusals_are_those_of_a_chip(scratch, venv):
         assert not warnings
         return
     assert "Warning: test_kernel_memory.py" in result.text
-    assert not any("cannot read" in each for each in warnings)
+    assert not any("cannot read" in each or "arith.max" in each for each in warnings)
     assert sum("at least 32.00M of its 32.00M of VMEM" in each for each in warnings) == 1
     for row in (row for row in TABLE if row.name != "custom_partitioning"):
-        holds, error = (
-            row.holds_for(record["packages"]["jax"]),
-            row.error.format(target="my_kernel"),
-        )
+        holds = row.holds_for(record["packages"]["jax"])
+        error = row.error.format(name="arith.addi", target="my_kernel")
         for generation in row.generations:
             assert (outcomes[f"test_row[{row.name}-{generation}]"] == "passed") == holds
             assert any(f"A {generation} rejects" in w and error in w for w in warnings) != holds

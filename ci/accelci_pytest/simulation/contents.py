@@ -42,6 +42,7 @@ class Instruction(NamedTuple):
     elements: tuple[str, ...]  # The element type of each tensor or vector: operands, then results.
     location: str
     target: str = ""  # What a custom call calls.
+    integers: tuple[str, ...] = ()  # The type of each operand that is a scalar integer.
 
 
 class ProgramContents(NamedTuple):

@@ -50,7 +50,7 @@ class Inspector:
         ]
         version = sys.modules["jax"].__version__
         for row, instruction in _known_refusals(tpu, program, contents.instructions):
-            error = row.error.format(target=instruction.target)
+            error = row.error.format(name=instruction.name, target=instruction.target)
             if row.holds_for(version):
                 refusals.append(error + _location_line(instruction.location))
             else:

@@ -16,6 +16,8 @@ _LOWER_CASE_TARGETS = re.compile(
     "annotate_device_placement|control_dep|dce_sink|fused|ragged_all_to_all|shape_assertion"
     "|xla_.*|tpu_.*"
 )
+# MLIR may turn `and`, `or`, `xor`, `max` and `min` of int32 into narrow ones, so they are left out.
+_INTEGER_ARITHMETIC = "addi subi muli divsi divui shli shrsi shrui"
 
 
 class Surroundings(NamedTuple):
@@ -29,7 +31,7 @@ class KnownRefusal(NamedTuple):
     name: str
     instructions: Collection[str]
     applies: Callable[[Instruction, Surroundings], bool]
-    error: str  # It starts as libtpu's does. `{target}` is a custom call's.
+    error: str  # It starts as libtpu's does, and may have an instruction's `{name}` or `{target}`.
     generations: Collection[str]
     jax_versions: tuple[str, str]  # The first and the last that the evidence covers.
     evidence: str
@@ -102,14 +104,24 @@ TABLE = (
         evidence="libtpu refused it.",
     ),
     KnownRefusal(
-        name="int8_sum",
+        name="narrow_vector_sum",
         instructions=["arith.addi"],
-        applies=lambda addition, _: "i8" in addition.elements,
-        error=f"{_MOSAIC}Not implemented: Only vector<i16> and vector<i32> are supported, but got "
-        "'i8'. Cast the terms to int32.",
+        applies=lambda addition, _: not {"i4", "i8"}.isdisjoint(addition.elements),
+        error=f"{_MOSAIC}Not implemented: Only vector<i16> and vector<i32> are supported in a "
+        "sum. Cast the terms to int32.",
         generations=_EVERY_GENERATION,
-        jax_versions=("0.7.2", "0.8.1"),
-        evidence="Mosaic's source in these releases of JAX, the last that had it.",
+        jax_versions=("0.7.2", "0.11.0"),
+        evidence="JAX's test_vector_integer_addition expects this error on every TPU.",
+    ),
+    KnownRefusal(
+        name="narrow_scalars",
+        instructions=[f"arith.{name}" for name in _INTEGER_ARITHMETIC.split()],
+        applies=lambda operation, _: not {"i4", "i8", "i16"}.isdisjoint(operation.integers),
+        error=f"{_MOSAIC}Not implemented: Only i32 {{name}} is supported for scalars. Cast them "
+        "to int32.",
+        generations=_EVERY_GENERATION,
+        jax_versions=("0.8.0", "0.11.0"),
+        evidence="JAX's PallasScalarIOpsTest expects this error on every TPU.",
     ),
     KnownRefusal(
         name="integer_matmul",

@@ -1,12 +1,14 @@
 """A program for each row of the table of known refusals. With libtpu, these check the rows."""
 
 import contextlib
+import operator
 
 import jax
 import jax.numpy as jnp
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -26,6 +28,18 @@ def kernel_of(body, dtype, result=None):
     return pl.pallas_call(kernel, matrix(result or dtype)), matrix(dtype)
 
 
+def of_scalars(combine, dtype):
+    def kernel(x_ref, out_ref):
+        out_ref[0] = combine(x_ref[0], x_ref[1])
+
+    pair, in_smem = jax.ShapeDtypeStruct((2,), dtype), pl.BlockSpec(memory_space=pltpu.SMEM)
+    return pl.pallas_call(kernel, pair, in_specs=[in_smem], out_specs=in_smem), pair
+
+
+def widened(combine):
+    return lambda x, y: combine(x.astype("int32"), y.astype("int32")).astype(x.dtype)
+
+
 def square(dtype, result):
     return kernel_of(lambda x: jnp.dot(x, x, preferred_element_type=result), dtype, result)
 
@@ -35,7 +49,8 @@ PROGRAMS = {
     "complex128_fft": (jnp.fft.fft, matrix("complex128")),
     "float16_load": kernel_of(lambda x: x.astype("float32"), "float16", "float32"),
     "int8_product": kernel_of(lambda x: x * x, "int8"),
-    "int8_sum": kernel_of(lambda x: x + x, "int8"),
+    "narrow_vector_sum": kernel_of(lambda x: x + x, "int8"),
+    "narrow_scalars": of_scalars(operator.add, "int16"),
     "integer_matmul": square("int8", "int32"),
     "bfloat16_matmul": square("bfloat16", "float32"),
     "float8_e4m3b11fnuz_matmul": square("float8_e4m3b11fnuz", "float32"),
@@ -78,6 +93,8 @@ def test_custom_partitioning():
         square("bfloat16", "float32"),
         kernel_of(lambda x: (x.astype("int32") + 1).astype("int8"), "int8"),
         kernel_of(lambda x: x * 1 + 0, "int8"),
+        kernel_of(lambda x: widened(operator.add)(x, x), "int8"),
+        *(of_scalars(widened(each), "int16") for each in (operator.add, operator.mul, jnp.maximum)),
         (jnp.fft.fft, matrix("complex64")),
         (jnp.linalg.qr, matrix("float32")),
     ],

@@ -149,12 +149,17 @@ class _CallReader:
             if name == "memref.alloca":
                 items += _allocation("scoped allocation", operation.result.type)
             elif name in self._wanted:
-                own = str(operation.location)  # JAX 0.12 keeps the locations elsewhere.
-                location = own if ".py" in own else str(self._call.location)
-                self.instructions.append(Instruction(name, elements_of(operation), location))
+                self.instructions.append(self._instruction(operation))
             for region in operation.regions:
                 items += filter(None, map(self._scope, region))
         return items
+
+    def _instruction(self, operation: Any) -> Instruction:
+        own = str(operation.location)  # JAX 0.12 keeps the locations elsewhere.
+        location = own if ".py" in own else str(self._call.location)
+        kinds = (value.type for value in operation.operands)
+        integers = tuple(str(kind) for kind in kinds if isinstance(kind, ir.IntegerType))
+        return Instruction(_name(operation), elements_of(operation), location, integers=integers)
 
 
 def _name(operation: Any) -> str:
