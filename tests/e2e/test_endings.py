@@ -55,6 +55,18 @@ def test_a_flaky_test_excuses_no_ending(scratch, cpu, in_worker, hook, message):
 
 
 @pytest.mark.slow
+def test_a_worker_that_is_done_may_wait_for_the_others(scratch):
+    scratch.write("test_a.py", "def test_quick(): pass")
+    scratch.write(
+        "test_b.py",
+        "import time, pytest\n@pytest.mark.parametrize('i', range(7))\n"
+        "def test_slow(i): time.sleep(1)",
+    )
+    args = ("test.cpu", "--workers=2", "--", "--dist=loadfile")
+    scratch.accelci(*args, ACCELCI_TEST_TIMEOUT="5").expect(0, "8 passed")
+
+
+@pytest.mark.slow
 def test_no_shared_teardown_is_retried(scratch, cpu):
     tests = "def test_writes(ledger): ledger.append(1)\ndef test_reads(ledger): pass\n"
     crashes = """

@@ -1,6 +1,7 @@
 """End a worker that is past its deadline. The watchdog runs in xdist's controller."""
 
 import contextlib
+import math
 import os
 import subprocess
 import threading
@@ -24,6 +25,14 @@ class Watchdog:
         self._plan = plan
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.overdue: set[str] = set()  # These workers were ended at their deadline.
+        self._exit_allowed_at: dict[str, float] = {}
+
+    def hold(self, worker: str) -> None:
+        """xdist keeps a worker that is done until all are, so its exit has no deadline yet."""
+        self._exit_allowed_at[worker] = math.inf
+
+    def release_all(self) -> None:
+        self._exit_allowed_at = dict.fromkeys(self._exit_allowed_at, activity.now())
 
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
         if not gateway.spec.popen:  # It is on another machine.
@@ -58,7 +67,8 @@ class Watchdog:
         # A worker may wait for long. If all do, accelci ends the whole pytest.
         if stamp is None or stamp.activity is Activity.WAITING:
             return False
-        deadline = stamp.deadline(self._plan.test_timeout)
+        latest = math.inf
         if stamp.activity is Activity.EXITING:
-            deadline = min(deadline, stamp.since + _MAX_EXIT_SECONDS)
-        return activity.now() > deadline
+            stamp = stamp._replace(since=max(stamp.since, self._exit_allowed_at.get(worker, 0)))
+            latest = stamp.since + _MAX_EXIT_SECONDS
+        return activity.now() > min(stamp.deadline(self._plan.test_timeout), latest)

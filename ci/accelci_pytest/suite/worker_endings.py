@@ -39,6 +39,7 @@ class WorkerEndings:
             self._object(worker, "ended before its first test")
         elif not error:
             self._finished.append(worker)
+            self._watchdog.hold(worker)
         elif error != "keyboard-interrupt" and doing in (Activity.FINISHING, Activity.EXITING):
             session._max_worker_restart = 0  # No test is left for a replacement.
             self._object(worker, f"{self._how_it_died(worker)} after its last test")
@@ -89,6 +90,7 @@ class WorkerEndings:
                 process.poll() is None and self._watchdog.activity_of(worker) is Activity.FINISHING
             ):
                 time.sleep(_POLL_SECONDS)
+        self._watchdog.release_all()
         if processes:
             self._session.nodemanager.group.terminate(timeout=None)
         for worker, process in processes.items():
