@@ -4,6 +4,7 @@ Without a repository, the answers are None.
 """
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -35,6 +36,15 @@ def state(folder: Path) -> tuple[str | None, bool | None]:
     lines = status.splitlines()
     commit = lines[0].removeprefix("# branch.oid ")
     return commit if commit.isalnum() else None, any(line[0] != "#" for line in lines)
+
+
+def base_of_pull_request(folder: Path) -> str | None:
+    """A CI service tests a merge into the base, whose first parent even a shallow clone names."""
+    header = (_ask(folder, "cat-file", "commit", "HEAD") or "").partition("\n\n")[0]
+    parents: list[str] = re.findall(r"^parent (\w+)$", header, re.M)
+    provider = ci_providers.current()
+    named = provider.base_commit(os.environ) if provider and len(parents) < 2 else None
+    return named or next(iter(parents), None)
 
 
 def unignored_files(folder: Path) -> list[Path]:

@@ -83,6 +83,11 @@ def warning(message: str) -> None:
     )
 
 
+def remark(message: str) -> None:
+    """Tell the user something beside a command's result, which may go to a pipe."""
+    _write(plain(message), sys.stderr)
+
+
 def error(message: str) -> None:
     _write(f"{_coloured('accelci: error:', Colour.RED, sys.stderr)} {plain(message)}", sys.stderr)
 

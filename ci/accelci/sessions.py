@@ -59,6 +59,9 @@ def register() -> None:
                 )
     summary = "Give the workflow its job matrix."
     _add("ci_matrix", summary, project, functools.partial(_matrix, project), has_venv=False)
+    if any(runner.only_changed for runner in project.settings.runners):
+        summary = "Choose the hardware jobs of a pull request, and the tests that they leave out."
+        _add("ci_changes", summary, project, functools.partial(_changes, project), has_venv=False)
     summary = "Merge the jobs' records, and fail unless every job of the matrix has passed."
     _add("ci_report", summary, project, functools.partial(_report, project), has_venv=False)
     if build := project.settings.cuda_build:
@@ -123,11 +126,36 @@ def _matrix(project: config.Project, session: nox.Session) -> None:
     announce_matrix(project)
 
 
+def _downloads(project: config.Project, options: Options) -> list[Path]:
+    given = dict.fromkeys(options.rest)
+    return list(map(Path, given)) or [project.root / project.settings.artifacts]
+
+
+class _ChangesSessionOptions(Options):
+    jobs = optional_value("The output `jobs` of ci_matrix.")
+    base = value("The folder with the base commit's records.")
+    output = value("The folder to upload for the hardware jobs and the last job.")
+
+
+def _changes(project: config.Project, session: nox.Session) -> None:
+    from accelci.jobs.only_changed import choose
+
+    options = parsing.from_session(_ChangesSessionOptions, session.posargs)
+    if options.jobs is None or not (options.base and options.output):
+        raise UsageError(
+            "ci_changes is a workflow's step, and needs --jobs, --base and --output. "
+            "To compare two runs here, use `accelci changed BASE HEAD`."
+        )
+    paths = _downloads(project, options)
+    choose(project, paths, str(options.jobs), Path(options.base), Path(options.output))
+
+
 class _ReportSessionOptions(Options):
     jobs = optional_value("The output `jobs` of ci_matrix (default: those of config's runners).")
     repeat_verdict = switch("In a run that another label has started, end as the tests' run does.")
     result = repeated("How one of the workflow's jobs ended, as NAME=RESULT. Repeatable.")
     base = value("The default branch's cost figures. Only a pull request does not add to them.")
+    evidence = value("Except for a pull request, keep the records that ci_changes needs here.")
 
 
 def _report(project: config.Project, session: nox.Session) -> None:
@@ -139,7 +167,8 @@ def _report(project: config.Project, session: nox.Session) -> None:
     else:
         base = Path(options.base) if options.base else None
         jobs = None if options.jobs is None else str(options.jobs)
-        judge_workflow(project, options.rest, jobs, options.result, base)
+        evidence = Path(options.evidence) if options.evidence else None
+        judge_workflow(project, _downloads(project, options), jobs, options.result, base, evidence)
 
 
 class _TestSessionOptions(TestOptions, VersionOptions, LibtpuOption, MultiHostOption):

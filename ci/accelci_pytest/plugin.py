@@ -77,6 +77,10 @@ def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
         subprocesses.watch(plan)
         if wanted.keeps_cost and not joining.follows_another_host(config):
             parts.append(CostKeeper(plan, ledger))
+        if plan.fingerprints and not joining.follows_another_host(config):
+            from accelci_pytest.simulation.fingerprints.keeper import FingerprintKeeper
+
+            parts.append(FingerprintKeeper(plan, plan.fingerprints, simulator, ledger))
     if plan.may_defer:
         parts.append(questions := DeviceQuestions(plan))
         after_import("jax", functools.partial(_watch_device_questions, questions, plan))

@@ -25,6 +25,15 @@ def _origins(distribution: metadata.Distribution, name: str) -> dict[str, str]:
     return dict.fromkeys(modules - {"test", "tests", "conftest"}, str(distribution.locate_file("")))
 
 
+def _local_code(distribution: metadata.Distribution) -> list[str] | None:
+    """List the installed modules and packages of a distribution that was built from a folder."""
+    if "dir_info" not in json.loads(distribution.read_text("direct_url.json") or "{}"):
+        return None
+    tops = {file.parts[0] for file in distribution.files or () if file.suffix in (".py", ".so")}
+    own = (top for top in sorted(tops) if top != ".." and not top.startswith("__editable__"))
+    return [str(Path(str(distribution.locate_file(top))).resolve()) for top in own]
+
+
 def _build_stamp(library: Path) -> str | None:
     try:
         with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
@@ -47,6 +56,7 @@ def _name_and_version(distribution: metadata.Distribution) -> dict[str, str]:
 def facts() -> dict[str, Any]:
     packages: dict[str, str] = {}
     origins: dict[str, str] = {}
+    local: dict[str, list[str]] = {}
     stamp, builds = None, []
     for distribution in metadata.distributions():
         headers = _name_and_version(distribution)
@@ -55,6 +65,8 @@ def facts() -> dict[str, Any]:
             continue
         packages[name] = headers.get("Version", "")
         origins |= _origins(distribution, name)
+        if (code := _local_code(distribution)) is not None:
+            local[name] = code
         if name.startswith(("jaxlib", "libtpu", "jax-cuda", "nvidia-")):
             # RECORD has each file's hash. Its other lines depend on the installer.
             libraries = re.findall(
@@ -65,7 +77,7 @@ def facts() -> dict[str, Any]:
             stamp = _build_stamp(Path(str(distribution.locate_file("libtpu/libtpu.so"))))
     found = {"python": platform.python_version(), "packages": packages, "origins": origins}
     compiler = hashlib.sha256(repr((sorted(builds), stamp)).encode()).hexdigest()
-    return {**found, "compiler": compiler, "libtpu_build": stamp}
+    return {**found, "local_packages": local, "compiler": compiler, "libtpu_build": stamp}
 
 
 if __name__ == "__main__":

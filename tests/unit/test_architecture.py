@@ -14,7 +14,7 @@ from accelci.config.cluster_providers import CLUSTER_PROVIDERS
 from support.scratch import REPO
 
 ADAPTERS = {"sessions", "tasks", "cli", "commands", "__main__"}
-FEATURES = {"flavors", "testrun", "cost", "cudart", "workflow", "cluster", "pools"}
+FEATURES = {"flavors", "testrun", "cost", "changes", "cudart", "workflow", "cluster", "pools"}
 MODULES = {
     ".".join(path.relative_to(REPO / "ci").with_suffix("").parts).removesuffix(
         ".__init__"

@@ -9,9 +9,8 @@ from accelci import config
 from accelci.accelerators.interface import Hardware
 from accelci.errors import UsageError
 from accelci.jobs import bisect
-from accelci.records import model, storage
+from accelci.records import model, replay, storage
 from accelci.records.packing import PackedRecord
-from accelci.testrun import replay
 from accelci.workflow import report
 from accelci_pytest.protocol import Outcome
 from accelci_pytest.suite import shards

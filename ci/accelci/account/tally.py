@@ -16,6 +16,7 @@ MAX_MESSAGE_LENGTH, _MAX_REASON_LENGTH = 4000, 200
 # A test has a report for each stage and subtest. The one that comes last here stands.
 _SEVERITY = (
     Outcome.UNFINISHED,
+    Outcome.UNCHANGED,
     Outcome.PASSED,
     Outcome.XPASSED,
     Outcome.SKIPPED,
@@ -83,6 +84,8 @@ class Tally:
                     self.others.append(event)
                 case protocol.Collected():
                     self._due.note(event)
+                case protocol.LeftUnchanged():
+                    self._leave_out(event.tests)
                 case protocol.FilesSetAside():
                     self._due.note(event)
                     self.others.append(event)
@@ -139,6 +142,12 @@ class Tally:
         return [name for name in self._due.ids if name not in self._tests] + (
             self._due.unstarted_files
         )
+
+    def _leave_out(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self._tests:  # Each worker says the same.
+                self._tests[name] = TestResult(name, Outcome.UNCHANGED, worker="")
+                self._phase.tests.append(self._tests[name])
 
     def _begin_again(self, event: protocol.Repeated) -> None:
         test = self._tests.get(event.id)

@@ -5,17 +5,19 @@
       and(
         not(canceled()),
 @have_passed@
-        ne(dependencies.matrix.outputs['list.@job@'], '')
+        ne(dependencies.@lister@.outputs['list.@job@'], '')
       )
     timeoutInMinutes: $[ variables['TIMEOUT_MINUTES'] ]
     strategy:
-      matrix: $[ dependencies.matrix.outputs['list.@job@'] ]
+      matrix: $[ dependencies.@lister@.outputs['list.@job@'] ]
     pool:
       name: $(POOL)
       vmImage: $(IMAGE)
     container: $[ variables['CONTAINER'] ]
     @if_services@services:
 @services@
+    @if_chosen@variables:
+      @if_chosen@DRAFTS: $[ dependencies.changes.outputs['list.artifact'] ]
     steps:
       - checkout: self
         clean: true # An agent of your own would upload an earlier build's records again.
@@ -29,6 +31,10 @@
           path: $(Agent.TempDirectory)/accelci/results
           key: 'accelci | "$(ACCELCI_JOB)" | "$(Build.BuildId)"'
           restoreKeys: 'accelci | "$(ACCELCI_JOB)"'
+      @if_chosen@- task: DownloadPipelineArtifact@2
+        @if_chosen@inputs:
+          @if_chosen@artifactName: $(DRAFTS)
+          @if_chosen@targetPath: $(Agent.TempDirectory)/accelci-unchanged
       # >>> Your steps before each @job@ job's session.
       # <<<
       # With exec, a cancellation's signal reaches nox and not a shell.
@@ -40,6 +46,7 @@
         env:
           ACCELCI_HALT: ${{ parameters.haltForConnection }}
           ACCELCI_CACHE_DIR: $(Agent.TempDirectory)/accelci
+          @if_chosen@ACCELCI_UNCHANGED: $(Agent.TempDirectory)/accelci-unchanged
 @secrets@
       # An artifact cannot be replaced, so a rerun needs a name of its own.
       - publish: @artifacts@

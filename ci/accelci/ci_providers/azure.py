@@ -8,6 +8,7 @@ from typing import Any
 
 from accelci import terminal_text
 from accelci.ci_providers.interface import (
+    CHANGES,
     Annotation,
     MatrixJob,
     Stage,
@@ -41,7 +42,11 @@ class AzurePipelines(WorkflowProvider):
         if words.hardware_label:
             raise self.lacks_labels()
         branch = quoted(words.branch)
-        places = {"folder": quoted(words.folder), "artifacts": quoted(words.artifacts)}
+        places = {
+            "folder": quoted(words.folder),
+            "artifacts": quoted(words.artifacts),
+            "ref": quoted(f"refs/heads/{words.branch}"),
+        }
         lines = []
         if words.schedule:
             lines += ["", "schedules:", f"  - cron: {quoted(words.schedule)}"]
@@ -58,37 +63,41 @@ class AzurePipelines(WorkflowProvider):
         for alias, container in containers.items():
             lines.append(f"    - container: {alias}")
             lines += (f"      {line}" for line in container_lines(container))
-        jobs = ["matrix", *(stage.name for stage in words.stages)]
+        jobs = words.jobs
         return self.filled(
             "azure.yml",
             branch=branch,
-            ref=quoted(f"refs/heads/{words.branch}"),
             more=indented(lines, 0),
-            stages="\n".join(self._stage(stage, places) for stage in words.stages),
+            stages="\n".join(self._stage(words, stage, places) for stage in words.in_order),
             jobs=", ".join(jobs),
             results=indented((f"{job.upper()}: $[ dependencies.{job}.result ]" for job in jobs), 6),
             result_options=indented((f'--result "{job}=${job.upper()}"' for job in jobs), 10),
             **places,
         )
 
-    def _stage(self, stage: Stage, places: Mapping[str, str]) -> str:
+    def _stage(self, words: WorkflowWords, stage: Stage, places: Mapping[str, str]) -> str:
         have_passed = []
-        for name in stage.needs:
+        for each in words.awaited_by(stage):
             have_passed += [
-                f"or(in(dependencies.{name}.result, 'Succeeded', 'SucceededWithIssues'),",
-                f"  eq(dependencies.matrix.outputs['list.{name}'], '')),",
+                f"or({_has_passed(each.name)},",
+                f"  eq(dependencies.{each.listed_by}.outputs['list.{each.name}'], '')),",
             ]
+        if words.follows_changes(stage):
+            have_passed.append(f"{_has_passed(CHANGES)},")
+        shared = {"needs": words.needs_of(stage), "have_passed": indented(have_passed, 8), **places}
+        if stage is words.changes:
+            return self.filled("azure-changes.yml", **shared)
         services = [f"{quoted(n)}: {_service_alias(each)}" for n, each in stage.services.items()]
         return self.filled(
             "azure-job.yml",
             job=stage.name,
-            needs=", ".join(["matrix", *stage.needs]),
-            have_passed=indented(have_passed, 8),
+            lister=stage.listed_by,
+            if_chosen="" if stage.listed_by == CHANGES else None,
             if_hardware="" if stage.is_hardware and stage.needs else None,
             if_services="" if services else None,
             services=indented(services, 6),
             secrets=self.secret_lines("azure-job.yml", stage, "$(NAME)"),
-            **places,
+            **shared,
         )
 
     def without_commands(self, text: str) -> str:
@@ -141,6 +150,10 @@ class AzurePipelines(WorkflowProvider):
                 "ACCELCI_SHARD": job.shard,
             }
         return legs
+
+
+def _has_passed(job: str) -> str:
+    return f"in(dependencies.{job}.result, 'Succeeded', 'SucceededWithIssues')"
 
 
 def _alias(image: str, options: str) -> str:

@@ -2,12 +2,12 @@
   @job@:
     needs: [@needs@]
     if: >-
-      !cancelled() && needs.matrix.outputs.@job@ != ''
+      !cancelled() && needs.@lister@.outputs.@job@ != ''
 @have_passed@
     name: ${{ matrix.name }}
     strategy:
       fail-fast: false
-      matrix: ${{ fromJSON(needs.matrix.outputs.@job@) }}
+      matrix: ${{ fromJSON(needs.@lister@.outputs.@job@) }}
     runs-on: ${{ matrix.runs-on }}
     container: ${{ matrix.container }} # zizmor: ignore[unpinned-images] Pin it in accelci's config.
     @if_services@services:
@@ -26,6 +26,10 @@
           path: ${{ runner.temp }}/accelci/results
           key: accelci-${{ matrix.artifact }}-on-${{ needs.matrix.outputs.day }}
           restore-keys: accelci-${{ matrix.artifact }}-on-
+      @if_chosen@- uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        @if_chosen@with:
+          @if_chosen@name: ${{ needs.changes.outputs.artifact }}
+          @if_chosen@path: ${{ runner.temp }}/accelci-unchanged
       # >>> Your steps before each @job@ job's session.
       # <<<
       # With exec, a cancellation's signal reaches nox and not a shell.
@@ -41,6 +45,7 @@
           ACCELCI_ARTIFACT_NAME: ${{ matrix.artifact }}-attempt${{ github.run_attempt }}
           ACCELCI_CACHE_DIR: ${{ runner.temp }}/accelci
           ACCELCI_CACHE_MAX_MIB: ${{ matrix.cache-mib }}
+          @if_chosen@ACCELCI_UNCHANGED: ${{ runner.temp }}/accelci-unchanged
 @secrets@
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()

@@ -9,6 +9,7 @@ from typing import Any
 
 from accelci.ci_providers import github_runs
 from accelci.ci_providers.interface import (
+    CHANGES,
     MAX_JOBS,
     Annotation,
     MatrixJob,
@@ -51,7 +52,7 @@ class GitHub(WorkflowProvider):
 
     def workflow(self, words: WorkflowWords) -> str:
         artifacts, stages = quoted(words.artifacts), [stage.name for stage in words.stages]
-        jobs = ["matrix", *stages]
+        jobs = words.jobs
         other_label = _is_other_label(words.hardware_label) if words.hardware_label else None
         return self.filled(
             "github.yml",
@@ -64,8 +65,9 @@ class GitHub(WorkflowProvider):
             if_no_label=None if other_label else "",
             other_label=other_label,
             label_title=github_runs.LABEL_TITLE,
-            outputs=indented((f"{s}: ${{{{ steps.list.outputs.{s} }}}}" for s in stages), 6),
-            stages="\n".join(self._stage(stage, artifacts) for stage in words.stages),
+            outputs=_outputs(stages),
+            stages="\n".join(self._stage(words, stage) for stage in words.in_order),
+            if_changes="" if words.changes else None,
             jobs=", ".join(jobs),
             result_options=indented((f'--result "$RESULT_{job.upper()}"' for job in jobs), 10),
             results=indented(
@@ -73,33 +75,45 @@ class GitHub(WorkflowProvider):
             ),
         )
 
-    def _stage(self, stage: Stage, artifacts: str) -> str:
-        have_passed = (
-            f"&& (needs.{name}.result == 'success' || needs.matrix.outputs.{name} == '')"
-            for name in stage.needs
-        )
+    def _stage(self, words: WorkflowWords, stage: Stage) -> str:
+        have_passed = [
+            f"&& (needs.{s.name}.result == 'success' || needs.{s.listed_by}.outputs.{s.name} == '')"
+            for s in words.awaited_by(stage)
+        ]
+        if words.follows_changes(stage):
+            have_passed.append(f"&& needs.{CHANGES}.result == 'success'")
+        shared = {
+            "needs": words.needs_of(stage),
+            "have_passed": indented(have_passed, 6),
+            "artifacts": quoted(words.artifacts),
+        }
+        if stage is words.changes:
+            chosen = [each.name for each in words.stages if each.listed_by == CHANGES]
+            return self.filled("github-changes.yml", outputs=_outputs(chosen), **shared)
         services = []
         for name, service in stage.services.items():
             services += [f"{quoted(name)}:", *(f"  {line}" for line in container_lines(service))]
         return self.filled(
             "github-job.yml",
             job=stage.name,
-            needs=", ".join(["matrix", *stage.needs]),
-            have_passed=indented(have_passed, 6),
+            lister=stage.listed_by,
+            if_chosen="" if stage.listed_by == CHANGES else None,
             if_hardware="" if stage.is_hardware and stage.needs else None,
             if_services="" if services else None,
             services=indented(services, 6),
             secrets=self.secret_lines("github-job.yml", stage, "${{ secrets.NAME }}"),
-            artifacts=artifacts,
+            **shared,
         )
 
     def run_that_tested(self, env: Mapping[str, str]) -> WorkflowRun | None:
         return github_runs.newest_with_tests(env)
 
     def labels(self, env: Mapping[str, str]) -> Sequence[str]:
-        path = env.get("GITHUB_EVENT_PATH")
-        event = json.loads(Path(path).read_bytes()) if path else {}
-        return [label["name"] for label in event.get("pull_request", {}).get("labels", [])]
+        return [label["name"] for label in _pull_request(env).get("labels", [])]
+
+    def base_commit(self, env: Mapping[str, str]) -> str | None:
+        commit: str | None = _pull_request(env).get("base", {}).get("sha")
+        return commit
 
     def without_commands(self, text: str) -> str:
         return _COMMAND.sub(r"\g<0> ", text)
@@ -134,6 +148,15 @@ class GitHub(WorkflowProvider):
             if options := row.pop("container-options"):
                 row["container"] = {"image": row["container"], "options": options}
         return {"include": rows}
+
+
+def _outputs(stages: Sequence[str]) -> str | None:
+    return indented((f"{name}: ${{{{ steps.list.outputs.{name} }}}}" for name in stages), 6)
+
+
+def _pull_request(env: Mapping[str, str]) -> Any:
+    path = env.get("GITHUB_EVENT_PATH")
+    return json.loads(Path(path).read_bytes()).get("pull_request", {}) if path else {}
 
 
 def _is_other_label(label: str) -> str:

@@ -46,6 +46,7 @@ jobs:
 @outputs@
       jobs: ${{ steps.list.outputs.jobs }}
       day: ${{ steps.list.outputs.day }}
+      @if_changes@base: ${{ steps.list.outputs.base }}
     steps:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
@@ -89,18 +90,32 @@ jobs:
           path: ${{ runner.temp }}/accelci-cost
           key: accelci-cost-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: accelci-cost-
+      @if_changes@# Another cache carries each commit's records, which say what the chips have passed.
+      @if_changes@- uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        @if_changes@if: github.event_name != 'pull_request'
+        @if_changes@with:
+          @if_changes@path: ${{ runner.temp }}/accelci-evidence
+          @if_changes@key: accelci-evidence-${{ github.sha }}-${{ github.run_id }}-${{ github.run_attempt }}
+          @if_changes@restore-keys: accelci-evidence-${{ github.sha }}-
       - run: >-
           uvx nox -s ci_report -- --jobs "$JOBS" --base "$BASE"
+          @if_changes@--evidence "$EVIDENCE"
 @result_options@
         @if_label@if: needs.matrix.result != 'skipped'
         env:
           JOBS: ${{ needs.matrix.outputs.jobs }}
           BASE: ${{ runner.temp }}/accelci-cost
+          @if_changes@EVIDENCE: ${{ runner.temp }}/accelci-evidence
 @results@
       - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         if: ${{ !cancelled() && github.event_name != 'pull_request' }}
         with:
           path: ${{ runner.temp }}/accelci-cost
           key: accelci-cost-${{ github.run_id }}-${{ github.run_attempt }}
+      @if_changes@- uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        @if_changes@if: ${{ !cancelled() && github.event_name != 'pull_request' }}
+        @if_changes@with:
+          @if_changes@path: ${{ runner.temp }}/accelci-evidence
+          @if_changes@key: accelci-evidence-${{ github.sha }}-${{ github.run_id }}-${{ github.run_attempt }}
       # >>> Your steps after the report.
       # <<<

@@ -11,6 +11,7 @@ from accelci import redact
 from accelci.errors import UsageError
 
 MAX_JOBS = 256  # GitHub starts no more from one matrix.
+MATRIX, CHANGES = "matrix", "changes"  # The jobs of the workflow's file that list other jobs.
 _GAP = re.compile(r"@(\w+)@")
 
 
@@ -43,6 +44,7 @@ class Stage(NamedTuple):
     is_hardware: bool = False
     services: Mapping[str, Mapping[str, Any]] = {}  # Each has the keys that its config table sets.
     secrets: Sequence[str] = ()
+    listed_by: str = MATRIX  # The job whose output says which of its jobs start.
 
 
 class WorkflowWords(NamedTuple):
@@ -55,6 +57,30 @@ class WorkflowWords(NamedTuple):
     hardware_label: str | None
     containers: Sequence[tuple[str, str]]  # Each is an image and its options.
     stages: Sequence[Stage]
+    changes: Stage | None = None  # The job that chooses the tests of `only-changed` runners.
+
+    @property
+    def jobs(self) -> list[str]:
+        """List the jobs of the file that come before the report."""
+        return [MATRIX, *(stage.name for stage in self.in_order)]
+
+    @property
+    def in_order(self) -> list[Stage]:
+        """List the stages, and the choice of tests after those that it needs."""
+        if self.changes is None:
+            return list(self.stages)
+        early = [stage for stage in self.stages if stage.name in self.changes.needs]
+        return [*early, self.changes, *(stage for stage in self.stages if stage not in early)]
+
+    def awaited_by(self, stage: Stage) -> list[Stage]:
+        return [each for name in stage.needs for each in self.stages if each.name == name]
+
+    def follows_changes(self, stage: Stage) -> bool:
+        return any(each.listed_by == CHANGES for each in (stage, *self.awaited_by(stage)))
+
+    def needs_of(self, stage: Stage) -> str:
+        changes = [CHANGES] if self.follows_changes(stage) else []
+        return ", ".join([MATRIX, *stage.needs, *changes])
 
 
 class WorkflowRun(NamedTuple):
@@ -118,6 +144,10 @@ class WorkflowProvider(CiProvider, abc.ABC):
     def labels(self, env: Mapping[str, str]) -> Sequence[str]:
         """Return the labels of the pull request that this job is for."""
         raise self.lacks_labels()
+
+    def base_commit(self, env: Mapping[str, str]) -> str | None:
+        """Return the commit that this job's pull request is based on, if the service says."""
+        return None
 
     def run_that_tested(self, env: Mapping[str, str]) -> WorkflowRun | None:
         """Return the newest run of this commit, leaving out those that another label started."""

@@ -15,6 +15,7 @@ from accelci.commands.declaration import (
     value,
     value_with_default,
 )
+from accelci.commands.shared import JsonOption
 from accelci.errors import UsageError, either
 
 
@@ -85,6 +86,17 @@ def _report(options: _ReportOptions) -> None:
     write_report([options.path, *options.rest], options.output, options.timings)
 
 
+class _ChangedOptions(JsonOption):
+    base = positional("The run before the change: a run.json, a folder of runs or an artifact zip.")
+    head = positional("The run after the change.")
+
+
+def _changed(options: _ChangedOptions) -> None:
+    from accelci.jobs.changed import show
+
+    show(Path(options.base), Path(options.head), options.json)
+
+
 class _HaltOptions(Options):
     when = value_with_default(
         "before-tests", "A value of the `halt` setting; with never or on-failure, do not wait."
@@ -125,6 +137,12 @@ COMMANDS: list[Command[Any]] = [
         _ReportOptions,
         _report,
         Rest.MORE_PATHS,
+    ),
+    Command(
+        "changed",
+        "Print the tests whose fingerprints are not the same in BASE and HEAD.",
+        _ChangedOptions,
+        _changed,
     ),
     Command("halt", "Wait for `attach`, in this folder and environment.", _HaltOptions, _halt),
     Command("attach", "Open a shell in a halted job.", _AttachOptions, _attach),

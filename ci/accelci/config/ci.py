@@ -58,6 +58,7 @@ class Runner:
     needs: tuple[str, ...] = ()
     services: dict[ServiceName, Service] = field(default_factory=dict)
     secrets: tuple[Variable, ...] = ()
+    only_changed: bool = False
 
     @property
     def known_as(self) -> str:
@@ -75,6 +76,8 @@ class Runner:
                 f'give one of tpu = "TYPE", simulate = "TYPE", accelerator = {either(plain)}, '
                 "and cuda-builds = true."
             )
+        if self.only_changed and not self.tpu:
+            raise ValueError('only-changed is for a runner with tpu = "TYPE". Move it there.')
         if self.cuda_builds and (self.suites or self.pytest_args):
             raise ValueError("cuda-builds runs no pytest. Remove suites and pytest-args.")
 

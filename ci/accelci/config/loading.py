@@ -114,6 +114,7 @@ class Project:
             flavors=strict,
             halt="never",
             shard=None,
+            unchanged=None,
             retries=0,
             min_kernels=0,
             max_skipped=100.0,

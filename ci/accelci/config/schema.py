@@ -167,6 +167,8 @@ class Settings:
     tpu_precision: bool = True
     enable_x64: bool | None = None
     cost: Cost = field(default_factory=Cost)
+    fingerprints: bool = False
+    test_helpers: tuple[str, ...] = ()
 
     # These choose the hardware.
     tpu: str | None = None
@@ -186,6 +188,7 @@ class Settings:
     workflow: Workflow = field(default_factory=Workflow)
     job: str | None = None
     artifact_name: str | None = None
+    unchanged: str | None = None
     record_env: tuple[str, ...] = ()
     halt: Halt = "never"
     halt_connect_timeout: Seconds = 600

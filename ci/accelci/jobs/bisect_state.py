@@ -15,7 +15,7 @@ from accelci import config, files
 from accelci.accelerators import Accelerator
 from accelci.config.values import default_of, key_name
 from accelci.jobs import bisect_key_v1
-from accelci.testrun import replay
+from accelci.records import replay
 from accelci.testrun.options import RunOptions
 
 FORMAT_VERSION = 2

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from accelci import ci_providers, config, files, git, log, markdown
 from accelci.errors import CheckFailed, UsageError
-from accelci.jobs import cost, workflow
+from accelci.jobs import cost, only_changed, workflow
 from accelci.records import storage, timings
 from accelci.records.attempts import newest_attempts
-from accelci.records.model import Record
+from accelci.records.model import Record, RunStatus
 from accelci.records.packing import PackedRecord
 from accelci.workflow import gate, publish, report, workflow_file
 from accelci_pytest.protocol import Timings
@@ -47,19 +47,22 @@ class _Judgement(NamedTuple):
 
 def judge_workflow(
     project: config.Project,
-    paths: Sequence[str],
+    paths: Sequence[Path],
     jobs: str | None,
     results: Sequence[str],
     base: Path | None,
+    evidence: Path | None,
 ) -> None:
     """Report on the artifacts that the workflow has downloaded, and fail unless all is well.
 
     `jobs` is the output of that name from `ci_matrix`.
     """
-    found = _downloaded(paths or [str(project.root / project.settings.artifacts)], bool(base))
+    found = _downloaded(paths, bool(base))
     has_matrix = jobs is not None or project.settings.runners
     records, problems, heading = _of_matrix(project, jobs, found) if has_matrix else _of_any(found)
-    problems += _bad_results(results)
+    problems += [*_bad_results(results), *only_changed.problems(project, paths, records)]
+    if evidence and ci_providers.event() != "pull-request":
+        only_changed.keep_evidence(project, paths, evidence)
     cost_section = ""
     if base and ci_providers.event() in (None, "pull-request"):
         cost_section, rises = cost.against_base(records, base, project.settings.cost)
@@ -85,7 +88,11 @@ def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record
     provider = ci_providers.current()
     if problems and provider and workflow_file.is_out_of_date(project, provider):
         problems.append(f"{provider.workflow_path} is out of date. Run `accelci init --update`.")
+    unstarted = sum(record.status is RunStatus.UNCHANGED for record in matched.records)
     passed = f"Every job has passed ({len(due.started)})"
+    if unstarted:
+        ran = len(due.started) - unstarted
+        passed = f"Every job has passed ({ran}) or has only unchanged tests ({unstarted})"
     nothing = "Nothing was tested, since config gives this event no job"
     return _Judgement(matched.records, problems, passed if due.started else nothing)
 
@@ -125,11 +132,11 @@ def _conclude(
         raise CheckFailed("\n".join(problems))
 
 
-def _downloaded(paths: Sequence[str], keeps_cost: bool) -> list[Record]:
+def _downloaded(paths: Sequence[Path], keeps_cost: bool) -> list[Record]:
     """If no job has uploaded anything, there is not even a folder."""
     return [
         PackedRecord.of(record, keeps_cost)
-        for path in map(Path, dict.fromkeys(paths))
+        for path in paths
         if path.exists()
         for record in storage.read_each(path, may_be_empty=True)
     ]

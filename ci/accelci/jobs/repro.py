@@ -16,14 +16,14 @@ from accelci.config.values import choose
 from accelci.errors import Unavailable, UsageError, suggestion
 from accelci.flavors import interpreter, lockfile
 from accelci.jobs import test, venv, workflow
-from accelci.records import storage
+from accelci.records import replay, storage
 from accelci.records.attempts import newest_attempts
 from accelci.records.model import REPRO_NAME, Record, RunStatus
-from accelci.testrun import hardware, replay
+from accelci.testrun import hardware
 from accelci.testrun.libtpu import Absence
 from accelci.testrun.options import RunOptions
 from accelci.workflow import report
-from accelci_pytest.protocol import LevelName
+from accelci_pytest.protocol import LevelName, Outcome
 
 _AS_RECORDED = Absence("the recorded run had none", "repeat a run that had it")
 
@@ -69,9 +69,11 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
     only = None
     if record.failures and not request.everything:
         only = replay.failed_workers_order(record) if request.order else replay.failed_tests(record)
+    elif record.counts[Outcome.UNCHANGED]:  # The shards of such a run are split in their own way.
+        only = replay.own_tests(record, unchanged_too=request.everything)
     options = RunOptions(
         **_hardware(project, accelerator, record, request),
-        workers=1 if only else None,
+        workers=1 if record.failures and not request.everything else None,
         compile_check=not (record.compile_check and record.compile_check.off),
         compile_only=bool(record.simulation and record.simulation.compile_only),
         multi_host=bool(record.simulation and record.simulation.hosts > 1),
@@ -87,7 +89,9 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
         only=only,
     )
     env["PYTHONDONTWRITEBYTECODE"] = "1"
-    log.info(f"Reproducing {record.title} of {record.started}, which {record.verdict}.")
+    is_unstarted = record.status is RunStatus.UNCHANGED
+    ending = "did not start, so its tests run now" if is_unstarted else record.verdict
+    log.info(f"Reproducing {record.title} of {record.started}, which {ending}.")
 
     def compare(now: Record) -> None:
         _show_differences(record, dataclasses.replace(now, pytest_args=args + dropped))
@@ -122,9 +126,7 @@ def _choose(records: list[Record], name: str | None, path: Path) -> Record:
     if name is not None and name not in (*names, *(record.name for record in records)):
         raise UsageError(f"{path} has no run named {name!r}. {suggestion(name, names)}")
     chosen = [record for record in records if name in (None, record.name, record.job)]
-    chosen = [
-        r for r in chosen if r.status is not RunStatus.PASSED and r.name != REPRO_NAME
-    ] or chosen
+    chosen = [r for r in chosen if not r.status.is_green and r.name != REPRO_NAME] or chosen
     if len(chosen) > 1:
         raise UsageError(
             f"{path} has several runs. Give one's folder, or --name: {', '.join(names)}."

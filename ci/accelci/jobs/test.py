@@ -10,9 +10,11 @@ from pathlib import Path
 
 from accelci import config, log, process, redact
 from accelci.accelerators import Accelerator
+from accelci.changes import unchanged
 from accelci.flavors import interpreter, verify
-from accelci.jobs import missing_modules, recording, venv
+from accelci.jobs import missing_modules, only_changed, recording, venv, workflow
 from accelci.jobs.libtpu_choice import LibtpuChoice
+from accelci.records import redaction, replay
 from accelci.records.artifacts import Artifacts
 from accelci.records.model import Record, RunStatus, title_of
 from accelci.testrun import (
@@ -20,7 +22,6 @@ from accelci.testrun import (
     hardware,
     installed,
     planning,
-    replay,
     run,
     simulation,
     summary,
@@ -172,6 +173,7 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     record.env = replay.variables(job.env, settings)
     record.settings = replay.settings_of(settings, job.flavor)
     record.max_skipped = settings.max_skipped
+    record.runner = workflow.runner_digest(job.project, record.job)
     artifacts.save(record)
     choice = _choice_for(job, plan)
 
@@ -203,7 +205,7 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
             announce()
     plan = dataclasses.replace(plan, may_use_libtpu=choice.absence is None)
     record.python, record.packages = found.python, found.packages
-    record.libtpu_build = found.libtpu_build
+    record.libtpu_build, record.local_packages = found.libtpu_build, sorted(found.local_packages)
     if lock:
         verify.installed(lock, found.packages)
     else:  # Where the user's own Python finds its modules is the user's business.
@@ -217,8 +219,14 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     def advise() -> None:
         missing_modules.advise(job.project, job.python, record, has_own_venv=lock is not None)
 
+    if draft := only_changed.draft_for(job.project, redaction.of_record(record, artifacts.secrets)):
+        plan = dataclasses.replace(plan, unchanged=tuple(test.id for test in draft.tests))
     with plan.target.claim():
-        run.phases(job.project, plan, found, record, artifacts, advise)
+        try:
+            run.phases(job.project, plan, found, record, artifacts, advise)
+        finally:
+            if draft:
+                unchanged.settle(record, draft)
     if plan.simulation and plan.simulation.compile_check and record.compile_check:
         record.compile_check.min_kernels = settings.min_kernels
     evidence = verdict.Evidence(

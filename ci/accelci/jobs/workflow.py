@@ -2,23 +2,39 @@
 
 import dataclasses
 import datetime
+import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from accelci import ci_providers, config, log
+from accelci import ci_providers, config, git, log
 from accelci.ci_providers.interface import MatrixJob, WorkflowProvider
 from accelci.config.ci import Runner
 from accelci.cudart import cells
 from accelci.errors import UsageError, suggestion
 from accelci.records.model import Record
-from accelci.workflow import matrix, stages, workflow_file
+from accelci.workflow import matrix, stages, twins, workflow_file
 
 
 def _entries(project: config.Project) -> list[matrix.MatrixEntry]:
     build = project.settings.cuda_build
     labels = {cell.session: cell.label for cell in cells.cells(build)} if build else {}
-    return matrix.entries(project, labels)
+    entries = matrix.entries(project, labels)
+    twins.of_matrix(entries, project.settings)  # It refuses a runner that nothing simulates.
+    return entries
+
+
+def twins_of(project: config.Project) -> list[twins.Twins]:
+    return twins.of_matrix(_entries(project), project.settings)
+
+
+def runner_digest(project: config.Project, job: str | None) -> str | None:
+    """Return what tells the machine of an `only-changed` runner's job from any other."""
+    entries = _entries(project) if job else []
+    for entry in (e for e in entries if e.job.artifact == job and e.runner.only_changed):
+        machine = entry.job.runs_on, entry.job.container, entry.job.container_options
+        return hashlib.sha256(repr((machine, entry.runner.services)).encode()).hexdigest()[:16]
+    return None
 
 
 def due_jobs(project: config.Project, event: str | None = None) -> stages.DueJobs:
@@ -52,18 +68,30 @@ def show_matrix(due: stages.DueJobs) -> None:
     log.table([("stage", "job"), *rows, *(("held", job.name) for job in due.held)])
 
 
+def stage_outputs(due: stages.DueJobs, without: Collection[MatrixJob] = ()) -> dict[str, str]:
+    """A service refuses an empty matrix, so the workflow skips a stage that has no output."""
+    provider = ci_providers.current() or ci_providers.DEFAULT
+    kept = {stage.name: [job for job in jobs if job not in without] for stage, jobs in due.by_stage}
+    return {name: matrix_json(jobs, provider) for name, jobs in kept.items() if jobs}
+
+
+def set_outputs(outputs: Mapping[str, str]) -> None:
+    provider = ci_providers.current() or ci_providers.DEFAULT
+    for name, text in outputs.items():
+        log.commands(*provider.set_output(name, text))
+
+
 def announce_matrix(project: config.Project) -> None:
     """Print the matrix, and hand its stages to the workflow as the step's outputs."""
     provider, due = ci_providers.current() or ci_providers.DEFAULT, due_jobs(project)
     outputs = {"matrix": matrix_json(due.started, provider)}  # Workflows of 0.1.0 read this one.
     print(outputs["matrix"])
-    for stage, jobs in due.by_stage:
-        if jobs:  # A service refuses an empty matrix, so the workflow skips a stage without one.
-            outputs[stage.name] = matrix_json(jobs, provider)
+    outputs |= stage_outputs(due)
+    if stages.choice_of_tests(project.settings) and ci_providers.event() == "pull-request":
+        outputs["base"] = git.base_of_pull_request(project.root) or ""
     outputs["jobs"] = " ".join(job.artifact for job in due.started)
     outputs["day"] = str(datetime.datetime.now(datetime.timezone.utc).date())
-    for name, text in outputs.items():
-        log.commands(*provider.set_output(name, text))
+    set_outputs(outputs)
     if due.held:
         label = project.settings.workflow.hardware_label
         log.warning(f"The hardware jobs are held until the pull request has the label {label!r}.")
@@ -102,7 +130,12 @@ def for_this_job(project: config.Project, suite: str | None) -> config.Project:
         elif not os.environ[name]:
             log.warning(f"The secret {name} is empty. A fork's pull request gets no secrets.")
     project = project.with_suite(suite or entry.job.suite).on_runner(entry.runner)
-    settings = dataclasses.replace(project.settings, job=entry.job.artifact)
+    is_twin = any(entry.job in each.simulated for each in twins_of(project))
+    settings = dataclasses.replace(
+        project.settings,
+        job=entry.job.artifact,
+        fingerprints=project.settings.fingerprints or is_twin,
+    )
     return dataclasses.replace(project, settings=settings)
 
 

@@ -19,6 +19,7 @@ _RESULTS = {
     Outcome.UNFINISHED: junitparser.Error,
     Outcome.SKIPPED: junitparser.Skipped,
     Outcome.XFAILED: junitparser.Skipped,
+    Outcome.UNCHANGED: junitparser.Skipped,
     Outcome.COMPILED_ONLY: junitparser.Skipped,
     Outcome.LOWERED_ONLY: junitparser.Skipped,
 }
@@ -136,6 +137,8 @@ def _results(test: TestResult) -> list[junitparser.junitparser.FinalResult]:
     if test.outcome.had_stand_ins:
         kind = f"accelci.{test.outcome}".replace(" ", "-")
         return [junitparser.Skipped(f"{test.outcome}: {message}", kind)]
+    if test.outcome is Outcome.UNCHANGED:
+        return [junitparser.Skipped(message, "accelci.unchanged")]
     return [_RESULTS[test.outcome](message)]
 
 

@@ -5,7 +5,7 @@ docs/reference.md describes the format. A new field needs a default, so that old
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -36,6 +36,11 @@ class RunStatus(StrEnum):
     ERROR = "error"
     INTERRUPTED = "interrupted"
     LISTED = "listed"  # pytest only listed something, as it does for --collect-only.
+    UNCHANGED = "unchanged"  # The job did not start, since every test of it is unchanged.
+
+    @property
+    def is_green(self) -> bool:
+        return self in (RunStatus.PASSED, RunStatus.UNCHANGED)
 
 
 class StepStatus(StrEnum):
@@ -62,6 +67,9 @@ class TestResult:
     # These are the project's lines that led to the failure, innermost first.
     frames: list[tuple[str, int]] = field(default_factory=list)
     advice: str | None = None  # accelci found this out afterwards. The message ends with it too.
+    # A simulated test's own. One that is unchanged has that with which it passed on the hardware.
+    fingerprint: str | None = None
+    no_fingerprint: str | None = None  # Why it has none, in a run that keeps them.
     skip_reason: str | None = None  # An `xfail` that keeps the test from running has one too.
 
     def advise(self, advice: str) -> None:
@@ -176,6 +184,12 @@ class SimulationResult:
 
 
 @dataclass
+class UnchangedResult:
+    since: str  # The commit at which the tests that were left out have passed on this hardware.
+    chip_seconds: float = 0  # What they took then, on all the chips that they held.
+
+
+@dataclass
 class BuildResult:
     label: str
     mode: str | None
@@ -227,6 +241,7 @@ class Record:
     shard: str | None = None
     suite: str | None = None
     job: str | None = None  # This entry of the workflow's matrix made the run.
+    runner: str | None = None  # A digest of that job's machine, if it has `only-changed`.
     attempt: int = 1  # A CI service counts up each time that a job is run again.
     pytest_args: list[ProcessText] = field(default_factory=list)  # These came as flags.
     env: dict[str, ProcessText] = field(default_factory=dict)  # These can change a result.
@@ -234,6 +249,7 @@ class Record:
     python: str | None = None
     platform: str = ""
     packages: dict[str, str] = field(default_factory=dict)
+    local_packages: list[str] = field(default_factory=list)  # Those built from a folder.
     libtpu_build: str | None = None
     lock: ProcessText | None = None
     phases: list[PhaseResult] = field(default_factory=list)
@@ -242,6 +258,7 @@ class Record:
     compile_check: CompileCheckResult | None = None
     simulation: SimulationResult | None = None
     cost: CostResult | None = None
+    unchanged: UnchangedResult | None = None
     build: BuildResult | None = None
     cluster: ClusterResult | None = None
 
@@ -303,6 +320,8 @@ class Record:
     def verdict(self) -> str:
         if self.allowed_failure:
             return f"{self.status} (allowed)"
+        if self.status is RunStatus.UNCHANGED:
+            return f"not started ({self.status})"
         if self.status is RunStatus.PASSED and self.steps_with_warnings:
             return f"{self.status} with warnings"
         return str(self.status)
@@ -333,6 +352,20 @@ def describe_counts(counts: Counter[Outcome]) -> str:
         for outcome, count in sorted(counts.items())
     ]
     return ", ".join(parts) or "no tests"
+
+
+def describe_unchanged(records: Sequence[Record]) -> str | None:
+    """Say how many tests these runs have left out, since when, and what that has saved."""
+    count = sum(record.counts[Outcome.UNCHANGED] for record in records)
+    results = [record.unchanged for record in records if record.unchanged]
+    if not (count and results):
+        return None
+    since = " or ".join(sorted({result.since[:12] for result in results}))
+    minutes = sum(result.chip_seconds for result in results) / 60
+    return (
+        f"Left out as unchanged since {since}: {count} test{'s' * (count > 1)}. "
+        f"That saved {minutes:.1f} chip minutes, by the timings of that commit."
+    )
 
 
 def title_of(name: str, suite: str | None) -> str:

@@ -85,9 +85,12 @@ def _of_tests(tests: Iterable[TestResult], secrets: Secrets) -> list[TestResult]
 
 def _of_test(test: TestResult, secrets: Secrets) -> TestResult:
     name = secrets.hide_in_name(test.id)
-    if name == test.id and not (test.message or test.skip_reason):
+    if name == test.id and not (test.message or test.skip_reason or test.no_fingerprint):
         return test  # A large suite would otherwise be in memory twice.
     message, advice, reason = (
         text and secrets.hide(text) for text in (test.message, test.advice, test.skip_reason)
     )
-    return replace(test, id=name, message=message, advice=advice, skip_reason=reason)
+    lack = test.no_fingerprint and secrets.hide(test.no_fingerprint)
+    return replace(
+        test, id=name, message=message, advice=advice, skip_reason=reason, no_fingerprint=lack
+    )

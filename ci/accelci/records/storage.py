@@ -18,13 +18,17 @@ NAME = "run.json"
 
 
 def write(record: Record, folder: Path) -> None:
+    write_file(record, folder / NAME)
+
+
+def write_file(record: Record, path: Path) -> None:
     counts = record.counts
     data = {"version": FORMAT_VERSION, "counts": counts, **vars(record)}
     indent = 1 if counts.total() < 1000 else None  # Indenting is ten times slower.
     data.pop("cost", None)
     cost = json.dumps(record.cost, default=vars, separators=(",", ":"))  # It is only numbers.
     text = json.dumps(data, default=vars, indent=indent).removesuffix("}").rstrip()
-    files.write_text(folder / NAME, f'{text},\n "cost": {cost}\n}}\n')
+    files.write_text(path, f'{text},\n "cost": {cost}\n}}\n')
 
 
 def read_each(path: Path, may_be_empty: bool = False) -> Iterator[Record]:

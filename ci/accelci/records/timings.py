@@ -14,7 +14,7 @@ import filelock
 from accelci import files
 from accelci.errors import UsageError
 from accelci.records.model import Record, TestResult
-from accelci_pytest.protocol import Timings
+from accelci_pytest.protocol import Outcome, Timings
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 * 2**20
@@ -22,7 +22,7 @@ MAX_BYTES = 256 * 2**20
 
 def add(timings: Timings, record: Record) -> None:
     by_module: dict[str, list[TestResult]] = {}
-    for test in record.tests:
+    for test in (test for test in record.tests if test.outcome is not Outcome.UNCHANGED):
         by_module.setdefault(test.id.partition("::")[0], []).append(test)
     for module, tests in by_module.items():
         # The set-up that only some tests paid is that of fixtures which the module shares.

@@ -21,6 +21,8 @@ class Contents:
     python: str
     packages: dict[str, str]
     origins: dict[str, str]  # This says where the modules of JAX and of locally built wheels are.
+    # The packages that were built from a folder, each with the code that it has in site-packages.
+    local_packages: dict[str, list[str]]
     libtpu_build: str | None
     compiler: str  # This tells builds of jaxlib and its plugins apart, even under one version.
 

@@ -36,7 +36,7 @@ class JunitFiles:
                 if test.advice
                 or test.id in restated
                 or test.outcome.had_stand_ins
-                or test.outcome is Outcome.FLAKY
+                or test.outcome in (Outcome.FLAKY, Outcome.UNCHANGED)
             ]
             gone = settled.gone[phase.name]
             if not junit.is_whole(path):

@@ -91,6 +91,8 @@ class Launcher:
         # A process with one worker and one file has nothing to balance.
         timings = protocol.Timings() if for_plugin.fresh_file else self.own_timings
         protocol.write_json(folder / protocol.TIMINGS_FILE, timings)
+        if plan.unchanged:
+            protocol.write_json(folder / protocol.UNCHANGED_FILE, plan.unchanged)
         if for_plugin.shard:
             protocol.write_json(folder / protocol.SHARD_TIMINGS_FILE, self.shard_timings)
         if plan.simulation or phase.chip_nodes or for_plugin.may_defer:
@@ -132,6 +134,7 @@ class Launcher:
             in_process=plan.in_process,
             xla_cache=str(xla_cache) if plan.xla_cache else None,
             estimator=self.estimator,
+            fingerprints=self._fingerprints(),
             marks_reports=not plan.is_verbose,
             chip_nodes=phase.chip_nodes,
             fresh_paths=list(map(str, plan.fresh_paths)),
@@ -140,6 +143,12 @@ class Launcher:
             and dataclasses.replace(plan.simulation, chips_of_process=phase.host_chips),
             pytest_command=phase.pytest,
         )
+
+    def _fingerprints(self) -> protocol.FingerprintPlan | None:
+        if (root := self.plan.fingerprint_root) is None:
+            return None
+        installed_code = [path for paths in self.contents.local_packages.values() for path in paths]
+        return protocol.FingerprintPlan(str(root), installed_code)
 
     def _compiler(self) -> protocol.CompilerPlan | None:
         if self.contents.libtpu is None or not self.plan.may_use_libtpu:

@@ -94,6 +94,9 @@ class RunPlan:
     only_lists: bool
     is_verbose: bool  # pytest prints to our output, and not to a log.
     notes: tuple[str, ...]  # The user is told these before the run.
+    fingerprint_root: Path | None = None  # The project's folder, if the run keeps fingerprints.
+    test_helpers: tuple[Path, ...] = ()
+    unchanged: tuple[str, ...] = ()  # These tests are left out.
     may_use_libtpu: bool = True  # Whether to compile with it, if it is installed.
 
     @property
@@ -167,6 +170,7 @@ def make(
     wanted = simulation.plan(
         project, target.hardware, processes, options, settings.test_timeout, only_lists
     )
+    keeps_fingerprints = settings.fingerprints and wanted is not None and not only_lists
     return RunPlan(
         target=target,
         python=python,
@@ -176,7 +180,7 @@ def make(
         phases=(phase(PhaseName.SINGLE, target.single), multi),
         marker=settings.multi_device_marker,
         multi_device_tests=settings.multi_device_tests,
-        fresh_paths=_fresh_paths(project, cwd),
+        fresh_paths=_real_paths(project, "fresh_process_files", cwd),
         shard=parse_shard(options.shard) if options.shard else None,
         test_timeout=settings.test_timeout,
         auto_multi_device=settings.auto_multi_device,
@@ -189,6 +193,8 @@ def make(
         only_lists=only_lists,
         is_verbose=in_process or options.is_verbose(settings),
         notes=(*target.notes, *filter(None, [slice_hosts.note])),
+        fingerprint_root=project.root if keeps_fingerprints else None,
+        test_helpers=_real_paths(project, "test_helpers", cwd) if keeps_fingerprints else (),
     )
 
 
@@ -227,12 +233,12 @@ def _matches(pattern: str, cwd: Path) -> list[Path]:
     return [cwd / path for path in glob.glob(pattern, root_dir=cwd, recursive=True)]  # noqa: PTH207
 
 
-def _fresh_paths(project: config.Project, cwd: Path) -> tuple[Path, ...]:
+def _real_paths(project: config.Project, setting: str, cwd: Path) -> tuple[Path, ...]:
     paths = []
-    for pattern in project.settings.fresh_process_files:
+    for pattern in getattr(project.settings, setting):
         if not pattern or not (found := _matches(pattern, cwd)):
             raise UsageError(
-                f"{project.place('fresh_process_files')}: nothing matches {pattern!r} in {cwd}. "
+                f"{project.place(setting)}: nothing matches {pattern!r} in {cwd}. "
                 "Name files or folders, not tests. `**/` stands for any folders."
             )
         paths += found
@@ -249,6 +255,7 @@ def show(plan: RunPlan, inherited: Env) -> None:
             "TPU identity": wanted.identity,
             "TPU precision": wanted.precision,
             "Compile only": wanted.compile_only,
+            "Fingerprints": plan.fingerprint_root is not None,
         }
         log.info("\n".join(f"{name}: {'on' if on else 'off'}" for name, on in switches.items()))
     for command in plan.before_test:

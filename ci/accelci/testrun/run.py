@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,12 +15,14 @@ from accelci.testrun import (
     caches,
     costs,
     diagnosis,
+    fingerprints,
     handover,
     installed,
     simulation,
     timeline,
 )
 from accelci.testrun.backlog_processes import BacklogProcesses
+from accelci.testrun.code_files import CodeFiles
 from accelci.testrun.junit_files import JunitFiles
 from accelci.testrun.launch import Launcher
 from accelci.testrun.phase_runner import PhaseRunner
@@ -41,7 +44,7 @@ def phases(
     shared = _shared_timings(project)
     own = timings.read(timings_file)
     record.phases = [PhaseResult(phase.name, list(map(dict, phase.lanes))) for phase in plan.phases]
-    single, multi = record.phases
+    (single, multi), started = record.phases, time.time()
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
         junits, settled = JunitFiles(Path(scratch), artifacts), handover.Settlement()
         backlog = _backlog_processes(plan, contents, Path(scratch))
@@ -58,6 +61,8 @@ def phases(
                 settled = handover.settle(run.events, single, multi, artifacts.secrets, unsettled)
                 _add_findings(plan, contents, record, run.events)
                 record.cost = _cost(project, plan, record, run.events, backlog)
+            if plan.fingerprint_root:
+                fingerprints.add(record, run.events, CodeFiles(plan, started))
             if not plan.is_debugging:
                 diagnosis.advise(launcher, record, run.events)
             advise()

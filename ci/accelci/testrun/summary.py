@@ -6,7 +6,7 @@ from pathlib import Path
 
 from accelci import files, log
 from accelci.accelerators import ACCELERATORS
-from accelci.records.model import Record, RunStatus, describe_counts
+from accelci.records.model import Record, RunStatus, describe_counts, describe_unchanged
 from accelci.testrun import causes, pytest_log
 from accelci_pytest.protocol import LevelName, Outcome
 
@@ -48,6 +48,9 @@ def closing(record: Record, root: Path, artifacts: Path, is_verbose: bool) -> No
     _phases(record, is_verbose)
     _time(record, is_verbose)
     simulation(record, is_verbose)
+    _fingerprints(record)
+    if left_out := describe_unchanged([record]):
+        log.info(log.wrapped(left_out, "  "))
     if skips := record.skip_reasons:
         log.info(f"  {skips.total()} of {len(record.results)} tests were skipped:")
         _reasons("skipped", skips)
@@ -72,7 +75,7 @@ def _phases(record: Record, is_verbose: bool) -> None:
 
 
 def _time(record: Record, is_verbose: bool) -> None:
-    tests = record.tests
+    tests = [test for test in record.tests if test.outcome is not Outcome.UNCHANGED]
     if not tests or record.utilisation is None:
         return
     is_long = sum(phase.seconds for phase in record.phases) >= LONG_RUN_SECONDS
@@ -113,6 +116,14 @@ def simulation(record: Record, is_verbose: bool) -> None:
         if record.settings.get("fresh-process-files") == "[]":
             note += " To give it a free chip on a TPU, name the test's file in fresh-process-files."
         log.info(log.wrapped(note, "  "), log.Colour.YELLOW)
+
+
+def _fingerprints(record: Record) -> None:
+    tests = [test for test in record.tests if test.outcome is not Outcome.UNCHANGED]
+    lacking = Counter(test.no_fingerprint for test in tests if test.no_fingerprint)
+    if (count := sum(bool(test.fingerprint) for test in tests)) or lacking:
+        log.info(f"  Fingerprints: {count} of {len(tests)} tests have one.")
+        _reasons("without", lacking)
 
 
 def _reasons(status: str, reasons: Counter[str]) -> None:

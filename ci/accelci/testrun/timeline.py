@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from accelci import log
 from accelci.accelerators import ACCELERATORS
 from accelci.records.model import PhaseResult, Record, TestResult
-from accelci_pytest.protocol import PhaseName
+from accelci_pytest.protocol import Outcome, PhaseName
 
 _LEFT, _TOP, _WIDTH, _LANE = 90, 58, 1000, 22
 _COLOURS = {"passed": "#3b7dd8", "failed": "#d1242f", "flaky": "#e69f00", "other": "#9aa4ae"}
@@ -51,6 +51,8 @@ def _bars(phase: PhaseResult, lane: int, pixel: float) -> Iterator[_Bar]:
     for test in (
         test for test in phase.tests if phase.name is PhaseName.MULTI or test.lane == lane
     ):
+        if test.outcome is Outcome.UNCHANGED:
+            continue
         end = test.start + test.seconds
         if bar and bar.kind == _kind(test) and end - bar.start < 2 * pixel:
             bar.end, bar.count = end, bar.count + 1

@@ -135,7 +135,7 @@ def _of_job(job: MatrixJob, matched: MatchedRecords) -> str | None:
 
 
 def _bad_ending(record: Record) -> str | None:
-    if record.status is RunStatus.PASSED or record.allowed_failure:
+    if record.status.is_green or record.allowed_failure:
         return None
     cause = (record.error or "").partition("\n")[0]
     return f"{_ENDINGS[record.status]}." if record.status in _ENDINGS else f"failed: {cause}"

@@ -9,7 +9,14 @@ from typing import Literal
 from accelci import ci_providers, config, files, git, log, markdown
 from accelci.ci_providers.interface import Annotation
 from accelci.config.cluster_providers import CLUSTER_PROVIDERS
-from accelci.records.model import REPRO_NAME, ClusterResult, Record, RunStatus, describe_counts
+from accelci.records.model import (
+    REPRO_NAME,
+    ClusterResult,
+    Record,
+    RunStatus,
+    describe_counts,
+    describe_unchanged,
+)
 
 MAX_ANNOTATIONS = 10  # GitHub shows no more for a step.
 MAX_SUMMARY_FAILURES = 50
@@ -89,6 +96,7 @@ def summary(record: Record, repro: str) -> str:
         "Cell": record.build and record.build.label,
         "CUDA": record.build and record.build.toolkit_version,
         "Tests": record.phases and describe_counts(record.counts),
+        "Unchanged": describe_unchanged([record]),
         "Utilisation": record.utilisation and f"{record.utilisation:.0%}",
         "TPU compile check": record.compile_check,
         **{name: f"OFF, {reason}" for name, reason in parts_off.items()},

@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from accelci import markdown
 from accelci.records.attempts import newest_attempts
 from accelci.records.limits import too_few_kernels, too_many_skips
-from accelci.records.model import Record, RunStatus, describe_counts, libtpu_version
+from accelci.records.model import (
+    Record,
+    RunStatus,
+    describe_counts,
+    describe_unchanged,
+    libtpu_version,
+)
 from accelci_pytest.protocol import Outcome
 
 MAX_LISTED_TESTS = 200
@@ -145,6 +151,8 @@ def page(records: Sequence[Record], of_shards: Sequence[str] = ()) -> str:
     parts = ["## Jobs", markdown.table(header, rows), *map(markdown.text, filter(None, absences))]
     notes = dict.fromkeys(r.simulation and r.simulation.subprocess_note for r in records)
     parts += map(markdown.text, filter(None, notes))
+    if left_out := describe_unchanged(records):
+        parts += ["## Unchanged tests", markdown.text(left_out)]
     parts += [*_failures(records), *_never_ran(records)]
     if of_shards:
         parts += ["## Shards", markdown.bullets(of_shards)]

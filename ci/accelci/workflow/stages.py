@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from accelci import config
 from accelci.accelerators import ACCELERATORS, TPU
-from accelci.ci_providers.interface import MatrixJob, Stage
+from accelci.ci_providers.interface import CHANGES, MATRIX, MatrixJob, Stage
 from accelci.config.ci import Runner
 from accelci.errors import UsageError, suggestion
 from accelci.workflow.matrix import MatrixEntry
@@ -76,6 +76,11 @@ def _own_stage_names(runners: Sequence[Runner]) -> dict[int, str]:
 def of_workflow(settings: config.Settings) -> list[Stage]:
     """List the stages, each after those that it needs."""
     runners = settings.runners
+    if any(runner.only_changed for runner in runners) and not settings.workflow.hardware_last:
+        raise UsageError(
+            "only-changed needs the simulated jobs' results before a hardware job starts. "
+            "Remove workflow.hardware-last = false."
+        )
     waits, names = _waits(runners), _own_stage_names(runners)
     own = [number for number in waits if number in names]
     # Hardware cannot wait for a runner that itself waits for hardware.
@@ -92,10 +97,30 @@ def of_workflow(settings: config.Settings) -> list[Stage]:
             _uses_hardware(runner),
             {name: _given_keys(dataclasses.asdict(s)) for name, s in runner.services.items()},
             list(dict.fromkeys(runner.secrets)),
+            _lister([runner]),
         )
 
-    hardware = Stage(HARDWARE, before_hardware, is_hardware=True)
+    sharing = [runner for number, runner in enumerate(runners) if number not in names]
+    hardware = Stage(HARDWARE, before_hardware, is_hardware=True, listed_by=_lister(sharing))
     return [Stage(TEST), *map(own_stage, early), hardware, *map(own_stage, late)]
+
+
+def _lister(runners: Sequence[Runner]) -> str:
+    return CHANGES if any(runner.only_changed for runner in runners) else MATRIX
+
+
+def choice_of_tests(settings: config.Settings) -> Stage | None:
+    """Return the job that comes between the simulations and the `only-changed` runners."""
+    if _lister(settings.runners) != CHANGES:
+        return None
+    return Stage(CHANGES, next(s.needs for s in of_workflow(settings) if s.name == HARDWARE))
+
+
+def before_the_choice(entries: Sequence[MatrixEntry], settings: config.Settings) -> list[MatrixJob]:
+    choice, by_stage = choice_of_tests(settings), due(entries, settings, None, False).by_stage
+    return [
+        job for stage, jobs in by_stage if choice and stage.name in choice.needs for job in jobs
+    ]
 
 
 def _given_keys(table: Mapping[str, object]) -> dict[str, object]:

@@ -44,6 +44,7 @@ def _words(project: config.Project, old: str) -> WorkflowWords:
         hardware_label=settings.workflow.hardware_label,
         containers=list(dict.fromkeys(containers)),
         stages=stages.of_workflow(settings),
+        changes=stages.choice_of_tests(settings),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from json import dumps  # A test may replace `json.dumps`.
 from typing import NamedTuple, get_args
 
-from accelci_pytest.protocol.names import Feature, Outcome, ProgramStatus
+from accelci_pytest.protocol.names import Feature, Outcome, PhaseName, ProgramStatus
 
 # The eager operations that take a function of the user's, and compile again for each new one.
 CONTROL_FLOW = ("scan", "while", "cond")
@@ -250,6 +250,47 @@ class ProgramsUsed:
 
 
 @dataclass(frozen=True)
+class TrailSummary:
+    """What a test with its shared fixtures, or a module's import, has sent to the device."""
+
+    traffic: str  # A digest of the programs and values, in their order.
+    own_file: str | None  # Only a test has one.
+    files: Sequence[str]  # The project's files whose functions it ran.
+    obstacle: str | None  # Why no fingerprint can stand for it.
+    calls_host: bool  # One of the programs calls Python.
+
+
+@dataclass(frozen=True)
+class ModuleSummary:
+    imports: Sequence[str]
+    reads: Sequence[str]  # The project's data files.
+    trail: TrailSummary | None
+
+
+@dataclass(frozen=True)
+class TrailsEnded:
+    """A worker is done, and gives what its tests' fingerprints need. Files are absolute paths."""
+
+    phase: PhaseName
+    tests: Mapping[str, TrailSummary]
+    modules: Mapping[str, ModuleSummary]
+    test_files: Sequence[str]
+    plugins: Sequence[str]  # The project's own, and its conftests.
+    preloaded: Sequence[str]  # The modules that were imported before any import could be seen.
+    settings: str  # Those of pytest's that can change an outcome.
+    flags: str  # What the compiler would have read from the environment.
+    sees_calls: bool  # Otherwise the trails list no files.
+    obstacle: str | None
+
+
+@dataclass(frozen=True)
+class LeftUnchanged:
+    """A process has collected these tests, and leaves them out because they are unchanged."""
+
+    tests: Sequence[str]
+
+
+@dataclass(frozen=True)
 class RankStarted:
     """A rank of a cluster's step has begun to simulate, with this libtpu or with none."""
 
@@ -286,6 +327,8 @@ Event = (
     | Compiling
     | ProgramMeasured
     | ProgramsUsed
+    | TrailsEnded
+    | LeftUnchanged
     | RankStarted
     | RankUsedStandIns
 )

@@ -27,7 +27,8 @@ class Outcome(StrEnum):
     LOWERED_ONLY = "lowered only"  # The same without libtpu, where JAX's lowering is the judge.
     ERROR = "error"
     FAILED = "failed"
-    # No single report gives these two. accelci finds them in its account of the run.
+    # No single report gives these three. accelci finds them in its account of the run.
+    UNCHANGED = "unchanged"  # It was left out, since it has passed on this hardware as it is now.
     FLAKY = "flaky"
     NOT_RUN = "not run"
 

@@ -26,6 +26,7 @@ TIMINGS_FILE = "timings.json"
 SHARD_TIMINGS_FILE = "shard-timings.json"
 TPU_TYPES_FILE = "tpu-types.json"
 HANDOVER_FILE = "handover.json"
+UNCHANGED_FILE = "unchanged.json"
 # In a log, these lines enclose the reports of other plugins, such as a table of coverage.
 REPORTS_START, REPORTS_END = "accelci: reports start", "accelci: reports end"
 
@@ -89,6 +90,14 @@ class EstimatorPlan:
 
 
 @dataclass(frozen=True)
+class FingerprintPlan:
+    """Where the project's files are, as real paths."""
+
+    root: str
+    installed_code: Sequence[str]  # Its modules and packages in site-packages.
+
+
+@dataclass(frozen=True)
 class SimulationPlan:
     """This part of the plan says which TPU the CPU stands for, and how closely."""
 
@@ -131,6 +140,7 @@ class PluginPlan:
     in_process: bool = True  # The tests run without xdist workers, as they do for --pdb.
     xla_cache: str | None = None
     estimator: EstimatorPlan | None = None  # Given if the lowering level is to keep cost figures.
+    fingerprints: FingerprintPlan | None = None
     marks_reports: bool = False
     # For each lane, the device nodes that only one process at a time can have open.
     chip_nodes: Sequence[Sequence[str]] = ()
@@ -152,6 +162,8 @@ class PluginPlan:
             data["compiler"] = CompilerPlan(**compiler)
         if estimator := data["estimator"]:
             data["estimator"] = EstimatorPlan(**estimator)
+        if fingerprints := data["fingerprints"]:
+            data["fingerprints"] = FingerprintPlan(**fingerprints)
         if simulation := data["simulation"]:
             simulation["tpu"] = TpuTarget(**simulation["tpu"])
             data["simulation"] = SimulationPlan(**simulation)
@@ -175,6 +187,11 @@ class PluginPlan:
 
     def handover(self) -> Handover:
         return Handover(**_read_json(Path(self.folder, HANDOVER_FILE)))
+
+    def unchanged_tests(self) -> set[str]:
+        """Return the tests that have no need to run."""
+        path = Path(self.folder, UNCHANGED_FILE)
+        return set(_read_json(path) if path.exists() else ())
 
     def in_phase_folder(self, name: str) -> Path:
         """Return a file that all processes of the phase share."""

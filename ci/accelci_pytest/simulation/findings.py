@@ -127,6 +127,8 @@ class Ledger:
         self.on_stand_ins: list[Callable[[str], None]] = []
         # This hears of each use of a program, with its acceptance and the HBM of its TPU.
         self.on_use: Callable[[Any, Any, int], None] = lambda *_: None
+        # Hears the module of each program that the `tpu_compiler` fixture compiles.
+        self.on_compile_only: Callable[[Any], None] = lambda _: None
         # On several hosts, this gets a program's hosts, name and key before each of its runs, and
         # any reason to leave it out. It returns such a reason if any of the hosts has one.
         self.meet_other_hosts: Callable[[Sequence[int], str, str, str | None], str | None] | None

@@ -72,6 +72,7 @@ class TpuCompiler:
                 module, kernels = lowering.traced_for_tpu(traced)
             subject.definition, subject.shapes = lowering.origin_of(traced.jaxpr)
             subject.identify(lowering.text_of(module), kernels)
+            self._ledger.on_compile_only(module)
             ids = tuple(range(lowering.partitions_of(module)))
             answer = self._judge.verdict(
                 subject, module, CompileSettings(ids, lowering.uses_shardy())

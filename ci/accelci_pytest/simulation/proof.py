@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from accelci_pytest.simulation.findings import Ledger, failure_behind
+from accelci_pytest.simulation.fingerprints.trails import Trail, Trails
 from accelci_pytest.simulation.jax_internals import contract, hooks
 from accelci_pytest.simulation.level import Description, KnownBad
 
@@ -33,6 +34,29 @@ def prove_plain_program(installed: hooks.Hooks[Any], ledger: Ledger) -> None:
         raise Disproved(f"a plain program gave {on_host}, not -1")
     if unseen := [step for step in hooks.HookedStep if step not in installed.steps_seen]:
         raise Disproved(f"a plain program got past the hook for {unseen[0].value}")
+
+
+def prove_traffic(trails: Trails) -> None:
+    """A program's first run goes through Python and later ones do not, so try both."""
+    subtract = jax.jit(lambda a, b: a - b)
+
+    def digest_of(run: Callable[..., Any], *args: Any) -> bytes:
+        trails.open.append(trail := Trail())
+        run(*args)
+        trails.open.pop()
+        if trail.obstacle:
+            raise Disproved(trail.obstacle)
+        return trail.traffic.digest()
+
+    with jax.disable_jit(False), jax.transfer_guard("allow"):
+        one, two = np.float32(1), np.float32(2)
+        first, again, swapped = (
+            digest_of(subtract, *x) for x in ((one, two), (one, two), (two, one))
+        )
+        if first != again or first == swapped:
+            raise Disproved("a program's runs were not told apart by their arguments")
+        if digest_of(jax.device_put, one) == digest_of(jax.device_put, two):
+            raise Disproved("two transfers were not told apart")
 
 
 def prove_identity(description: Description, number_of: Callable[[int], int]) -> None:

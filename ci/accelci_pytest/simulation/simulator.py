@@ -43,6 +43,7 @@ class Simulator:
         self._plan, self._wanted, self.level, self._ledger = plan, wanted, level, ledger
         self._parts: Parts | None = None
         self._has_proved = self._has_proved_kernels = False
+        self.on_backend_start: list[Callable[[], None]] = []
         after_import("jax", self._install)
 
     @contextlib.contextmanager
@@ -83,8 +84,23 @@ class Simulator:
         if wanted.identity:
             with self._trying(Feature.IDENTITY):
                 chips.give_identity()
-        chips.register(on_start=self.level.on_backend_start)
+        chips.register(on_start=self._announce_start)
         return Parts(chips, cpu, judge, hooks)
+
+    def _announce_start(self) -> None:
+        for listener in (self.level.on_backend_start, *self.on_backend_start):
+            listener()
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._parts and self._parts.chips.client)
+
+    def owns(self, client: Any) -> bool:
+        return self._parts is not None and client is self._parts.chips.client
+
+    def uncounted(self) -> contextlib.AbstractContextManager[None]:
+        assert self._parts is not None
+        return self._parts.judge.uncounted()
 
     def _describe(self) -> Description:
         try:
@@ -97,7 +113,7 @@ class Simulator:
         return description
 
     def objection_to(self, device: Any) -> str | None:
-        if self._parts is None or device.client is self._parts.chips.client:
+        if self._parts is None or self.owns(device.client):
             return None
         return (
             "JAX runs on the host's CPU, not on the simulated TPU, and would do so on a real "
@@ -116,7 +132,7 @@ class Simulator:
 
     def prove_if_started(self) -> None:
         """Prove what JAX or Pallas has brought since the last proof, if any program has run."""
-        if self._parts and self._parts.chips.client:
+        if self.has_started:
             self.prove()
 
     def prove(self) -> None:

@@ -13,6 +13,7 @@ from accelci_pytest.protocol import (
     SHARD_TIMINGS_FILE,
     TIMINGS_FILE,
     FilesSetAside,
+    LeftUnchanged,
     PhaseName,
     PhaseTwoForecast,
     PhaseTwoLeftOut,
@@ -88,8 +89,13 @@ class Selection:
         if not is_multi:
             self._forecast(config, items, [item.nodeid for item in left])
         files = [] if is_multi else list(self._set_aside)  # Phase one says which phase two needs.
+        unchanged = _without_split_groups(plan.unchanged_tests(), items)
         if plan.shard:
-            kept, files = self._of_shard(kept, files, *plan.shard)
+            kept, files = self._of_shard(kept, files, unchanged, *plan.shard)
+        if left_out := [item.nodeid for item in kept if item.nodeid in unchanged]:
+            kept = [item for item in kept if item.nodeid not in unchanged]
+            if plan.only is None:
+                plan.emit(LeftUnchanged(left_out))
         # These belong to this phase and to this shard, whatever their markers say.
         if named := {*handover.deferred, *(plan.only or ())}:
             chosen = set(map(id, kept))
@@ -116,7 +122,12 @@ class Selection:
         self._plan.emit(FilesSetAside(files, config.getoption("maxfail") or 0, cov.is_on(config)))
 
     def _of_shard(
-        self, items: list[pytest.Item], files: list[str], number: int, count: int
+        self,
+        items: list[pytest.Item],
+        files: list[str],
+        unchanged: set[str],
+        number: int,
+        count: int,
     ) -> tuple[list[pytest.Item], list[str]]:
         """A file that needs a fresh process goes to one shard whole."""
         units = [f"@{group}" if (group := group_of(item)) else item.nodeid for item in items]
@@ -124,7 +135,7 @@ class Selection:
         estimates = Estimates(self._plan.timings(SHARD_TIMINGS_FILE))
         seconds: dict[str, float] = defaultdict(float)
         for item, unit in sorted(zip(items, units, strict=True), key=lambda pair: pair[0].nodeid):
-            seconds[unit] += estimates.of_test(item.nodeid)
+            seconds[unit] += 0 if item.nodeid in unchanged else estimates.of_test(item.nodeid)
         seconds |= {file: estimates.of_module(self._set_aside[file]) for file in files}
         shard_of = shards.split(seconds, count)
         own = [item for item, u in zip(items, units, strict=True) if shard_of[u] == number - 1]
@@ -141,6 +152,14 @@ class Selection:
             others = {item.nodeid for item in self._every_item} - {i.nodeid for i in session.items}
             deselected = others.intersection(marked).difference(self._of_other_shards)
             self._plan.emit(PhaseTwoLeftOut(self._of_other_shards, list(deselected)))
+
+
+def _without_split_groups(unchanged: set[str], items: list[pytest.Item]) -> set[str]:
+    """The tests of an `xdist_group` may need each other, so one that must run takes the rest."""
+    if not unchanged:
+        return unchanged
+    due = {group_of(item) for item in items if item.nodeid not in unchanged} - {None}
+    return unchanged - {item.nodeid for item in items if group_of(item) in due}
 
 
 def _in_order(items: list[pytest.Item], wanted: Sequence[str]) -> list[pytest.Item]:

@@ -145,6 +145,21 @@ FOR_COST: Contract = {
         "hlo.hlo_module_from_text|_xla.hlo_module_from_text",
     ],
 }
+# Without these, no test has a fingerprint.
+FOR_FINGERPRINTS: Contract = {
+    "jax._src.cache_key": ["_hash_serialized_compile_options"],
+    "jax._src.dispatch": ["_batched_device_put_impl", "device_put_p.impl"],
+    "jax._src.interpreters.pxla": [
+        "ExecuteReplicated.backend",
+        "ExecuteReplicated.kept_var_idx",
+        "MeshExecutable.create_cpp_call",
+        "shard_args",
+    ],
+    "jax._src.lib": ["jax_jit", "xla_client.ArrayImpl", "xla_client.LoadedExecutable"],
+    "jax._src.pjit": ["_get_fastpath_data(executable)"],
+    "jax._src.stages": ["Lowered.compile"],
+    "jax._src.tree_util": ["dispatch_registry.flatten", "dispatch_registry.register_node"],
+}
 # Importing these takes long, so they are checked only once the tests have imported Pallas.
 FOR_KERNELS: Contract = {
     "jax._src.pallas.pallas_call": ["pallas_call_p"],

@@ -17,6 +17,7 @@ from jax._src.lib import _jax, xla_client
 
 from accelci_pytest.simulation.jax_internals.devices import assign_by_own_ids, shard_bytes
 from accelci_pytest.simulation.jax_internals.lowering import Lowering, is_outside_the_simulation
+from accelci_pytest.simulation.jax_internals.patches import Patches
 from accelci_pytest.simulation.level import CompileSettings
 
 ProgramT = TypeVar("ProgramT")
@@ -54,10 +55,10 @@ class Execution:
         return self.call._local_devices
 
     def keep_watching(self) -> None:
-        _keep_watching(self.call)
+        keep_watching(self.call)
 
 
-def _keep_watching(call: Any) -> None:
+def keep_watching(call: Any) -> None:
     """JAX runs a known program from C++, unseen, unless it believes that it has effects."""
     call.has_unordered_effects = True
 
@@ -86,12 +87,12 @@ class Observer(Protocol[ProgramT]):
         """Return what a method of the TPU's executable would, or None to ask the CPU's."""
 
 
-class Hooks(Generic[ProgramT]):
+class Hooks(Patches, Generic[ProgramT]):
     def __init__(self, observer: Observer[ProgramT]) -> None:
+        super().__init__()
         self._observer = observer
         self._of_modules = weakref.WeakKeyDictionary[Any, ProgramT]()
         self._of_calls = weakref.WeakKeyDictionary[Any, tuple[ProgramT, Any]]()
-        self._originals: list[tuple[Any, str, Any]] = []
         self.steps_seen: set[HookedStep] = set()
 
     def install(self) -> None:
@@ -99,36 +100,16 @@ class Hooks(Generic[ProgramT]):
         plugin = str(Path(__file__).parents[2])
         traceback_util.register_exclusion(plugin)
         source_info_util.register_exclusion(plugin)
-        self._wrap(xla_client, "batched_device_put", self._put)
-        self._wrap(xla_client, "batched_copy_array_to_devices_with_sharding", self._copy)
-        self._wrap(mlir, "lower_jaxpr_to_module", self._lower)
-        self._wrap(compiler, "compile_or_get_cached", self._compile)
-        self._wrap(pxla.MeshComputation, "compile", self._load)
-        self._wrap(pxla.ExecuteReplicated, "__call__", self._run)
+        self.wrap(xla_client, "batched_device_put", self._put)
+        self.wrap(xla_client, "batched_copy_array_to_devices_with_sharding", self._copy)
+        self.wrap(mlir, "lower_jaxpr_to_module", self._lower)
+        self.wrap(compiler, "compile_or_get_cached", self._compile)
+        self.wrap(pxla.MeshComputation, "compile", self._load)
+        self.wrap(pxla.ExecuteReplicated, "__call__", self._run)
         for name in ("as_text", "cost_analysis", "memory_analysis", "runtime_executable"):
-            self._wrap(pxla.MeshExecutable, name, self._analyse)
+            self.wrap(pxla.MeshExecutable, name, self._analyse)
         for name in ("runtime_executable", "input_formats", "output_formats"):
-            self._wrap(stages.Compiled, name, self._open)
-
-    def _wrap(self, owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-        own = getattr(owner, name)
-
-        function = own.fget if isinstance(own, property) else own
-
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return replacement(function, *args, **kwargs)
-
-        vars(wrapped)["__wrapped__"] = function
-        setattr(owner, name, wrapped if function is own else property(wrapped))
-        self._originals.append((owner, name, own))
-
-    @property
-    def are_installed(self) -> bool:
-        return bool(self._originals)
-
-    def remove(self) -> None:
-        while self._originals:
-            setattr(*self._originals.pop())
+            self.wrap(stages.Compiled, name, self._open)
 
     def _put(self, own: Any, aval: Any, sharding: Any, xs: Any, *args: Any, **kwargs: Any) -> Any:
         if xs:
@@ -146,7 +127,7 @@ class Hooks(Generic[ProgramT]):
         return own(arrays, devices, shardings, *args)
 
     def _lower(self, own: Any, *args: Any, **kwargs: Any) -> Any:
-        given = _signature(own).bind(*args, **kwargs).arguments
+        given = signature(own).bind(*args, **kwargs).arguments
         backend = given.get("backend")
         is_to_run = backend is not None and tuple(given["platforms"]) == (backend.platform,)
         is_export = given["lowering_parameters"].for_export
@@ -159,7 +140,7 @@ class Hooks(Generic[ProgramT]):
         return result
 
     def _compile(self, own: Any, *args: Any, **kwargs: Any) -> Any:
-        given = _signature(own).bind(*args, **kwargs).arguments
+        given = signature(own).bind(*args, **kwargs).arguments
         backend, module, options = given["backend"], given["computation"], given["compile_options"]
         devices = list(given["executable_devices"])
         assign_by_own_ids(options, devices)
@@ -196,7 +177,7 @@ class Hooks(Generic[ProgramT]):
         self.steps_seen.add(HookedStep.LOAD)
         self._of_calls[executable.unsafe_call] = program, module
         if self._observer.compiled(program):
-            _keep_watching(executable.unsafe_call)
+            keep_watching(executable.unsafe_call)
         return executable
 
     def _run(self, own: Any, call: Any, *args: Any) -> Any:
@@ -216,7 +197,7 @@ class Hooks(Generic[ProgramT]):
         return own(executable) if answer is None else answer
 
 
-_signature = functools.cache(inspect.signature)
+signature = functools.cache(inspect.signature)
 
 
 def _copied(shard: Any) -> Any:

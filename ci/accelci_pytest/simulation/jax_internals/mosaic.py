@@ -1,6 +1,7 @@
 """Read a kernel from its custom call, in the serialised form that libtpu would get."""
 
 import base64
+import contextlib
 import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -18,8 +19,9 @@ from accelci_pytest.simulation.contents import (
     Scope,
 )
 
+_DESERIALISE = "mosaic-serde{serialize=false}"
 # Mosaic also starts by folding constants and dropping what is unused.
-_PASSES = "builtin.module(mosaic-serde{serialize=false},canonicalize,cse)"
+_PASSES = f"{_DESERIALISE},canonicalize,cse"
 _SPACES = {f"#tpu.memory_space<{space.value}>": space for space in MemorySpace}
 _VMEM_COLOR = 1  # XLA's number for VMEM.
 
@@ -27,13 +29,25 @@ _VMEM_COLOR = 1  # XLA's number for VMEM.
 def read(call: Any, wanted: Collection[str]) -> tuple[list[Kernel], list[Instruction]]:
     """Return the call's TensorCore kernels, and their instructions that have a wanted name."""
     config = json.loads(call.attributes["backend_config"].value)
+    with _parsed(config["custom_call_config"]["body"], _PASSES) as module:
+        reader = _CallReader(call, config, module, wanted)
+        return list(reader.kernels()), reader.instructions
+
+
+def text_of(body: str) -> str:
+    """Print a serialised kernel without its source locations."""
+    with _parsed(body, _DESERIALISE) as module:
+        return str(module.operation.get_asm(enable_debug_info=False))
+
+
+@contextlib.contextmanager
+def _parsed(body: str, passes: str) -> Iterator[Any]:
     with mlir.make_ir_context() as context:
         tpu.register_dialect(context)
         context.allow_unregistered_dialects = True
-        module = ir.Module.parse(base64.b64decode(config["custom_call_config"]["body"]))
-        PassManager.parse(_PASSES).run(module.operation)
-        reader = _CallReader(call, config, module, wanted)
-        return list(reader.kernels()), reader.instructions
+        module = ir.Module.parse(base64.b64decode(body))
+        PassManager.parse(f"builtin.module({passes})").run(module.operation)
+        yield module
 
 
 def elements_of(operation: Any) -> tuple[str, ...]:

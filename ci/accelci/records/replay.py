@@ -1,4 +1,4 @@
-"""This module says what a record keeps in order to run again, and what of it is safe to use."""
+"""Say what a record keeps in order to run again, and what of it is safe to use."""
 
 import dataclasses
 import fnmatch
@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from accelci import config, redact
 from accelci.config.values import key_name
 from accelci.records.model import Record
+from accelci_pytest.protocol import Outcome
 
 _MATTERS = re.compile(
     r"(JAX|XLA|LIBTPU|TPU|TF|NCCL|CUDA|OMP|PJRT)_\w+|ENABLE_PJRT_COMPATIBILITY|PYTEST_ADDOPTS"
@@ -61,6 +62,11 @@ def matters(name: str, settings: config.Settings) -> bool:
     return bool(_MATTERS.fullmatch(name)) or _is_configured(name, settings)
 
 
+def is_the_machines(name: str) -> bool:
+    """Tell whether a variable only describes the machine that ran."""
+    return bool(_OF_THE_MACHINE.fullmatch(name))
+
+
 def _is_configured(name: str, settings: config.Settings) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in settings.record_env)
 
@@ -106,7 +112,7 @@ def environment(
     left_out = []
     for name, value in record.env.items():
         is_safe = _PORTABLE.fullmatch(name) and not _REACHES_OUT.search(f"{name}={value}")
-        if _OF_THE_MACHINE.fullmatch(name) or own.get(name) == value == env.get(name):
+        if is_the_machines(name) or own.get(name) == value == env.get(name):
             continue
         if name.isidentifier() and (
             trusted or is_safe or own.get(name) == value or _is_configured(name, settings)
@@ -148,6 +154,19 @@ def failed_tests(record: Record) -> dict[str, list[str]]:
     return {
         phase.name: [
             _selector(t.id) for t in phase.collection_errors + phase.tests if t.outcome.is_bad
+        ]
+        for phase in record.phases
+    }
+
+
+def own_tests(record: Record, unchanged_too: bool) -> dict[str, list[str]]:
+    """List each phase's tests that ran. If none did, list those that were left out."""
+    unchanged_too |= all(test.outcome is Outcome.UNCHANGED for test in record.tests)
+    return {
+        phase.name: [
+            _selector(test.id)
+            for test in phase.tests
+            if unchanged_too or test.outcome is not Outcome.UNCHANGED
         ]
         for phase in record.phases
     }

@@ -1,0 +1,1 @@
+"""Find the tests that a change can affect, by their fingerprints."""

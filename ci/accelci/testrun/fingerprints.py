@@ -1,0 +1,132 @@
+"""Make each test's fingerprint from its trail, and from the code that judges its results."""
+
+import functools
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from accelci.records.model import Record, TestResult
+from accelci.testrun.code_files import CodeFiles, FileChanged
+from accelci_pytest.protocol import Event, Outcome, TrailsEnded, TrailSummary
+
+# Raise it whenever a fingerprint comes to cover something else, so that no old one matches.
+VERSION = 1
+_LENGTH = 32
+
+
+class _NoFingerprint(Exception):
+    """Its message says why."""
+
+
+def add(record: Record, events: Sequence[Event], files: CodeFiles) -> None:
+    workers = [event for event in events if isinstance(event, TrailsEnded)]
+    phases = [
+        _PhaseTrails([worker for worker in workers if worker.phase is phase.name], files)
+        for phase in record.phases
+    ]
+    for test in record.tests:
+        try:
+            _require_evidence(record, test)
+            parts = [part for phase in phases if (part := phase.digest_of(test))]
+            if not parts:
+                raise _NoFingerprint("its worker ended early")
+            test.fingerprint = _digest([str(VERSION), *parts])[:_LENGTH]
+        except _NoFingerprint as reason:
+            test.no_fingerprint = str(reason)
+        except FileChanged as file:
+            test.no_fingerprint = f"{file} changed while the tests ran"
+
+
+def _require_evidence(record: Record, test: TestResult) -> None:
+    if record.simulation and record.simulation.identity_off:
+        raise _NoFingerprint("the TPU identity was off")
+    if record.compile_check and record.compile_check.off:
+        raise _NoFingerprint("the compile check was off")
+    if not (test.outcome is Outcome.PASSED or test.outcome.had_stand_ins):
+        raise _NoFingerprint(f"its outcome is {test.outcome}")
+
+
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
+
+
+class _Code(NamedTuple):
+    digest: str
+    obstacle: str | None
+
+
+class _PhaseTrails:
+    """What all workers of a phase have seen, so that it does not matter which one ran a test."""
+
+    def __init__(self, workers: Sequence[TrailsEnded], files: CodeFiles) -> None:
+        self._files = files
+        self._worker_of = {test: worker for worker in workers for test in worker.tests}
+        self._imports: dict[str, set[str]] = defaultdict(set)
+        self._reads: dict[str, set[str]] = defaultdict(set)
+        self._at_import: dict[str, list[TrailSummary]] = defaultdict(list)
+        for file, module in (pair for worker in workers for pair in worker.modules.items()):
+            self._imports[file].update(module.imports)
+            self._reads[file].update(module.reads)
+            self._at_import[file] += filter(None, [module.trail])
+        self._plugins = {file for worker in workers for file in worker.plugins}
+        self._preloaded = {file for worker in workers for file in worker.preloaded}
+        self._test_files = {file for worker in workers for file in worker.test_files}
+        self._test_folders = {Path(file).parent for file in self._test_files}
+        self._sees_calls = all(worker.sees_calls for worker in workers)
+        self._code = functools.cache(self._find_code)
+        self._is_test_code = functools.cache(self._find_whether_test_code)
+
+    def digest_of(self, test: TestResult) -> str | None:
+        if (worker := self._worker_of.get(test.id)) is None:
+            return None
+        trail = worker.tests[test.id]
+        if trail.own_file is None:
+            raise _NoFingerprint("it did not get to its end")
+        counts_library = test.outcome.had_stand_ins or trail.calls_host
+        code = self._code(trail.own_file, frozenset(trail.files), counts_library)
+        if obstacle := trail.obstacle or code.obstacle or worker.obstacle:
+            raise _NoFingerprint(obstacle)
+        return _digest([worker.phase, trail.traffic, code.digest, worker.settings, worker.flags])
+
+    def _find_code(self, own_file: str, ran: frozenset[str], counts_library: bool) -> _Code:
+        plugins = [file for file in self._plugins if _applies_to(Path(file), Path(own_file))]
+        # A conftest's hooks run for other folders too, and a test's fixtures are in its own.
+        modules = self._reachable({own_file, *plugins, *self._preloaded, *(ran - self._plugins)})
+        imported = [(file, trail) for file in sorted(modules) for trail in self._at_import[file]]
+        counts_library |= any(trail.calls_host for _, trail in imported)
+        if counts_library and not self._sees_calls:
+            modules = self._reachable(modules | self._may_register_with(modules))
+        counted = {file for file in modules if counts_library or self._is_test_code(file)}
+        counted.add(own_file)
+        counted = counted.union(*(self._reads[file] for file in counted))
+        parts = sorted({*map(self._files.digest, counted), *(t.traffic for _, t in imported)})
+        obstacles = (
+            f"{trail.obstacle}, in {self._files.name(file)} outside any test"
+            for file, trail in imported
+            if trail.obstacle
+        )
+        return _Code(_digest(parts), next(obstacles, None))
+
+    def _reachable(self, start: set[str]) -> set[str]:
+        found, pending = set(start), list(start)
+        while pending:
+            new = self._imports.get(pending.pop(), set()) - found
+            found |= new
+            pending += new
+        return found
+
+    def _may_register_with(self, modules: set[str]) -> set[str]:
+        """Find the library's modules that may have left their functions with one of these."""
+        registries = {file for file in modules if not self._files.is_empty(file)}
+        importers = (file for file, imported in self._imports.items() if imported & registries)
+        return {file for file in importers if not self._is_test_code(file)}
+
+    def _find_whether_test_code(self, file: str) -> bool:
+        is_known = file in self._test_files or file in self._plugins
+        return is_known or self._files.is_helper(file, self._test_folders)
+
+
+def _applies_to(plugin: Path, test_file: Path) -> bool:
+    return plugin.name != "conftest.py" or test_file.is_relative_to(plugin.parent)

@@ -1,0 +1,68 @@
+"""Find the simulated job whose fingerprints stand for each job of an `only-changed` runner."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelci import config
+from accelci.ci_providers.interface import MatrixJob
+from accelci.errors import UsageError
+from accelci.hardware import catalog
+from accelci.workflow import stages
+from accelci.workflow.matrix import MatrixEntry
+
+
+class Twins(NamedTuple):
+    """The shards of a hardware job, and those of the job that simulates it, if one does."""
+
+    hardware: Sequence[MatrixJob]
+    simulated: Sequence[MatrixJob]
+
+    @property
+    def names(self) -> set[str]:
+        return {job.artifact for job in (*self.hardware, *self.simulated)}
+
+
+def of_matrix(entries: Sequence[MatrixEntry], settings: config.Settings) -> list[Twins]:
+    """List the jobs that a pull request may shorten."""
+    if not any(runner.only_changed for runner in settings.runners):
+        return []
+    jobs = _with_their_shards([entry for entry in entries if "pull-request" in entry.events])
+    early = stages.before_the_choice(entries, settings)
+    simulated = [shards for shards in jobs if shards[0].job.simulate and shards[0].job in early]
+    found = []
+    for number, runner in enumerate(settings.runners):
+        own = [shards for shards in jobs if shards[0].runner is runner and runner.only_changed]
+        pairs = [
+            Twins(_jobs(shards), next((_jobs(s) for s in simulated if _alike(s[0], shards[0])), []))
+            for shards in own
+        ]
+        if pairs and not any(pair.simulated for pair in pairs):
+            raise UsageError(
+                f"runners[{number}].only-changed needs fingerprints from a simulation of its jobs. "
+                f'Add a runner with simulate = "{runner.tpu}" that has the same flavors, suites, '
+                "env and pytest-args, runs for pull requests, and waits for no hardware."
+            )
+        found += pairs
+    return found
+
+
+def _with_their_shards(entries: Sequence[MatrixEntry]) -> list[list[MatrixEntry]]:
+    groups: list[list[MatrixEntry]] = []
+    for entry in entries:  # A job's shards follow one another.
+        if entry.job.shard.partition("/")[0] in ("", "1"):
+            groups.append([])
+        groups[-1].append(entry)
+    return groups
+
+
+def _jobs(entries: Sequence[MatrixEntry]) -> list[MatrixJob]:
+    return [entry.job for entry in entries]
+
+
+def _alike(simulated: MatrixEntry, hardware: MatrixEntry) -> bool:
+    def tests_of(entry: MatrixEntry) -> tuple[object, ...]:
+        job, runner = entry.job, entry.runner
+        tpu = catalog.parse(job.tpu or job.simulate, "").name
+        return tpu, job.session, job.suite, job.python, runner.env, runner.pytest_args
+
+    return tests_of(simulated) == tests_of(hardware)

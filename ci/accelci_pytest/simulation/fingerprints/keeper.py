@@ -1,0 +1,193 @@
+"""Give each test and each shared fixture a trail, and report them all as the session ends."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from accelci_pytest.imports import after_import
+from accelci_pytest.protocol import FingerprintPlan, ModuleSummary, PluginPlan, TrailsEnded
+from accelci_pytest.simulation.findings import Ledger, as_reason
+from accelci_pytest.simulation.fingerprints.module_graph import Calls, ModuleGraph
+from accelci_pytest.simulation.fingerprints.outside import OutsideWatch
+from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles
+from accelci_pytest.simulation.fingerprints.trails import Trail, Trails
+from accelci_pytest.simulation.simulator import Simulator
+
+if TYPE_CHECKING:  # It imports JAX.
+    from accelci_pytest.simulation.jax_internals.traffic import Traffic
+
+# These of pytest's settings decide what a test runs, or whether it has passed.
+_JUDGING_SETTINGS = (
+    "addopts",
+    "doctest_optionflags",
+    "filterwarnings",
+    "strict_xfail",
+    "usefixtures",
+    "xfail_strict",
+)
+# libtpu reads these as the backend starts, and the project's code may have set them.
+_FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
+
+
+class FingerprintKeeper:
+    def __init__(
+        self, plan: PluginPlan, wanted: FingerprintPlan, simulator: Simulator, ledger: Ledger
+    ) -> None:
+        self._plan, self._simulator, self._ledger = plan, simulator, ledger
+        self._project = project = ProjectFiles(wanted)
+        self._trails, self._graph, self._calls = (
+            Trails(project),
+            ModuleGraph(project),
+            Calls(project),
+        )
+        self._traffic: Traffic | None = None
+        self._of_tests: dict[str, Trail] = {}
+        self._of_fixtures: dict[Any, Trail] = {}  # The keys are the definitions of live fixtures.
+        self._test_files: set[str] = set()
+        self._flags: list[str | None] = []
+        self._obstacle: str | None = None
+        self._graph.watch_imports()
+        OutsideWatch(project, self._trails, self._graph, self._calls).install()
+        simulator.on_backend_start.append(lambda: self._flags.extend(map(os.environ.get, _FLAGS)))
+        after_import("jax", self._watch_traffic)
+
+    def _watch_traffic(self) -> None:
+        with self._trying():
+            from accelci_pytest.simulation.jax_internals import contract
+
+            contract.check(contract.FOR_FINGERPRINTS)
+            from accelci_pytest.simulation.jax_internals.traffic import Traffic
+
+            self._traffic = Traffic(self._trails, self._simulator.owns)
+            self._traffic.install()
+            self._ledger.on_compile_only = self._traffic.note_module
+
+    @contextlib.contextmanager
+    def _trying(self) -> Generator[None]:
+        try:
+            yield
+        except Exception as error:
+            version, how = sys.modules["jax"].__version__, f"{type(error).__name__}: {error}"
+            self._obstacle = f"jax {version} defeats accelci's hooks: {as_reason(how)}"
+
+    def _enter(self, trail: Trail) -> None:
+        self._end_stretch()
+        self._trails.open.append(trail)
+
+    def _leave(self) -> None:
+        self._end_stretch()
+        self._trails.open.pop()
+
+    def _end_stretch(self) -> None:
+        """Give the open trail what has run since the last change of trails."""
+        files = self._calls.files_since_last_asked()
+        if self._trails.open:
+            self._trails.open[-1].files |= files
+        if self._traffic:
+            self._traffic.begin_trail()
+
+    def _of_fixtures_named(self, names: Iterable[str]) -> list[Trail]:
+        names = set(names)
+        return [trail for fixture, trail in self._of_fixtures.items() if fixture.argname in names]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+        if fixturedef.scope == "function":
+            return (yield)
+        # Which test sets a shared fixture up or tears it down is luck.
+        trail, get = Trail(), request.getfixturevalue
+        trail.fixtures += self._of_fixtures_named(fixturedef.argnames)
+
+        def get_with_trail(name: str) -> object:
+            value = get(name)
+            trail.fixtures += [t for t in self._of_fixtures_named([name]) if t is not trail]
+            return value
+
+        request.getfixturevalue = get_with_trail
+        self._of_fixtures[fixturedef] = trail
+        request.addfinalizer(self._leave)  # Finalizers run from the last to the first.
+        self._enter(trail)
+        try:
+            return (yield)
+        finally:
+            self._leave()
+            request.addfinalizer(lambda: self._enter(trail))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        self._of_fixtures.pop(fixturedef, None)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        if not isinstance(item, pytest.DoctestItem):  # Its module is the library's for other tests.
+            self._test_files.add(os.path.realpath(item.path))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        trail = self._of_tests[item.nodeid] = Trail()
+        if self._plan.hosts > 1:
+            trail.block("it runs on several hosts")
+        self._enter(trail)
+        try:
+            return (yield)
+        finally:
+            self._leave()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        trail = self._of_tests[item.nodeid]
+        # The request also knows the fixtures that the test has asked for while it ran.
+        used = getattr(getattr(item, "_request", None), "fixturenames", ())
+        trail.fixtures += self._of_fixtures_named([*getattr(item, "fixturenames", ()), *used])
+        trail.own_file = os.path.realpath(item.path)
+        if self._ledger.is_exempt:
+            trail.obstacle = "it is exempt from the compile check"
+        return (yield)
+
+    def _prove(self) -> None:
+        if self._traffic and self._simulator.has_started:
+            from accelci_pytest.simulation import proof
+
+            # A new thread has none of the meshes and modes that the tests have left switched on.
+            with self._trying(), self._simulator.uncounted(), ThreadPoolExecutor(1) as thread:
+                thread.submit(proof.prove_traffic, self._trails).result()
+
+    @pytest.hookimpl(trylast=True)  # pytest may only now tear the last fixtures down.
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self._of_tests:
+            return
+        self._prove()
+        graph, trails = self._graph, self._trails.of_modules
+        plugins = map(self._project.of_module, session.config.pluginmanager.get_plugins())
+        modules = {
+            file: ModuleSummary(
+                imports=sorted(graph.imports.get(file, ())),
+                reads=sorted(graph.reads.get(file, ())),
+                trail=trails[file].summary() if file in trails else None,
+            )
+            for file in {*graph.imports, *graph.reads, *trails}
+        }
+        event = TrailsEnded(
+            phase=self._plan.phase,
+            tests={name: trail.summary() for name, trail in self._of_tests.items()},
+            modules=modules,
+            test_files=sorted(self._test_files),
+            plugins=sorted(filter(None, plugins)),
+            preloaded=sorted(graph.preloaded),
+            settings=repr(_settings(session.config)),
+            flags=repr(self._flags),
+            sees_calls=self._calls.are_seen,
+            obstacle=self._obstacle,
+        )
+        self._plan.emit(event)
+
+
+def _settings(config: pytest.Config) -> dict[str, object]:
+    found = {}
+    for name in _JUDGING_SETTINGS:
+        with contextlib.suppress(ValueError):  # This pytest has no such setting.
+            found[name] = config.getini(name)
+    return found

@@ -1,0 +1,71 @@
+"""Tell the project's files from those that the lock stands for."""
+
+import functools
+import os
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+
+from accelci_pytest.protocol import FingerprintPlan
+
+_PLUGIN = str(Path(__file__).resolve().parents[2])
+_STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib"))
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}{os.sep}".startswith(f"{folder}{os.sep}")
+
+
+class ProjectFiles:
+    def __init__(self, plan: FingerprintPlan) -> None:
+        self._plan = plan
+        self.code = functools.cache(self._code)
+
+    def _code(self, file: str) -> str | None:
+        """Return the real path of a module's file, if the module is the project's."""
+        if not file or file.startswith("<"):
+            return None
+        path = os.path.realpath(file)
+        if any(_is_within(path, each) for each in self._plan.installed_code):
+            return path
+        is_foreign = _is_within(path, _STANDARD_LIBRARY) or _is_within(path, _PLUGIN)
+        return None if is_foreign or _INSTALLED.intersection(Path(path).parts) else path
+
+    def of_module(self, module: object) -> str | None:
+        # A lazy module would load itself if it were asked in the usual way.
+        try:
+            file = object.__getattribute__(module, "__file__")
+        except AttributeError:
+            return None
+        return self.code(file) if isinstance(file, str) else None
+
+    def of_frame(self, frame: FrameType) -> str | None:
+        # The code's own file name is stale in bytecode that pytest has cached in another folder.
+        file = frame.f_globals.get("__file__")
+        return self.code(file) if isinstance(file, str) else None
+
+    def data(self, file: str) -> str | None:
+        """Return the path of a file that a test has opened, if it is the project's data."""
+        if file.endswith((".py", ".pyc")) or "__pycache__" in file:
+            return None
+        path = os.path.abspath(file)  # noqa: PTH100
+        for folder in self._plan.installed_code:
+            if _is_within(path, folder):
+                return path
+        if not _is_within(path, self._plan.root):
+            return None
+        folders = Path(path).relative_to(self._plan.root).parent.parts
+        is_a_tools = any(name.startswith(".") or name in _INSTALLED for name in folders)
+        return None if is_a_tools else path
+
+
+def is_plugins(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("accelci_pytest.")
+
+
+def callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
