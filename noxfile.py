@@ -98,7 +98,13 @@ def bench(session: nox.Session) -> None:
     """Measure accelci beside the usual way. After `--`, name some of benchmarks/*.py."""
     _install(session)
     every = {path.stem for path in Path("benchmarks").glob("[!_]*.py")}
-    need_checkouts = {"multi_host_suite", "pallas_sample", "refused_kernels", "tokamax_suite"}
+    need_checkouts = {
+        "changed_commits",
+        "multi_host_suite",
+        "pallas_sample",
+        "refused_kernels",
+        "tokamax_suite",
+    }
     names = session.posargs or sorted(every - need_checkouts)
     env = {"PYTHONPATH": "tests", "PYTHONDONTWRITEBYTECODE": None}
     for name in names:

@@ -1,0 +1,56 @@
+"""Write to RESULTS what each test's programs have computed, and which lines of optax it has run.
+
+It shares nothing with fingerprints, which never look at a result.
+"""
+
+import hashlib
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+_tests = {}
+_now = {"results": hashlib.sha256(), "lines": set()}
+
+
+def _note_results(results):
+    import numpy as np
+    from jax._src.tree_util import dispatch_registry
+
+    for array in dispatch_registry.flatten(results)[0]:
+        _now["results"].update(np.asarray(array).tobytes())
+    return results
+
+
+def _note_line(code, line):
+    if code.co_filename.startswith(f"{Path.cwd()}/"):
+        _now["lines"].add((os.path.relpath(code.co_filename), line))
+    return sys.monitoring.DISABLE
+
+
+def pytest_collection_finish():
+    from jax._src import api
+    from jax._src.interpreters import pxla
+
+    run = pxla.ExecuteReplicated.__call__
+    pxla.ExecuteReplicated.__call__ = lambda *args: _note_results(run(*args))
+    api._post_hook_state.set_global(lambda *call: _note_results(call[-1]))  # For runs from C++.
+    if os.environ.get("WITH_LINES"):
+        tool, event = sys.monitoring.COVERAGE_ID, sys.monitoring.events.LINE
+        sys.monitoring.use_tool_id(tool, "lines")
+        sys.monitoring.register_callback(tool, event, _note_line)
+        sys.monitoring.set_events(tool, event)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    _now.update(results=hashlib.sha256(), lines=set())
+    sys.monitoring.restart_events()
+    try:
+        return (yield)
+    finally:
+        lines = sorted(_now["lines"])
+        _tests[item.nodeid] = {"results": _now["results"].hexdigest(), "lines": lines}
+        Path(os.environ["RESULTS"]).write_text(json.dumps(_tests))

@@ -1,0 +1,12 @@
+"""Keep one test in ONE_IN, by its id alone, so that every commit has the same sample."""
+
+import hashlib
+import os
+
+
+def pytest_collection_modifyitems(items):
+    def is_drawn(item):
+        digest = hashlib.sha256(f"0 {item.nodeid}".encode()).digest()
+        return int.from_bytes(digest[:8], "big") % int(os.environ["ONE_IN"]) == 0
+
+    items[:] = filter(is_drawn, items)

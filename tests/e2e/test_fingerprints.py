@@ -1,0 +1,71 @@
+"""Fingerprints and `accelci changed`, with a real JAX."""
+
+import json
+import re
+import shutil
+
+from support.pythons import at_both_levels
+from support.scratch import REPO
+
+PLANTED = REPO / "tests/planted/fingerprints"
+LACKS = {
+    "test_subprocess": "it starts a subprocess",
+    "test_network": "it uses the network",
+    "test_skipped": "its outcome is skipped",
+    "test_xfailed": "its outcome is xfailed",
+    "test_exempt": "it is exempt from the compile check",
+    "test_not_seen": "it runs a program that accelci has not seen compiled",
+}
+
+
+def simulate(scratch, python, name, *args, workers=1, **env):
+    options = ("--python", python, "--simulate", "v5e-4", "--workers", workers)
+    return scratch.accelci("test.tpu", *options, *args, ACCELCI_ARTIFACTS=name, **env)
+
+
+def changed(scratch, head):
+    result = scratch.accelci("changed", "base", head, "--json").expect(0)
+    return {
+        test["id"]: (test["kind"], test["reason"]) for test in json.loads(result.stdout)["changed"]
+    }
+
+
+def rewrite(scratch, edit):
+    for path in scratch.root.glob("[mt]*/**/*.py"):
+        path.write_text(edit(path.read_text()))
+
+
+@at_both_levels("0.10.2", "newest", quick=1)
+def test_a_fingerprint_changes_with_what_a_chip_sees_and_with_nothing_else(scratch, venv):
+    shutil.copytree(PLANTED, scratch.root, dirs_exist_ok=True)
+    scratch.configure("fingerprints = true\ntest-helpers = ['mylib/limits.py']\ncost.keep = false")
+    simulate(scratch, venv.python, "base").expect(0, "4 without: it starts a subprocess")
+    record = json.loads((scratch.root / "base/tpu/run.json").read_text())
+    tests = {test["id"] for phase in record["phases"] for test in phase["tests"]}
+    without = {test for test in tests if "test_without.py" in test}
+
+    rewrite(scratch, lambda text: "# Hello.\n\n" + text.replace("old_name", "a_better_name"))
+    simulate(scratch, venv.python, "same", workers=2, REVERSED="1").expect(0)
+    found = changed(scratch, "same")
+    assert found.keys() == without
+    for test in without:
+        (reason,) = (why for name, why in LACKS.items() if f"::{name}" in test)
+        assert found[test] == ("no fingerprint", reason)
+
+    rewrite(scratch, lambda text: re.sub(r"(?m)^( *)\S.*  # becomes: ", r"\1", text))
+    scratch.write("tests/golden.txt", "1.01")
+    scratch.write("tests/test_new.py", "def test_new(): pass")
+    simulate(scratch, venv.python, "head").expect(0)
+    # With libtpu, `tpu_compiler` gives no stand-in values.
+    differing = {
+        t for t in tests if "test_differs" in t and not (venv.has_libtpu and "stand_ins" in t)
+    }
+    kinds = {test: kind for test, (kind, _) in changed(scratch, "head").items()}
+    assert kinds == {
+        **dict.fromkeys(differing, "differs"),
+        **dict.fromkeys(without, "no fingerprint"),
+        "tests/test_new.py::test_new": "new",
+    }
+    result = scratch.accelci("changed", "base", "head").expect(0)
+    assert result.stdout.splitlines() == sorted(kinds)
+    assert result.stderr.startswith(f"{len(kinds)} of {len(tests) + 1} tests have changed")

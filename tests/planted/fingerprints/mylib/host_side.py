@@ -1,0 +1,2 @@
+def scale(x):
+    return x * 2  # becomes: return x + x

@@ -1,0 +1,1 @@
+LARGEST = 10  # becomes: LARGEST = 5

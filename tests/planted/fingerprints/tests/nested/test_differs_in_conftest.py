@@ -1,0 +1,2 @@
+def test_conftests_fixture(x, bound):
+    assert x.max() < bound

@@ -1,0 +1,1 @@
+LOOSE = 1e-2  # becomes: LOOSE = 1e-3
