@@ -12,7 +12,7 @@ from pathlib import Path
 from _fingerprints import changed, simulate
 from _measure import goal
 
-COMMITS, ONE_IN = 30, os.environ.get("ONE_IN", "25")
+COMMITS, ONE_IN = 30, "15"
 CODE = "optax/*.py"
 
 

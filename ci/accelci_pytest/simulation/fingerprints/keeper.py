@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -48,7 +49,7 @@ class FingerprintKeeper:
         self._traffic: Traffic | None = None
         self._of_tests: dict[str, Trail] = {}
         self._of_fixtures: dict[Any, Trail] = {}  # The keys are the definitions of live fixtures.
-        self._test_files: set[str] = set()
+        self._test_files: set[Path] = set()
         self._flags: list[str | None] = []
         self._obstacle: str | None = None
         self._graph.watch_imports()
@@ -123,7 +124,7 @@ class FingerprintKeeper:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if not isinstance(item, pytest.DoctestItem):  # Its module is the library's for other tests.
-            self._test_files.add(os.path.realpath(item.path))
+            self._test_files.add(item.path)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
@@ -174,7 +175,7 @@ class FingerprintKeeper:
             phase=self._plan.phase,
             tests={name: trail.summary() for name, trail in self._of_tests.items()},
             modules=modules,
-            test_files=sorted(self._test_files),
+            test_files=sorted(map(os.path.realpath, self._test_files)),
             plugins=sorted(filter(None, plugins)),
             preloaded=sorted(graph.preloaded),
             settings=repr(_settings(session.config)),
