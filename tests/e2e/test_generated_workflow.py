@@ -7,29 +7,27 @@ import shutil
 import pytest
 import yaml
 
-from support import real, sysfs, wheels
+from support import real, sysfs, toy_chip, toy_jax, wheels
 from support.act import WORKFLOW, Act
+from support.pythons import QUICK_ML_DTYPES
 from support.scratch import REPO
 
 pytestmark = pytest.mark.slow
 
 SIMULATED, ON_CHIPS = "tpu_tests-pypi_latest-simulated-v5e-1", "tpu_tests-toy-v5e-1"
-# The hardware job's JAX only says that it has a TPU. The simulated job has the real one.
-TOY_JAX = """
-from types import SimpleNamespace as Thing
-def local_devices():
-    return [Thing(platform="tpu", device_kind="toy", client=Thing(platform_version="toy"))]
-"""
 PULL_REQUEST = {"pull_request": {"head": {"ref": "change"}, "base": {"ref": "main"}, "labels": []}}
 
 
 @pytest.fixture
 def act(scratch, tmp_path):
+    """The hardware job's JAX only says that it has a TPU. The simulated job has the real one."""
     real.need_x86_linux()
     sysfs.add_tpu(tmp_path / "sysroot", "v5e", 1)
     scratch.env["ACCELCI_SYSROOT"] = str(tmp_path / "sysroot")
     for name in ("jax", "jaxlib", "libtpu"):
-        wheels.tiny(scratch.root / "toy", name, "1", ["libtpu; extra == 'tpu'"], body=TOY_JAX)
+        wheels.tiny(
+            scratch.root / "toy", name, "1", ["libtpu; extra == 'tpu'"], body=toy_jax.WITH_TPU
+        )
     scratch.configure("""
         flavors.toy = { wheels = "toy" }
         [[runners]]
@@ -94,6 +92,63 @@ def test_a_red_simulated_job_starts_no_hardware_job(scratch, act, has_libtpu):
     assert act.stored("artifacts") == [f"{SIMULATED}-attempt1"]
     assert re.search(rf"gh run download \S+ --name {SIMULATED}-attempt1 ", result.text)
     assert [name.partition("-on-")[0] for name in act.stored("caches")] == [f"accelci-{SIMULATED}"]
+
+
+def test_the_chips_get_only_the_tests_that_a_pull_request_changes(scratch, tmp_path):
+    real.need_x86_linux()
+    toy_chip.add_to(scratch, 1)
+    # The toy chip needs no libtpu. This empty wheel only keeps the index from being asked for one.
+    empty = "def get_library_path(): pass\ndef configure_library_path(): pass"
+    wheels.tiny(scratch.root / "toy", "libtpu", "1", body=empty)
+    wheels.tiny(scratch.root / "toy", "other", "1")  # The simulated job must find a wheel too.
+    scratch.configure(f"""
+        dependencies = ["{QUICK_ML_DTYPES}"]
+        flavors.toy = {{ jax = "0.10.2", wheels = "toy" }}
+        matrix.flavors = ["toy"]
+        runners = [
+            {{ simulate = "v5e-1", runs-on = "ubuntu-latest" }},
+            {{ tpu = "v5e-1", runs-on = "chips", only-changed = true }},
+        ]
+    """)
+    scratch.write("model.py", "def double(x): return x * 2\ndef halve(x): return x / 2")
+    scratch.write(
+        "test_model.py",
+        """
+        import jax.numpy as jnp, model
+        def test_double(): assert model.double(jnp.ones(2)).min() == 2
+        def test_halve(): assert model.halve(jnp.ones(2)).min() == 0.5
+        """,
+    )
+    (scratch.root / "noxfile.py").unlink()
+    scratch.git("init", "--quiet", "--initial-branch=main")
+    scratch.accelci("init").expect(0)
+    scratch.commit()
+    act, base = Act(scratch, tmp_path / "act"), scratch.git("rev-parse", "HEAD").strip()
+    act.run("push").expect(0, "Every job has passed (2)")
+    event = {"pull_request": PULL_REQUEST["pull_request"] | {"base": {"ref": "main", "sha": base}}}
+
+    for name in ("model.py", "test_model.py"):
+        scratch.write(name, f"# A comment.\n{(scratch.root / name).read_text()}")
+    scratch.commit()
+    openings = toy_chip.openers(scratch)
+    result = act.run("pull_request", event)
+    result.expect(0, "Every job has passed (1) or has only unchanged tests (1)", "2 unchanged")
+    result.expect(0, f"Left out as unchanged since {base[:12]}: 2 tests. That saved 0.0 chip")
+    assert act.stored("artifacts") == [
+        "tpu_tests-toy-simulated-v5e-1-attempt1",
+        "unchanged-attempt1",
+    ]
+    assert openings
+    assert toy_chip.openers(scratch) == openings
+    scratch.accelci("repro", act.store / "artifacts/unchanged-attempt1").expect(0, "2 passed")
+
+    scratch.write("model.py", "def double(x): return x + x\ndef halve(x): return x / 2")
+    scratch.commit()
+    result = act.run("pull_request", event).expect(0, "Every job has passed (2)")
+    result.expect(0, "1 to run, such as test_model.py::test_double", "1 passed, 1 unchanged")
+    artifact = act.store / f"artifacts/{ON_CHIPS}-attempt1"
+    assert 'type="accelci.unchanged"' in next(artifact.rglob("junit-single.xml")).read_text()
+    scratch.accelci("repro", artifact).expect(0, "Tests: 1 passed\n")
 
 
 def labelled(added, *others):

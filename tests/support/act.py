@@ -22,7 +22,11 @@ _STAND_INS = {
         'test ! -e "$STORE/artifacts/$NAME"\n'
         '[ "$NAME" = "$LOST" ] || { ' + _COPY.format("$PATH_", "$STORE/artifacts/$NAME") + "; }",
     ),
-    "actions/download-artifact": (["path"], [], _COPY.format("$STORE/artifacts", "$PATH_")),
+    "actions/download-artifact": (
+        ["name", "path"],
+        [],
+        _COPY.format("$STORE/artifacts/$NAME", "$PATH_"),
+    ),
     "actions/cache": (["path", "key", "restore-keys"], [], "true"),
     "actions/cache/restore": (
         ["path", "key", "restore-keys"],

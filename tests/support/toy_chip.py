@@ -45,5 +45,7 @@ def _client():
     return xla_client.make_cpu_client(num_devices=len(_open))
 
 def initialize():
+    if os.environ.get("JAX_PLATFORMS") == "cpu":  # A simulation has chips of its own.
+        return
     xla_bridge.register_backend_factory("tpu", _client, priority=300, fail_quietly=False)
 """

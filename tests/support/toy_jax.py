@@ -3,6 +3,15 @@
 import datetime
 
 TODAY = datetime.datetime.now(datetime.timezone.utc).date()
+# The code of a JAX that only says that it has a TPU, with the chips that it may see.
+WITH_TPU = """
+import os
+from types import SimpleNamespace as Thing
+def local_devices():
+    chips = os.environ.get("TPU_VISIBLE_CHIPS") or os.environ.get("TOY_CHIPS", "0")
+    device = Thing(platform="tpu", device_kind="toy", client=Thing(platform_version="toy"))
+    return [device for _ in chips.split(",")]
+"""
 
 
 def stamp(days_ago):

@@ -15,6 +15,7 @@ OPTIONAL = {
     "_jax.make_gloo_tcp_collectives",
     "cloud_tpu_init.maybe_import_libtpu",
     "cloud_tpu_init.running_in_cloud_tpu_vm",
+    "jax_jit.set_post_hook_state",
     "mlir._get_override_lowering_rule",
     "util.test_event_listener",
     "xla_bridge.backends_are_initialized",
@@ -44,9 +45,10 @@ def test_either_of_two_spellings_will_do():
 
 
 def test_every_private_name_that_the_hooks_use_is_in_the_table():
+    tables = contract.FOR_EVERY_RUN, contract.FOR_COST, contract.FOR_FINGERPRINTS
     listed = {
         f"{module}.{name}"
-        for module, entries in (*contract.FOR_EVERY_RUN.items(), *contract.FOR_COST.items())
+        for module, entries in (pair for table in tables for pair in table.items())
         for entry in entries
         for name in entry.partition("(")[0].split("|")
     }

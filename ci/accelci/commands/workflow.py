@@ -86,9 +86,13 @@ def _report(options: _ReportOptions) -> None:
     write_report([options.path, *options.rest], options.output, options.timings)
 
 
-class _ChangedOptions(JsonOption):
+class _TwoRuns(Options):
     base = positional("The run before the change: a run.json, a folder of runs or an artifact zip.")
     head = positional("The run after the change.")
+
+
+class _ChangedOptions(_TwoRuns, JsonOption):
+    pass
 
 
 def _changed(options: _ChangedOptions) -> None:
