@@ -47,12 +47,15 @@ def test_a_fingerprint_changes_with_what_a_chip_sees_and_with_nothing_else(scrat
     rewrite(scratch, lambda text: "# Hello.\n\n" + text.replace("old_name", "a_better_name"))
     simulate(scratch, venv.python, "same", workers=2, REVERSED="1").expect(0)
     found = changed(scratch, "same")
-    assert found.keys() == without
+    # Every file of the project counts for a test that stopped early, and so does the new name.
+    cut_short = {test for test in tests if "cut_short" in test and not venv.has_libtpu}
+    assert found.keys() == without | cut_short
     for test in without:
         (reason,) = (why for name, why in LACKS.items() if f"::{name}" in test)
         assert found[test] == ("no fingerprint", reason)
 
     rewrite(scratch, lambda text: re.sub(r"(?m)^( *)\S.*  # becomes: ", r"\1", text))
+    rewrite(scratch, lambda text: text.replace("a_better_name", "old_name"))
     scratch.write("tests/golden.txt", "1.01")
     scratch.write("tests/test_new.py", "def test_new(): pass")
     simulate(scratch, venv.python, "head").expect(0)

@@ -125,11 +125,14 @@ def test_tests_are_left_out_only_on_evidence(scratch, workflow):
     assert unchanged == ["test_a.py::test_a", "test_a.py::test_on_all"]
     # The multi-device test has held four chips.
     workflow.report().expect(0, f"since {base[:12]}: 2 tests. That saved 2.5 chip minutes")
+    scratch.accelci("repro", workflow.records / SHARDS[0], "--trust").expect(0)
     workflow.simulate(a="other", b="other", second=None)
     workflow.report().expect(1, "left out test_a.py::test_a, which does not have the fingerprint")
     result = workflow.run_shard(0, JAX_ENABLE_X64="1")
     result.expect(0, "Every test runs, since the value of $JAX_ENABLE_X64 differs")
     assert "Left out" not in result.text
+    workflow.simulate(b="other", second=None)
+    workflow.report().expect(0)
 
     workflow.simulate()
     assert not workflow.choose()[1]
@@ -148,15 +151,19 @@ def test_tests_are_left_out_only_on_evidence(scratch, workflow):
     wheel = wheels.tiny(scratch.root / "toy", "another", "1")
     starts_since("its lock is not the base's")
     wheel.unlink()
-    scratch.configure(CONFIG.replace('"chips"', '"other-chips"'))
-    starts_since("its runs-on, container or services are not the base's")
+    for old, new in (('"chips"', '"other-chips"'), ("runs-on", "env.SIZE = '2', runs-on")):
+        scratch.configure(CONFIG.replace(old, new))
+        starts_since("its runner's config is not the base's")
     scratch.configure(CONFIG)
     workflow.edit_evidence(lambda test: setattr(test, "outcome", Outcome.FLAKY))
     starts_since("5 to run")
     workflow.edit_evidence(lambda test: setattr(test, "outcome", Outcome.PASSED))
     assert not workflow.choose()[1]
+    for path in workflow.drafts.rglob("run.json"):
+        path.write_text(path.read_text().replace(base, "0" * 40))
+    workflow.report().expect(1, "left tests out for 000000000000, not the base")
     workflow.env["GITHUB_EVENT_NAME"] = "schedule"
-    workflow.report().expect(1, "left tests out")
+    workflow.report().expect(1, "which only only-changed may, for a pull request")
     starts_since("no pull request")
     scratch.commit()  # The default branch moves on without a run.
     workflow.begin("pull_request")
@@ -184,6 +191,7 @@ def test_the_workflows_are_valid_and_need_a_twin(scratch):
     for old, new, message in (
         ('simulate = "v5e-4"', 'simulate = "v6e-4"', 'Add a runner with simulate = "v5e-4"'),
         ("shards = 2", "env.SIZE = 'large'", "the same flavors, suites, env and pytest-args"),
+        ("shards = 2", "when = ['pull-request']", "and for pushes or schedules"),
         ("matrix", "workflow.hardware-last = false\nmatrix", "Remove workflow.hardware-last"),
         ('"ubuntu-latest"', '"a", only-changed = true', 'is for a runner with tpu = "TYPE"'),
     ):

@@ -1,5 +1,6 @@
 """What `accelci changed` selects, and what a fingerprint makes of code and programs."""
 
+import ast
 import dataclasses
 import json
 import os
@@ -15,7 +16,8 @@ from accelci.changes import comparison
 from accelci.changes.job_run import JobRun
 from accelci.records import model, storage
 from accelci.records.model import PhaseResult, Record, RunStatus, SimulationResult
-from accelci.testrun.code_files import CodeFiles, FileChanged
+from accelci.testrun import python_source
+from accelci.testrun.code_files import CodeFiles, NoFingerprint
 from accelci_pytest.protocol import LevelName, Outcome, PhaseName
 from accelci_pytest.simulation.fingerprints import program_text
 from support.scratch import REPO
@@ -133,7 +135,7 @@ def test_a_file_that_was_edited_during_the_run_is_no_evidence(tmp_path):
     (path := tmp_path / "a.py").touch()
     os.utime(path, (0, time.time() + 3600))
     for file in (path, tmp_path / "gone.py"):
-        with pytest.raises(FileChanged, match=file.name):
+        with pytest.raises(NoFingerprint, match=file.name):
             code_files(tmp_path).digest(str(file))
 
 
@@ -156,6 +158,22 @@ def test_helpers_are_told_from_the_library(tmp_path, name, code, is_helper):
         (tmp_path / each).write_text(code)
     with_tests = [tmp_path, tmp_path / "lib", tmp_path / "checks"]
     assert code_files(tmp_path).is_helper(str(tmp_path / name), with_tests) == is_helper
+
+
+@pytest.mark.parametrize(
+    ("body", "is_last"),
+    [
+        ("here()", True),
+        ("with a:\n        assert here", True),
+        ("here()\n    more()", False),
+        ("for a in b:\n        here()", False),
+        ("def inner():\n        here()\n        more()\n    inner()", False),
+    ],
+)
+def test_a_failure_at_a_functions_last_statement_leaves_nothing_unseen(body, is_last):
+    code = f"def test():\n    {body}\n\nafter()"
+    line = code.partition("here")[0].count("\n") + 1
+    assert python_source.ends_its_function(ast.parse(code), line) == is_last
 
 
 def program(first, second, target="Eigh", operations=("sine", "cosine")):

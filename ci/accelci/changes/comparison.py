@@ -27,8 +27,8 @@ def of_jobs(bases: Sequence[JobRun], heads: Sequence[JobRun]) -> list[ChangedTes
     changed: dict[str, ChangedTest] = {}
     for head in heads:
         alike = [base for base in bases if identity(base.shards[0]) == identity(head.shards[0])]
-        # Two runners' jobs may look alike. With no such job, any other shows what differs.
-        base = min(alike or bases, key=lambda each: head.difference_from(each) is not None)
+        candidates = alike or bases  # Against another job, the reason will say what differs.
+        base = next((each for each in candidates if not head.difference_from(each)), candidates[0])
         for test in of_job(base, head):
             changed.setdefault(test.id, test)
     return sorted(changed.values())
@@ -42,16 +42,16 @@ def of_job(base: JobRun, head: JobRun) -> Iterator[ChangedTest]:
             yield ChangedTest(name, ChangeKind.OTHER_ENVIRONMENT, difference)
         elif before is None:
             yield ChangedTest(name, ChangeKind.NEW, "the base has no such test")
-        elif lack := _lack(test):
-            yield ChangedTest(name, ChangeKind.NO_FINGERPRINT, lack)
-        elif lack := _lack(before):
-            yield ChangedTest(name, ChangeKind.NO_FINGERPRINT, f"in the base, {lack}")
+        elif why := _why_no_fingerprint(test):
+            yield ChangedTest(name, ChangeKind.NO_FINGERPRINT, why)
+        elif why := _why_no_fingerprint(before):
+            yield ChangedTest(name, ChangeKind.NO_FINGERPRINT, f"in the base, {why}")
         elif test.fingerprint != before.fingerprint:
             reason = "its programs, the values that it sends or the code that judges them differ"
             yield ChangedTest(name, ChangeKind.DIFFERS, reason)
 
 
-def _lack(test: TestResult) -> str | None:
+def _why_no_fingerprint(test: TestResult) -> str | None:
     if redact.HIDDEN in test.id:
         return "its id holds a secret, so it may stand for several tests"
     if test.outcome is Outcome.UNCHANGED:

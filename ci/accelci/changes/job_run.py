@@ -22,11 +22,11 @@ def environment_of(record: Record) -> dict[str, object]:
         **{f"version of {name}": version for name, version in packages.items()},
         "build of libtpu": record.libtpu_build,
         "version of accelci": record.accelci,
-        "runner": record.runner,
+        "runner": record.runner_digest,
         "simulation": simulation and (simulation.compile_only, list(simulation.parts_off)),
         **{f"setting {key}": value for key, value in record.settings.items()},
         **{f"value of ${n}": v for n, v in record.env.items() if not replay.is_the_machines(n)},
-        # The others only choose and show tests.
+        # Those that only choose or show tests, such as -k and -v, are left out.
         "list of pytest arguments": replay.arguments(record.pytest_args, trusted=False)[1],
     }
 
@@ -69,10 +69,14 @@ class JobRun:
             return f"has only {len(shards)} of its {count} shards"
         return None
 
+    @property
+    def difference_between_shards(self) -> str | None:
+        return next(filter(None, (first_difference(self.shards[0], r) for r in self.shards)), None)
+
     def difference_from(self, base: "JobRun") -> str | None:
         """Every shard of both runs must have had one environment."""
-        others = [*base.shards[1:], *self.shards]
-        return next(filter(None, (first_difference(base.shards[0], r) for r in others)), None)
+        between_runs = first_difference(base.shards[0], self.shards[0])
+        return between_runs or base.difference_between_shards or self.difference_between_shards
 
 
 def identity(record: Record) -> tuple[object, ...]:

@@ -28,7 +28,9 @@ def objection(base: BaseRuns, head: JobRun) -> str | None:
             return f"the {name} {run.shortfall}"
     if any(record.simulated or not record.lock for record in base.hardware.shards):
         return "the base has no run on hardware with a lock"
-    if difference := base.hardware.difference_from(base.hardware):
+    if any(r.status is RunStatus.FAILED and not r.failures for r in base.hardware.shards):
+        return "the hardware job of the base failed for another reason than a test"
+    if difference := base.hardware.difference_between_shards:
         return f"between the shards of the base, {difference}"
     difference = head.difference_from(base.simulated)
     return difference and f"in the simulated job, {difference}"

@@ -32,6 +32,8 @@ def show(base: Path, head: Path, as_json: bool) -> None:
                 f"{run.title} in {head} {run.shortfall}, so a changed test may be missing from it. "
                 "Give a whole run."
             )
+    for run in filter(lambda each: each.shortfall, bases):
+        log.warning(f"{run.title} in {base} {run.shortfall}, so some tests may seem new.")
     changed = comparison.of_jobs(bases, heads)
     total = len({name for run in heads for name in run.results})
     if as_json:

@@ -32,7 +32,7 @@ class _EverythingRuns(Exception):
 
 class _Choice(NamedTuple):
     starts: bool
-    news: str
+    explanation: str
 
 
 def _draft_path(folder: Path, job: str) -> Path:
@@ -44,8 +44,8 @@ def _records_of(paths: Sequence[Path], jobs: set[str]) -> list[Record]:
     return newest_attempts([dataclasses.replace(r, cost=None) for r in found if r.job in jobs])
 
 
-def _names(every: Sequence[Twins]) -> set[str]:
-    return {name for twins in every for name in twins.names}
+def _names(pairs: Sequence[Twins]) -> set[str]:
+    return {name for twins in pairs for name in twins.names}
 
 
 def _run_of(jobs: Sequence[MatrixJob], records: Sequence[Record]) -> JobRun | None:
@@ -55,8 +55,8 @@ def _run_of(jobs: Sequence[MatrixJob], records: Sequence[Record]) -> JobRun | No
 
 def keep_evidence(project: config.Project, paths: Sequence[Path], folder: Path) -> None:
     """Keep this commit's records. A job that has not run this time keeps its earlier ones."""
-    every = workflow.twins_of(project)
-    for record in _records_of(paths, _names(every)):
+    pairs = workflow.twins_of(project)
+    for record in _records_of(paths, _names(pairs)):
         assert record.job is not None
         # A later run's first attempt is newer than an earlier run's second.
         storage.write(dataclasses.replace(record, attempt=1), folder / record.job)
@@ -67,16 +67,18 @@ def choose(
 ) -> None:
     """Hand the workflow the hardware jobs that must start, and leave their drafts in `output`."""
     due, unstarted, lines = workflow.named_jobs(project, jobs.split()), set[MatrixJob](), []
-    every = [twins for twins in workflow.twins_of(project) if twins.hardware[0] in due.started]
-    if every and ci_providers.event() == "pull-request":
-        chooser = _Chooser(project, _names(every), paths, base, output)
-        for twins in every:
+    pairs = [twins for twins in workflow.twins_of(project) if twins.hardware[0] in due.started]
+    if pairs and ci_providers.event() == "pull-request":
+        chooser = _Chooser(project, _names(pairs), paths, base, output)
+        for twins in pairs:
             try:
                 choice = chooser.choose(twins)
             except _EverythingRuns as reason:
                 choice = _Choice(True, f"every test runs, since {reason}.")
             unstarted.update(() if choice.starts else twins.hardware)
-            lines.append(f"{_title(twins)}: {choice.news}")
+            lines.append(f"{_title(twins)}: {choice.explanation}")
+    if due.held:
+        lines.append("The hardware jobs are held until the pull request has their label.")
     lines = lines or ["Nothing is left out, as this is no pull request with an only-changed job."]
     log.info("\n".join(lines))
     publish.add_summary(f"## Tests for the chips\n\n{markdown.bullets(lines)}\n", output)
@@ -85,7 +87,8 @@ def choose(
 
 
 def _title(twins: Twins) -> str:
-    return twins.hardware[0].name + " and its other shards" * bool(twins.hardware[1:])
+    first, *others = twins.hardware
+    return f"{first.name} and its other shards" if others else first.name
 
 
 class _Chooser:
@@ -99,7 +102,7 @@ class _Chooser:
     ) -> None:
         self._project, self._output = project, output
         self._base_commit = git.base_of_pull_request(project.root)
-        commit, self._dirty = git.state(project.root)
+        commit = git.state(project.root)[0]
         heads = _records_of(paths, jobs)
         try:
             bases = _records_of([base], jobs)
@@ -127,7 +130,7 @@ class _Chooser:
                 shard=job.shard or None,
                 attempt=ci_providers.attempt(),
                 started=now,
-                dirty=self._dirty,
+                dirty=head.shards[0].dirty,
             )
             record = unchanged.without_start(own, has_the_tests=job is twins.hardware[0])
             storage.write(record, self._output / job.artifact)
@@ -142,10 +145,10 @@ class _Chooser:
         if hardware is None or simulated is None:
             commit = (self._base_commit or "unknown")[:12]
             raise _EverythingRuns(f"there is no record of it and its twin at the base, {commit}")
-        if hardware.shards[0].runner != workflow.runner_digest(
+        if hardware.shards[0].runner_digest != workflow.runner_digest(
             self._project, twins.hardware[0].artifact
         ):
-            raise _EverythingRuns("its runs-on, container or services are not the base's")
+            raise _EverythingRuns("its runner's config is not the base's")
         if reason := unchanged.objection(base := unchanged.BaseRuns(hardware, simulated), head):
             raise _EverythingRuns(reason)
         return base, head
@@ -177,7 +180,7 @@ def _python(version: str) -> Path:
 def draft_for(project: config.Project, record: Record) -> Record | None:
     """Return what a hardware job may leave out, now that its record has its environment."""
     settings = project.settings
-    if not (settings.unchanged and record.job and record.runner) or record.simulated:
+    if not (settings.unchanged and record.job and record.runner_digest) or record.simulated:
         return None
     path = _draft_path(project.root / settings.unchanged, record.job)
     if ci_providers.event() != "pull-request" or not path.is_file():
@@ -199,13 +202,15 @@ def problems(
     claims = [r for r in counted if r.counts[Outcome.UNCHANGED] or r.status is RunStatus.UNCHANGED]
     if not claims:
         return
-    every = workflow.twins_of(project) if ci_providers.event() in (None, "pull-request") else []
-    allowed = {job.artifact for twins in every for job in twins.hardware}
+    pairs = workflow.twins_of(project) if ci_providers.event() in (None, "pull-request") else []
+    allowed = {job.artifact for twins in pairs for job in twins.hardware}
     for record in claims:
         if record.job not in allowed or record.unchanged is None:
             yield f"{record.title} left tests out, which only only-changed may, for a pull request."
-    records = _records_of(paths, _names(every))  # The packed ones lack their fingerprints.
-    for twins in every:
+        elif record.unchanged.since != git.base_of_pull_request(project.root):
+            yield f"{record.title} left tests out for {record.unchanged.since[:12]}, not the base."
+    records = _records_of(paths, _names(pairs))  # The packed ones lack their fingerprints.
+    for twins in pairs:
         if any(record.job == job.artifact for record in claims for job in twins.hardware):
             hardware = list(gate.match_records(twins.hardware, records).of_jobs.values())
             if head := _run_of(twins.simulated, records):

@@ -69,8 +69,9 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
     only = None
     if record.failures and not request.everything:
         only = replay.failed_workers_order(record) if request.order else replay.failed_tests(record)
-    elif record.counts[Outcome.UNCHANGED]:  # The shards of such a run are split in their own way.
-        only = replay.own_tests(record, unchanged_too=request.everything)
+    elif record.counts[Outcome.UNCHANGED] and not request.everything:
+        only = replay.tests_that_ran(record)
+    is_unstarted = record.status is RunStatus.UNCHANGED
     options = RunOptions(
         **_hardware(project, accelerator, record, request),
         workers=1 if record.failures and not request.everything else None,
@@ -78,7 +79,7 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
         compile_only=bool(record.simulation and record.simulation.compile_only),
         multi_host=bool(record.simulation and record.simulation.hosts > 1),
         no_libtpu=_AS_RECORDED if lacked_libtpu else request.no_libtpu,
-        shard=None if only else record.shard,
+        shard=None if only or is_unstarted else record.shard,
         # Ours come last, and keep pytest's cache out of the working tree.
         pytest_args=(
             *args,
@@ -89,7 +90,6 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
         only=only,
     )
     env["PYTHONDONTWRITEBYTECODE"] = "1"
-    is_unstarted = record.status is RunStatus.UNCHANGED
     ending = "did not start, so its tests run now" if is_unstarted else record.verdict
     log.info(f"Reproducing {record.title} of {record.started}, which {ending}.")
 

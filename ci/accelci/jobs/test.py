@@ -173,7 +173,7 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     record.env = replay.variables(job.env, settings)
     record.settings = replay.settings_of(settings, job.flavor)
     record.max_skipped = settings.max_skipped
-    record.runner = workflow.runner_digest(job.project, record.job)
+    record.runner_digest = workflow.runner_digest(job.project, record.job)
     artifacts.save(record)
     choice = _choice_for(job, plan)
 

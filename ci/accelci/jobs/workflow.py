@@ -29,11 +29,12 @@ def twins_of(project: config.Project) -> list[twins.Twins]:
 
 
 def runner_digest(project: config.Project, job: str | None) -> str | None:
-    """Return what tells the machine of an `only-changed` runner's job from any other."""
+    """Digest what config says about the machine and the tests of an `only-changed` runner."""
     entries = _entries(project) if job else []
     for entry in (e for e in entries if e.job.artifact == job and e.runner.only_changed):
         machine = entry.job.runs_on, entry.job.container, entry.job.container_options
-        return hashlib.sha256(repr((machine, entry.runner.services)).encode()).hexdigest()[:16]
+        own = entry.runner.services, sorted(entry.runner.env.items()), entry.runner.pytest_args
+        return hashlib.sha256(repr((machine, own)).encode()).hexdigest()[:16]
     return None
 
 

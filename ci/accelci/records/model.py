@@ -241,7 +241,7 @@ class Record:
     shard: str | None = None
     suite: str | None = None
     job: str | None = None  # This entry of the workflow's matrix made the run.
-    runner: str | None = None  # A digest of that job's machine, if it has `only-changed`.
+    runner_digest: str | None = None  # Only a job with `only-changed` has one.
     attempt: int = 1  # A CI service counts up each time that a job is run again.
     pytest_args: list[ProcessText] = field(default_factory=list)  # These came as flags.
     env: dict[str, ProcessText] = field(default_factory=dict)  # These can change a result.

@@ -159,17 +159,13 @@ def failed_tests(record: Record) -> dict[str, list[str]]:
     }
 
 
-def own_tests(record: Record, unchanged_too: bool) -> dict[str, list[str]]:
-    """List each phase's tests that ran. If none did, list those that were left out."""
-    unchanged_too |= all(test.outcome is Outcome.UNCHANGED for test in record.tests)
-    return {
-        phase.name: [
-            _selector(test.id)
-            for test in phase.tests
-            if unchanged_too or test.outcome is not Outcome.UNCHANGED
-        ]
+def tests_that_ran(record: Record) -> dict[str, list[str]] | None:
+    """List each phase's tests that were not left out as unchanged, if there are any."""
+    ran: dict[str, list[str]] = {
+        phase.name: [_selector(t.id) for t in phase.tests if t.outcome is not Outcome.UNCHANGED]
         for phase in record.phases
     }
+    return ran if any(ran.values()) else None
 
 
 def failed_workers_order(record: Record) -> dict[str, list[str]]:

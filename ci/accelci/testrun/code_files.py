@@ -4,20 +4,25 @@ import ast
 import functools
 import hashlib
 import re
-import warnings
 from collections.abc import Collection
 from pathlib import Path
 
+from accelci import git
+from accelci.errors import Unavailable
+from accelci.testrun import python_source
 from accelci.testrun.planning import RunPlan
+from accelci_pytest.protocol import is_in_tool_folder
 
-_TEST_WORD = re.compile(r"(?<![a-z])test(s|ing|lib|utils?|cases?)?(?![a-z])|helper|fixture")
-_TEST_LIBRARIES = {"pytest", "unittest", "testing"}
-_MAY_JUDGE = re.compile(rb"pytest|unittest|testing|def\s+_*assert")
+_HELPERS_WORD = re.compile(
+    r"(?<![a-z])(test(s|ing|lib|utils?|cases?)?|(check|fixture|golden|helper|tolerance)s?)(?![a-z])"
+)
+_MAY_JUDGE = re.compile(rb"pytest|unittest|testing|assert", re.I)  # It saves parsing most files.
+_PROSE = (".md", ".rst")
 _BLOCK = 2**20
 
 
-class FileChanged(Exception):
-    """A file may no longer be what the tests have read."""
+class NoFingerprint(Exception):
+    """Its message says why."""
 
 
 class CodeFiles:
@@ -26,7 +31,9 @@ class CodeFiles:
         assert plan.fingerprint_root is not None
         self._root, self._helpers, self._started = plan.fingerprint_root, plan.test_helpers, started
         self.digest = functools.cache(self._digest)
-        self._tree = functools.lru_cache(1)(_tree_of)
+        self.is_empty = functools.cache(self._is_empty)
+        self.ends_its_function = functools.cache(self._ends_its_function)
+        self._tree = functools.lru_cache(8)(python_source.tree_of)
 
     def name(self, file: str) -> str:
         """Name a file so that it does not matter where the checkout or its venv is."""
@@ -35,30 +42,42 @@ class CodeFiles:
             return str(path.relative_to(self._root))
         return path.name if path.is_absolute() else str(path)
 
+    @functools.cached_property
+    def whole_project(self) -> set[str]:
+        try:
+            paths = [p for p in git.unignored_files(self._root) if p.suffix not in _PROSE]
+        except Unavailable as error:
+            raise NoFingerprint(f"the project's files cannot be listed: {error}") from None
+        return {str(p) for p in paths if p.is_file() and not is_in_tool_folder(self.name(str(p)))}
+
     def _digest(self, file: str) -> str:
         path, digest = Path(file), hashlib.sha256(f"{self.name(file)}\0".encode(errors="replace"))
-        if not path.is_file():  # A test may look for data that is not there.
-            if path.suffix == ".py":
-                raise FileChanged(self.name(file))
-            return digest.hexdigest()
-        if path.stat().st_mtime > self._started:
-            raise FileChanged(self.name(file))
-        if path.suffix == ".py" and (tree := self._tree(path)):
-            digest.update(ast.dump(tree).encode(errors="backslashreplace"))
-        else:
-            with path.open("rb") as data:
-                while block := data.read(_BLOCK):
-                    digest.update(block)
+        try:
+            if not path.is_file() and path.suffix != ".py":  # A test may look for data in vain.
+                return digest.hexdigest()
+            if path.stat().st_mtime > self._started:
+                raise NoFingerprint(f"{self.name(file)} changed while the tests ran")
+            if path.suffix == ".py" and (tree := self._tree(path)):
+                digest.update(ast.dump(tree).encode(errors="backslashreplace"))
+            else:
+                with path.open("rb") as data:
+                    while block := data.read(_BLOCK):
+                        digest.update(block)
+        except (OSError, RecursionError):
+            raise NoFingerprint(f"{self.name(file)} cannot be read after the tests") from None
         return digest.hexdigest()
 
-    def is_empty(self, file: str) -> bool:
+    def _is_empty(self, file: str) -> bool:
+        return (tree := self._tree(Path(file))) is not None and python_source.is_empty(tree)
+
+    def _ends_its_function(self, file: str, line: int) -> bool:
         tree = self._tree(Path(file))
-        return tree is not None and len(tree.body) <= bool(ast.get_docstring(tree))
+        return tree is not None and python_source.ends_its_function(tree, line)
 
     def is_helper(self, file: str, test_folders: Collection[Path]) -> bool:
         """When in doubt, a file is a helper. `test_folders` are those that hold test files."""
         path = Path(file)
-        if _TEST_WORD.search(self.name(file).lower()) or not path.is_file():
+        if _HELPERS_WORD.search(self.name(file).lower()) or not path.is_file():
             return True
         if any(map(path.is_relative_to, self._helpers)):
             return True
@@ -68,23 +87,7 @@ class CodeFiles:
                 return True
         if path.suffix != ".py" or not _MAY_JUDGE.search(path.read_bytes()):
             return False
-        return (tree := self._tree(path)) is None or any(map(_judges, ast.walk(tree)))
+        return (tree := self._tree(path)) is None or python_source.is_for_testing(tree)
 
-
-def _tree_of(path: Path) -> ast.Module | None:
-    """The tests' Python may know syntax that ours does not. Then every byte counts."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return None
-
-
-def _judges(node: ast.AST) -> bool:
-    match node:
-        case ast.alias(name=name) | ast.ImportFrom(module=str(name)) | ast.Attribute(attr=name):
-            return not _TEST_LIBRARIES.isdisjoint(name.split("."))
-        case ast.FunctionDef(name=name):
-            return name.lstrip("_").startswith("assert")
-    return False
+    def has_a_check(self, file: str) -> bool:
+        return (tree := self._tree(Path(file))) is not None and python_source.has_a_check(tree)

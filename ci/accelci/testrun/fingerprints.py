@@ -1,5 +1,6 @@
 """Make each test's fingerprint from its trail, and from the code that judges its results."""
 
+import enum
 import functools
 import hashlib
 from collections import defaultdict
@@ -8,16 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelci.records.model import Record, TestResult
-from accelci.testrun.code_files import CodeFiles, FileChanged
+from accelci.testrun.code_files import CodeFiles, NoFingerprint
 from accelci_pytest.protocol import Event, Outcome, TrailsEnded, TrailSummary
 
 # Raise it whenever a fingerprint comes to cover something else, so that no old one matches.
 VERSION = 1
 _LENGTH = 32
-
-
-class _NoFingerprint(Exception):
-    """Its message says why."""
 
 
 def add(record: Record, events: Sequence[Event], files: CodeFiles) -> None:
@@ -31,25 +28,31 @@ def add(record: Record, events: Sequence[Event], files: CodeFiles) -> None:
             _require_evidence(record, test)
             parts = [part for phase in phases if (part := phase.digest_of(test))]
             if not parts:
-                raise _NoFingerprint("its worker ended early")
+                raise NoFingerprint("its worker ended early")
             test.fingerprint = _digest([str(VERSION), *parts])[:_LENGTH]
-        except _NoFingerprint as reason:
+        except NoFingerprint as reason:
             test.no_fingerprint = str(reason)
-        except FileChanged as file:
-            test.no_fingerprint = f"{file} changed while the tests ran"
 
 
 def _require_evidence(record: Record, test: TestResult) -> None:
     if record.simulation and record.simulation.identity_off:
-        raise _NoFingerprint("the TPU identity was off")
+        raise NoFingerprint("the TPU identity was off")
     if record.compile_check and record.compile_check.off:
-        raise _NoFingerprint("the compile check was off")
+        raise NoFingerprint("the compile check was off")
     if not (test.outcome is Outcome.PASSED or test.outcome.had_stand_ins):
-        raise _NoFingerprint(f"its outcome is {test.outcome}")
+        raise NoFingerprint(f"its outcome is {test.outcome}")
 
 
 def _digest(parts: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
+
+
+class _Extent(enum.Enum):
+    """How much of the project counts for a test."""
+
+    TEST_CODE = enum.auto()
+    WITH_LIBRARY = enum.auto()  # Every module that it has imported or run.
+    WHOLE_PROJECT = enum.auto()  # It stopped early, so the rest of it might use any file.
 
 
 class _Code(NamedTuple):
@@ -76,31 +79,38 @@ class _PhaseTrails:
         self._test_folders = {Path(file).parent for file in self._test_files}
         self._sees_calls = all(worker.sees_calls for worker in workers)
         self._code = functools.cache(self._find_code)
+        self._is_plainly_test_code = functools.cache(self._find_whether_plainly_test_code)
         self._is_test_code = functools.cache(self._find_whether_test_code)
 
     def digest_of(self, test: TestResult) -> str | None:
         if (worker := self._worker_of.get(test.id)) is None:
             return None
         trail = worker.tests[test.id]
-        if trail.own_file is None:
-            raise _NoFingerprint("it did not get to its end")
-        counts_library = test.outcome.had_stand_ins or trail.calls_host
-        code = self._code(trail.own_file, frozenset(trail.files), counts_library)
+        assert trail.own_file is not None
+        code = self._code(trail.own_file, frozenset(trail.files), self._extent(test, trail))
         if obstacle := trail.obstacle or code.obstacle or worker.obstacle:
-            raise _NoFingerprint(obstacle)
+            raise NoFingerprint(obstacle)
         return _digest([worker.phase, trail.traffic, code.digest, worker.settings, worker.flags])
 
-    def _find_code(self, own_file: str, ran: frozenset[str], counts_library: bool) -> _Code:
+    def _extent(self, test: TestResult, trail: TrailSummary) -> _Extent:
+        if not test.outcome.had_stand_ins:
+            return _Extent.WITH_LIBRARY if trail.calls_host else _Extent.TEST_CODE
+        is_whole = all(self._files.ends_its_function(*place) for place in trail.failed_at)
+        return _Extent.WITH_LIBRARY if is_whole and not trail.was_cut else _Extent.WHOLE_PROJECT
+
+    def _find_code(self, own_file: str, ran: frozenset[str], extent: _Extent) -> _Code:
+        """Digest the files that count for a test, and what importing its modules has run."""
         plugins = [file for file in self._plugins if _applies_to(Path(file), Path(own_file))]
-        # A conftest's hooks run for other folders too, and a test's fixtures are in its own.
+        # Another folder's conftest may have run, but only for a hook that pytest calls for all.
         modules = self._reachable({own_file, *plugins, *self._preloaded, *(ran - self._plugins)})
         imported = [(file, trail) for file in sorted(modules) for trail in self._at_import[file]]
-        counts_library |= any(trail.calls_host for _, trail in imported)
+        counts_library = extent is not _Extent.TEST_CODE or any(t.calls_host for _, t in imported)
         if counts_library and not self._sees_calls:
             modules = self._reachable(modules | self._may_register_with(modules))
         counted = {file for file in modules if counts_library or self._is_test_code(file)}
-        counted.add(own_file)
-        counted = counted.union(*(self._reads[file] for file in counted))
+        counted.update([own_file], *(self._reads[file] for file in modules))
+        if extent is _Extent.WHOLE_PROJECT:
+            counted |= self._files.whole_project
         parts = sorted({*map(self._files.digest, counted), *(t.traffic for _, t in imported)})
         obstacles = (
             f"{trail.obstacle}, in {self._files.name(file)} outside any test"
@@ -124,6 +134,12 @@ class _PhaseTrails:
         return {file for file in importers if not self._is_test_code(file)}
 
     def _find_whether_test_code(self, file: str) -> bool:
+        if self._is_plainly_test_code(file):
+            return True
+        importers = (each for each, imported in self._imports.items() if file in imported)
+        return all(map(self._is_plainly_test_code, importers)) and self._files.has_a_check(file)
+
+    def _find_whether_plainly_test_code(self, file: str) -> bool:
         is_known = file in self._test_files or file in self._plugins
         return is_known or self._files.is_helper(file, self._test_folders)
 

@@ -40,7 +40,8 @@ def of_matrix(entries: Sequence[MatrixEntry], settings: config.Settings) -> list
             raise UsageError(
                 f"runners[{number}].only-changed needs fingerprints from a simulation of its jobs. "
                 f'Add a runner with simulate = "{runner.tpu}" that has the same flavors, suites, '
-                "env and pytest-args, runs for pull requests, and waits for no hardware."
+                "env and pytest-args, and waits for no hardware. Both must run for pull requests, "
+                "and for pushes or schedules."
             )
         found += pairs
     return found
@@ -65,4 +66,6 @@ def _alike(simulated: MatrixEntry, hardware: MatrixEntry) -> bool:
         tpu = catalog.parse(job.tpu or job.simulate, "").name
         return tpu, job.session, job.suite, job.python, runner.env, runner.pytest_args
 
-    return tests_of(simulated) == tests_of(hardware)
+    # Only an event that runs everything leaves the records that a pull request is compared with.
+    has_a_base = (simulated.events & hardware.events) != {"pull-request"}
+    return has_a_base and tests_of(simulated) == tests_of(hardware)

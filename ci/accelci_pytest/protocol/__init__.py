@@ -49,6 +49,7 @@ from accelci_pytest.protocol.names import (
     PhaseName,
     ProgramStatus,
     StrEnum,
+    is_in_tool_folder,
 )
 from accelci_pytest.protocol.plan import (
     EVENTS_FILE,
@@ -140,6 +141,7 @@ __all__ = [
     "TrailsEnded",
     "decode_figures",
     "encode_figures",
+    "is_in_tool_folder",
     "line_of",
     "write_json",
 ]

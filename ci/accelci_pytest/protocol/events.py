@@ -251,13 +251,15 @@ class ProgramsUsed:
 
 @dataclass(frozen=True)
 class TrailSummary:
-    """What a test with its shared fixtures, or a module's import, has sent to the device."""
+    """What a test with the work that it shares, or a module's import, has sent to the device."""
 
     traffic: str  # A digest of the programs and values, in their order.
     own_file: str | None  # Only a test has one.
     files: Sequence[str]  # The project's files whose functions it ran.
     obstacle: str | None  # Why no fingerprint can stand for it.
     calls_host: bool  # One of the programs calls Python.
+    failed_at: Sequence[tuple[str, int]]  # The project's lines that led to a failed assertion.
+    was_cut: bool  # Another exception has ended it, or its set-up.
 
 
 @dataclass(frozen=True)

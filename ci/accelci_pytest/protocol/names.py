@@ -1,6 +1,17 @@
 """The words that plans, events and records share."""
 
 import enum
+import re
+
+_TOOL_FOLDER = re.compile(
+    r"(^|/)(\.(git|hg|nox|tox|venv|hypothesis|\w*cache)|__pycache__|(site|dist)-packages"
+    r"|[^/]*\.egg-info)/"
+)
+
+
+def is_in_tool_folder(relative_path: str) -> bool:
+    """Tell whether a file within the project is only a tool's own, such as a cache."""
+    return bool(_TOOL_FOLDER.search(relative_path))
 
 
 class StrEnum(str, enum.Enum):

@@ -87,11 +87,13 @@ class Selection:
         for item in items:
             (kept if needs_all_devices(item) == is_multi else left).append(item)
         if not is_multi:
-            self._forecast(config, items, [item.nodeid for item in left])
+            # If tests are named, phase two has names of its own, and owes the others no outcome.
+            self._forecast(config, items, [item.nodeid for item in left if plan.only is None])
         files = [] if is_multi else list(self._set_aside)  # Phase one says which phase two needs.
-        unchanged = _without_split_groups(plan.unchanged_tests(), items)
         if plan.shard:
-            kept, files = self._of_shard(kept, files, unchanged, *plan.shard)
+            kept, files = self._of_shard(kept, files, *plan.shard)
+        # The split comes first, so that the shards agree even if only some leave tests out.
+        unchanged = _without_split_groups(plan.unchanged_tests(), items)
         if left_out := [item.nodeid for item in kept if item.nodeid in unchanged]:
             kept = [item for item in kept if item.nodeid not in unchanged]
             if plan.only is None:
@@ -122,12 +124,7 @@ class Selection:
         self._plan.emit(FilesSetAside(files, config.getoption("maxfail") or 0, cov.is_on(config)))
 
     def _of_shard(
-        self,
-        items: list[pytest.Item],
-        files: list[str],
-        unchanged: set[str],
-        number: int,
-        count: int,
+        self, items: list[pytest.Item], files: list[str], number: int, count: int
     ) -> tuple[list[pytest.Item], list[str]]:
         """A file that needs a fresh process goes to one shard whole."""
         units = [f"@{group}" if (group := group_of(item)) else item.nodeid for item in items]
@@ -135,7 +132,7 @@ class Selection:
         estimates = Estimates(self._plan.timings(SHARD_TIMINGS_FILE))
         seconds: dict[str, float] = defaultdict(float)
         for item, unit in sorted(zip(items, units, strict=True), key=lambda pair: pair[0].nodeid):
-            seconds[unit] += 0 if item.nodeid in unchanged else estimates.of_test(item.nodeid)
+            seconds[unit] += estimates.of_test(item.nodeid)
         seconds |= {file: estimates.of_module(self._set_aside[file]) for file in files}
         shard_of = shards.split(seconds, count)
         own = [item for item, u in zip(items, units, strict=True) if shard_of[u] == number - 1]

@@ -3,8 +3,10 @@
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from os.path import realpath  # A test may replace that of `os.path`.
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ import pytest
 from accelci_pytest.imports import after_import
 from accelci_pytest.protocol import FingerprintPlan, ModuleSummary, PluginPlan, TrailsEnded
 from accelci_pytest.simulation.findings import Ledger, as_reason
+from accelci_pytest.simulation.fingerprints import cached_calls
 from accelci_pytest.simulation.fingerprints.module_graph import Calls, ModuleGraph
 from accelci_pytest.simulation.fingerprints.outside import OutsideWatch
 from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles
@@ -49,16 +52,18 @@ class FingerprintKeeper:
         self._traffic: Traffic | None = None
         self._of_tests: dict[str, Trail] = {}
         self._of_fixtures: dict[Any, Trail] = {}  # The keys are the definitions of live fixtures.
+        self._test_id = ""
         self._test_files: set[Path] = set()
         self._flags: list[str | None] = []
         self._obstacle: str | None = None
         self._graph.watch_imports()
+        cached_calls.watch(project, self._trails)
         OutsideWatch(project, self._trails, self._graph, self._calls).install()
         simulator.on_backend_start.append(lambda: self._flags.extend(map(os.environ.get, _FLAGS)))
         after_import("jax", self._watch_traffic)
 
     def _watch_traffic(self) -> None:
-        with self._trying():
+        with self._catching_jaxs_changes():
             from accelci_pytest.simulation.jax_internals import contract
 
             contract.check(contract.FOR_FINGERPRINTS)
@@ -69,7 +74,7 @@ class FingerprintKeeper:
             self._ledger.on_compile_only = self._traffic.note_module
 
     @contextlib.contextmanager
-    def _trying(self) -> Generator[None]:
+    def _catching_jaxs_changes(self) -> Generator[None]:
         try:
             yield
         except Exception as error:
@@ -77,24 +82,29 @@ class FingerprintKeeper:
             self._obstacle = f"jax {version} defeats accelci's hooks: {as_reason(how)}"
 
     def _enter(self, trail: Trail) -> None:
-        self._end_stretch()
+        self._hand_out_calls()
         self._trails.open.append(trail)
 
     def _leave(self) -> None:
-        self._end_stretch()
+        self._hand_out_calls()
         self._trails.open.pop()
 
-    def _end_stretch(self) -> None:
-        """Give the open trail what has run since the last change of trails."""
+    def _hand_out_calls(self) -> None:
+        """Give the open trail the files that have run since the last change of trails."""
         files = self._calls.files_since_last_asked()
         if self._trails.open:
             self._trails.open[-1].files |= files
         if self._traffic:
-            self._traffic.begin_trail()
+            self._traffic.require_every_run_noted()
 
-    def _of_fixtures_named(self, names: Iterable[str]) -> list[Trail]:
+    def _of_fixtures_named(self, names: Iterable[str]) -> set[Trail]:
+        """Another folder may have a fixture of the same name, which this test cannot see."""
         names = set(names)
-        return [trail for fixture, trail in self._of_fixtures.items() if fixture.argname in names]
+        return {
+            trail
+            for fixture, trail in self._of_fixtures.items()
+            if fixture.argname in names and self._test_id.startswith(fixture.baseid.strip("."))
+        }
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
@@ -102,11 +112,11 @@ class FingerprintKeeper:
             return (yield)
         # Which test sets a shared fixture up or tears it down is luck.
         trail, get = Trail(), request.getfixturevalue
-        trail.fixtures += self._of_fixtures_named(fixturedef.argnames)
+        trail.shared |= self._of_fixtures_named(fixturedef.argnames)
 
         def get_with_trail(name: str) -> object:
             value = get(name)
-            trail.fixtures += [t for t in self._of_fixtures_named([name]) if t is not trail]
+            trail.shared |= self._of_fixtures_named([name])
             return value
 
         request.getfixturevalue = get_with_trail
@@ -123,27 +133,43 @@ class FingerprintKeeper:
         self._of_fixtures.pop(fixturedef, None)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if not isinstance(item, pytest.DoctestItem):  # Its module is the library's for other tests.
+        if not isinstance(item, pytest.DoctestItem):  # A doctest's file may be the library's.
             self._test_files.add(item.path)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         trail = self._of_tests[item.nodeid] = Trail()
+        self._test_id = item.nodeid
+        trail.own_file = self._graph.running_test_file = realpath(item.path)
         if self._plan.hosts > 1:
-            trail.block("it runs on several hosts")
+            trail.give_up("it runs on several hosts")
         self._enter(trail)
         try:
             return (yield)
         finally:
             self._leave()
+            self._graph.running_test_file = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
+        """Note where a test stops, since one with stand-in values is excused for that."""
+        report = yield
+        if call.excinfo and (trail := self._of_tests.get(item.nodeid)):
+            frames = traceback.walk_tb(call.excinfo.tb)
+            places = [(file, n) for frame, n in frames if (file := self._project.of_frame(frame))]
+            is_assertion = call.when == "call" and call.excinfo.errisinstance(AssertionError)
+            trail.failed_at += places
+            trail.was_cut |= not (is_assertion and places)
+        return report
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, Any, Any]:
         trail = self._of_tests[item.nodeid]
         # The request also knows the fixtures that the test has asked for while it ran.
         used = getattr(getattr(item, "_request", None), "fixturenames", ())
-        trail.fixtures += self._of_fixtures_named([*getattr(item, "fixturenames", ()), *used])
-        trail.own_file = os.path.realpath(item.path)
+        trail.shared |= self._of_fixtures_named([*getattr(item, "fixturenames", ()), *used])
         if self._ledger.is_exempt:
             trail.obstacle = "it is exempt from the compile check"
         return (yield)
@@ -153,7 +179,11 @@ class FingerprintKeeper:
             from accelci_pytest.simulation import proof
 
             # A new thread has none of the meshes and modes that the tests have left switched on.
-            with self._trying(), self._simulator.uncounted(), ThreadPoolExecutor(1) as thread:
+            with (
+                self._catching_jaxs_changes(),
+                self._simulator.uncounted(),
+                ThreadPoolExecutor(1) as thread,
+            ):
                 thread.submit(proof.prove_traffic, self._trails).result()
 
     @pytest.hookimpl(trylast=True)  # pytest may only now tear the last fixtures down.
@@ -175,7 +205,7 @@ class FingerprintKeeper:
             phase=self._plan.phase,
             tests={name: trail.summary() for name, trail in self._of_tests.items()},
             modules=modules,
-            test_files=sorted(map(os.path.realpath, self._test_files)),
+            test_files=sorted(map(realpath, self._test_files)),
             plugins=sorted(filter(None, plugins)),
             preloaded=sorted(graph.preloaded),
             settings=repr(_settings(session.config)),

@@ -19,6 +19,8 @@ class ModuleGraph:
 
     def __init__(self, project: ProjectFiles) -> None:
         self._project = project
+        self.running_test_file: str | None = None
+        self._written: set[str] = set()
         self.imports: dict[str, set[str]] = defaultdict(set)
         self.reads: dict[str, set[str]] = defaultdict(set)
         self._foreign: set[str] = set()  # The names of modules that are not the project's.
@@ -45,22 +47,29 @@ class ModuleGraph:
             self._note_import(_name_of(module) if name.startswith(".") else name, ())
             return module
 
-        builtins.__import__, importlib.import_module = by_statement, by_name
+        builtins.__import__ = _hidden_from_warnings(by_statement)
+        importlib.import_module = _hidden_from_warnings(by_name)
 
     def _note_import(self, name: str, members: Sequence[str]) -> None:
         if name in self._foreign:
             return
         parts = name.split(".")
         names = [".".join(parts[: end + 1]) for end in range(len(parts))]
+        if "*" in members:
+            members = getattr(sys.modules.get(name), "__all__", ())
         names += (f"{name}.{member}" for member in members)
         if files := set(filter(None, map(self._project.of_module, map(sys.modules.get, names)))):
             self._add_to_caller(files)
         elif name in sys.builtin_module_names or _has_file(sys.modules.get(name)):
             self._foreign.add(name)
 
-    def _add_to_caller(self, files: set[str]) -> None:
+    def _caller(self) -> str | None:
+        """A doctest and a plugin's fixture have no frame in the project, and act for the test."""
         frames = map(self._project.of_frame, callers(sys._getframe()))
-        if importer := next(filter(None, frames), None):
+        return next(filter(None, frames), self.running_test_file)
+
+    def _add_to_caller(self, files: set[str]) -> None:
+        if importer := self._caller():
             self.imports[importer] |= files
 
     def note_execution(self, file: str) -> None:
@@ -73,12 +82,19 @@ class ModuleGraph:
         self.imports.setdefault(file, set())
 
     def note_read(self, file: str) -> None:
-        if path := self._project.data(file):
-            for frame in callers(sys._getframe()):
-                if reader := self._project.of_frame(frame):
-                    self.reads[reader].add(path)
-                if is_importing(frame):
-                    break
+        path = self._project.data(file)
+        if path and path not in self._written and (reader := self._caller()):
+            self.reads[reader].add(path)
+
+    def note_overwrite(self, file: str) -> None:
+        """What the tests have written themselves is no input."""
+        self._written.update(filter(None, [self._project.data(file)]))
+
+
+def _hidden_from_warnings(function: Any) -> Any:
+    """A warning's `stacklevel` passes over frames that seem to be the import system's."""
+    function.__code__ = function.__code__.replace(co_filename="<accelci importlib._bootstrap>")
+    return function
 
 
 def _name_of(module: object) -> str:
@@ -91,7 +107,7 @@ def _has_file(module: object) -> bool:
 
 
 class Calls:
-    """Find the project's files whose functions run. Before Python 3.12 that is too slow."""
+    """Find the project's files whose functions run. It needs Python 3.12, and else finds none."""
 
     def __init__(self, project: ProjectFiles) -> None:
         self._project, self._monitoring = project, getattr(sys, "monitoring", None)

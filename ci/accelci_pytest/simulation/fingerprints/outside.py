@@ -7,11 +7,12 @@ import socket
 import ssl
 import sys
 from collections.abc import Callable
+from os.path import isabs, isfile  # A test may replace those of `os.path`.
 from types import CodeType
 from typing import Any
 
 from accelci_pytest.simulation.fingerprints.module_graph import Calls, ModuleGraph
-from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles, callers, is_plugins
+from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles, callers, module_name
 from accelci_pytest.simulation.fingerprints.trails import Trails
 
 SUBPROCESS, NETWORK = "it starts a subprocess", "it uses the network"
@@ -21,7 +22,9 @@ _OBSTACLES = {
     **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), NETWORK),
     **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname"), NETWORK),
 }
-_PASSES_CALLS_ON = (__name__, "accelci_pytest.simulation.subprocesses")
+_WRAPPERS = (__name__, "accelci_pytest.simulation.subprocesses")  # They only pass a call on.
+_OPENERS = (__name__, "pathlib", "codecs")
+_COMPILER_LEVEL = "accelci_pytest.simulation.libtpu."
 
 
 class OutsideWatch:
@@ -32,8 +35,9 @@ class OutsideWatch:
 
     def install(self) -> None:
         handlers: dict[str, Callable[..., None]] = {"exec": self._run, "open": self._open}
+        handlers["sqlite3.connect"] = lambda file: self._open(file, "r", os.O_RDONLY)
         for event, obstacle in _OBSTACLES.items():
-            handlers[event] = functools.partial(self._block, obstacle)
+            handlers[event] = functools.partial(self._give_up, obstacle)
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
             if event in handlers:
@@ -41,35 +45,48 @@ class OutsideWatch:
 
         sys.addaudithook(audit)
         # Python audits neither multiprocessing's `spawn` nor the use of an open connection.
-        _before(multiprocessing.process.BaseProcess, "start", lambda _: self._block(SUBPROCESS))
+        _before(multiprocessing.process.BaseProcess, "start", lambda _: self._give_up(SUBPROCESS))
         for kind, method in ((socket.socket, "send"), (socket.socket, "sendall")):
             _before(kind, method, self._send)
         _before(ssl.SSLSocket, "send", self._send)
 
     def _run(self, code: object) -> None:
         if isinstance(code, CodeType) and (file := self._project.code(code.co_filename)):
-            if os.path.isfile(file):  # noqa: PTH113  Generated code makes its file name up.
+            if isfile(file):  # noqa: PTH113  Generated code makes its file name up.
                 self._graph.note_execution(file)
                 self._calls.watch(code)
 
-    def _open(self, file: object, _mode: object, flags: int) -> None:
-        is_for_reading = flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC
-        if is_for_reading and isinstance(file, str | bytes | os.PathLike):
-            self._graph.note_read(os.fsdecode(file))
+    def _open(self, file: object, mode: str | None, flags: int) -> None:
+        if not isinstance(file, str | bytes | os.PathLike):
+            return
+        name = os.fsdecode(file)
+        if mode is None and not (isabs(name) or isfile(name)):  # noqa: PTH113, PTH117
+            return  # `os.open` may take it as relative to any folder, as `rmtree` does.
+        if name.endswith((".py", ".pyc")) and not self._is_the_projects_call():
+            return  # It is being imported, or shown in a traceback.
+        if flags & (os.O_TRUNC | os.O_EXCL):
+            self._graph.note_overwrite(name)
+        elif flags & os.O_ACCMODE != os.O_WRONLY:
+            self._graph.note_read(name)
+
+    def _is_the_projects_call(self) -> bool:
+        frames = (f for f in callers(sys._getframe()) if not module_name(f).startswith(_OPENERS))
+        caller = next(frames, None)
+        return bool(caller and self._project.of_frame(caller))
 
     def _send(self, connection: socket.socket) -> None:
         if connection.family != socket.AF_UNIX:  # asyncio wakes itself through such a pair.
-            self._block(NETWORK)
+            self._give_up(NETWORK)
 
-    def _block(self, obstacle: str, *_details: object) -> None:
-        for frame in callers(sys._getframe()):
-            module = str(frame.f_globals.get("__name__"))
-            if module.partition(".")[0] in sys.stdlib_module_names or module in _PASSES_CALLS_ON:
-                continue
-            if not is_plugins(frame):  # The compiler level has a helper process.
-                break
-            return
-        self._trails.current().block(obstacle)
+    def _give_up(self, obstacle: str, *_details: object) -> None:
+        modules = (
+            name for name in map(module_name, callers(sys._getframe())) if name not in _WRAPPERS
+        )
+        outside = (
+            name for name in modules if name.partition(".")[0] not in sys.stdlib_module_names
+        )
+        if not next(outside, "").startswith(_COMPILER_LEVEL):  # Its helper process is no test's.
+            self._trails.current().give_up(obstacle)
 
 
 def _before(kind: type, name: str, action: Callable[[Any], None]) -> None:

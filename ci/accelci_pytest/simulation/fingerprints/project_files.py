@@ -1,16 +1,17 @@
-"""Tell the project's files from those that the lock stands for."""
+"""Tell the project's own files from Python's, accelci's and those of installed packages."""
 
 import functools
 import os
 import sysconfig
 from collections.abc import Iterator
+from os.path import abspath, realpath  # A test may replace those of `os.path`.
 from pathlib import Path
 from types import FrameType
 
-from accelci_pytest.protocol import FingerprintPlan
+from accelci_pytest.protocol import FingerprintPlan, is_in_tool_folder
 
 _PLUGIN = str(Path(__file__).resolve().parents[2])
-_STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib"))
+_STANDARD_LIBRARY = realpath(sysconfig.get_path("stdlib"))
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -27,7 +28,7 @@ class ProjectFiles:
         """Return the real path of a module's file, if the module is the project's."""
         if not file or file.startswith("<"):
             return None
-        path = os.path.realpath(file)
+        path = realpath(file)
         if any(_is_within(path, each) for each in self._plan.installed_code):
             return path
         is_foreign = _is_within(path, _STANDARD_LIBRARY) or _is_within(path, _PLUGIN)
@@ -48,21 +49,15 @@ class ProjectFiles:
 
     def data(self, file: str) -> str | None:
         """Return the path of a file that a test has opened, if it is the project's data."""
-        if file.endswith((".py", ".pyc")) or "__pycache__" in file:
-            return None
-        path = os.path.abspath(file)  # noqa: PTH100
-        for folder in self._plan.installed_code:
+        path = abspath(file)  # noqa: PTH100
+        for folder in (*self._plan.installed_code, self._plan.root):
             if _is_within(path, folder):
-                return path
-        if not _is_within(path, self._plan.root):
-            return None
-        folders = Path(path).relative_to(self._plan.root).parent.parts
-        is_a_tools = any(name.startswith(".") or name in _INSTALLED for name in folders)
-        return None if is_a_tools else path
+                return None if is_in_tool_folder(path.removeprefix(folder)) else path
+        return None
 
 
-def is_plugins(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("accelci_pytest.")
+def module_name(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
 def callers(frame: FrameType | None) -> Iterator[FrameType]:

@@ -4,51 +4,67 @@ import hashlib
 import importlib
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from accelci_pytest.imports import is_importing
 from accelci_pytest.protocol import TrailSummary
-from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles, callers
+from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles, callers, module_name
 
 # It is empty unless some thread is importing, which saves a walk up the stack for each program.
 _IMPORT_LOCKS: Any = vars(importlib._bootstrap)["_module_locks"]
+_CACHED_CALLS = "accelci_pytest.simulation.fingerprints.cached_calls"
 
 
 class Trail:
+    """A running digest of the programs and values of one test, fixture, cached call or import."""
+
     def __init__(self) -> None:
         self.traffic = hashlib.sha256()
-        self.own_file: str | None = None  # Only a test has one.
-        self.files: set[str] = set()  # The modules that it ran.
-        self.fixtures: list[Trail] = []  # The shared fixtures that it used.
+        self.has_traffic = False
+        self.files: set[str] = set()  # The modules whose functions it ran.
+        self.shared: set[Trail] = set()  # Those of the shared fixtures and cached calls it used.
         self.obstacle: str | None = None  # Why no fingerprint can stand for it.
         self.calls_host = False  # A program calls Python, which may send it any values.
+        # Only a test has the rest.
+        self.own_file: str | None = None
+        self.failed_at: list[tuple[str, int]] = []
+        self.was_cut = False
 
-    def block(self, obstacle: str) -> None:
+    @property
+    def is_blank(self) -> bool:
+        return not (self.has_traffic or self.shared or self.obstacle)
+
+    def give_up(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
 
-    def _with_fixtures(self) -> Iterator["Trail"]:
-        yield self
-        for fixture in self.fixtures:
-            yield from fixture._with_fixtures()
+    def _all_shared(self) -> set["Trail"]:
+        found, pending = set[Trail](), [self]
+        while pending:
+            new = pending.pop().shared - found
+            found |= new
+            pending += new
+        return found
 
     def summary(self) -> TrailSummary:
-        trails = list(dict.fromkeys(self._with_fixtures()))
-        # A test finds its fixtures set up in whichever order earlier tests have asked for them.
-        digests = [self.traffic.digest(), *sorted(each.traffic.digest() for each in trails[1:])]
+        shared = self._all_shared()
+        # Shared work has been done in whichever order earlier tests have asked for it.
+        digests = [self.traffic.digest(), *sorted({each.traffic.digest() for each in shared})]
+        obstacles = filter(None, (each.obstacle for each in shared))
         return TrailSummary(
             traffic=hashlib.sha256(b"".join(digests)).hexdigest(),
             own_file=self.own_file,
-            files=sorted(set[str]().union(*(each.files for each in trails))),
-            obstacle=next((each.obstacle for each in trails if each.obstacle), None),
-            calls_host=any(each.calls_host for each in trails),
+            files=sorted(self.files.union(*(each.files for each in shared))),
+            obstacle=self.obstacle or min(obstacles, default=None),
+            calls_host=any(each.calls_host for each in (self, *shared)),
+            failed_at=self.failed_at,
+            was_cut=self.was_cut,
         )
 
 
 class Trails:
     def __init__(self, project: ProjectFiles) -> None:
         self._project = project
-        self.open: list[Trail] = []  # The running test's, and then those of nested fixtures.
+        self.open: list[Trail] = []  # The running test's, and then those of its shared work.
         self.of_modules: dict[str, Trail] = defaultdict(Trail)
 
     def current(self) -> Trail:
@@ -57,6 +73,8 @@ class Trails:
             return self.open[-1]
         outermost = None
         for frame in callers(sys._getframe()):
+            if frame.f_code.co_name == "first_call" and module_name(frame) == _CACHED_CALLS:
+                break  # The import only happens to be the first to make that call.
             file = self._project.of_frame(frame)
             if is_importing(frame):
                 return self.of_modules[file] if file else Trail()

@@ -27,7 +27,6 @@ from accelci_pytest.simulation.jax_internals import hooks, lowering, mosaic
 from accelci_pytest.simulation.jax_internals.patches import Patches
 
 _ORIGIN = "_accelci_origin"
-_DONATES = re.compile(r"tf\.aliasing_output|jax\.buffer_donor")
 _CALLS_HOST = re.compile(r"stablehlo\.(?:send|recv)|_python_\w*callback")
 _UNSEEN = "it runs a program that accelci has not seen compiled"
 _flatten = tree_util.dispatch_registry.flatten
@@ -36,7 +35,6 @@ _flatten = tree_util.dispatch_registry.flatten
 class _Executable(NamedTuple):
     digest: bytes
     calls_host: bool
-    donates: bool
 
 
 class _FastPath(NamedTuple):
@@ -67,7 +65,7 @@ class Traffic:
         self._thread = _ThreadState()
         self._by_address: dict[int, _Executable] = {}  # jaxlib's executables have no weak refs.
         self._of_calls = weakref.WeakKeyDictionary[Any, _Executable]()
-        self._has_fast_paths = self._sees_fast_paths = False
+        self._sees_fast_paths = False
 
     def install(self) -> None:
         wrap = Patches().wrap
@@ -76,8 +74,9 @@ class Traffic:
         wrap(stages.Lowered, "compile", self._compile_ahead)
         wrap(pxla.ExecuteReplicated, "__call__", self._run)
         wrap(pjit, "_get_fastpath_data", self._fast_path)
+        # A function that was compiled ahead of time then stays on the path through Python.
         wrap(pxla.MeshExecutable, "create_cpp_call", lambda *_, **__: None)
-        wrap(pxla, "shard_args", self._unnoted)
+        wrap(pxla, "shard_args", self._without_noting)
         wrap(dispatch, "_batched_device_put_impl", self._put)
         wrap(dispatch.device_put_p, "impl", self._put)
         wrap(xla_client, "batched_device_put", self._put_shards)
@@ -92,11 +91,11 @@ class Traffic:
             self._sees_fast_paths = True
         hooks.forget_fast_paths()
 
-    def begin_trail(self) -> None:
-        """Make the runs take the same paths through JAX, whichever tests came before."""
-        if self._has_fast_paths:
-            self._has_fast_paths = False
-            hooks.forget_fast_paths()
+    def require_every_run_noted(self) -> None:
+        """A run from C++ gives its results first, and then its arguments, which may not come."""
+        if self._thread.results is not None:
+            self._thread.results = None
+            self._trails.current().give_up(_UNSEEN)
 
     def _compile(self, own: Any, *args: Any, **kwargs: Any) -> Any:
         given = hooks.signature(own).bind(*args, **kwargs).arguments
@@ -119,9 +118,7 @@ class Traffic:
         text = lowering.text_of(module)
         digest = sha256(program_text.digest(text, mosaic.text_of))
         cache_key._hash_serialized_compile_options(digest, options)
-        return _Executable(
-            digest.digest(), bool(_CALLS_HOST.search(text)), bool(_DONATES.search(text))
-        )
+        return _Executable(digest.digest(), bool(_CALLS_HOST.search(text)))
 
     def note_module(self, module: Any) -> None:
         with self._guarded():
@@ -144,22 +141,26 @@ class Traffic:
 
     def _run(self, own: Any, call: Any, *args: Any) -> Any:
         if not self._is_simulated(call.backend):
-            return self._unnoted(own, call, *args)
+            return self._without_noting(own, call, *args)
         if (known := self._of_calls.get(call)) is None:
             hooks.keep_watching(call)  # Later tests must not run it unseen.
         if self._thread.is_busy:
             return own(call, *args)
+        values = [value for index, value in enumerate(args) if index in call.kept_var_idx]
+        values += call.mut.in_mut if call.mut else ()
         origin = b""
         with self._guarded():
-            kept = [value for index, value in enumerate(args) if index in call.kept_var_idx]
-            origin = self._note(known, _flatten([kept, call.mut and call.mut.in_mut])[0])
-        results = self._unnoted(own, call, *args)
-        _mark(_flatten(results)[0], origin)
+            origin = self._note(known, _flatten(values)[0])
+        results = self._without_noting(own, call, *args)
+        written = (
+            [_held_by(values[i]) for i in call.mut.out_mut if i is not None] if call.mut else []
+        )
+        _mark(_flatten([results, written])[0], origin)
         return results
 
     def _run_directly(self, own: Any, executable: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._thread.is_busy:
-            self._note(None)
+            self._trails.current().give_up(_UNSEEN)
         return own(executable, *args, **kwargs)
 
     def _fast_path(self, own: Any, executable: Any, *args: Any, **kwargs: Any) -> Any:
@@ -167,18 +168,15 @@ class Traffic:
         if data is None or not self._is_simulated(executable.unsafe_call.backend):
             return data
         known = self._of_calls.get(executable.unsafe_call)
-        # We hear of a fast run only afterwards, when a donated argument is gone.
-        if known is None or known.donates or not self._sees_fast_paths:
+        if known is None or not self._sees_fast_paths:
             return None
-        self._has_fast_paths = True
         tree, constants = data.out_pytree_def, getattr(data, "const_args", ())
         path = _FastPath(known, constants, data.kept_var_bitvec, tree)
         return data._replace(out_pytree_def=_flatten(_Results(path, [0] * tree.num_leaves))[1])
 
     def _take_results(self, path: _FastPath, leaves: Sequence[Any]) -> Any:
         results = path.results.unflatten(leaves)
-        if self._thread.results is not None:
-            self._note(None)
+        self.require_every_run_noted()
         self._thread.results = _Results(path, leaves)
         return results
 
@@ -188,7 +186,7 @@ class Traffic:
         thread = self._thread
         results, thread.results = thread.results, None
         if results and not thread.is_busy:
-            # `_guarded` would take as long as the rest.
+            # This is `_guarded` written out, since it runs for each step of a tight loop.
             thread.is_busy = True
             try:
                 path = results.path
@@ -206,7 +204,7 @@ class Traffic:
     def _note(self, executable: _Executable | None, values: Iterable[Any] = ()) -> bytes:
         trail = self._trails.current()
         if executable is None:
-            trail.block(_UNSEEN)
+            trail.give_up(_UNSEEN)
             return b""
         trail.calls_host |= executable.calls_host
         return _append(trail, executable.digest, values)
@@ -217,7 +215,7 @@ class Traffic:
         origins: list[bytes] = []
         with self._guarded():  # The transfer may consume them.
             origins = [b"".join(map(_origin_of, _flatten(value)[0])) for value in values]
-        results = self._unnoted(own, *values, **options)
+        results = self._without_noting(own, *values, **options)
         for origin, value, result in zip(origins, values, results, strict=False):
             self._note_transfer(origin, result, is_new=result is not value)
         return results
@@ -243,7 +241,7 @@ class Traffic:
     def _is_on_chips(self, sharding: Any) -> bool:
         return self._is_simulated(next(iter(sharding.device_set)).client)
 
-    def _unnoted(self, own: Any, *args: Any, **kwargs: Any) -> Any:
+    def _without_noting(self, own: Any, *args: Any, **kwargs: Any) -> Any:
         thread = self._thread
         was_busy, thread.is_busy = thread.is_busy, True
         try:
@@ -265,7 +263,7 @@ class Traffic:
 
     def _give_up(self, error: Exception) -> None:
         kind = type(error).__name__
-        self._trails.current().block(f"accelci could not digest a program or a value ({kind})")
+        self._trails.current().give_up(f"accelci could not digest a program or a value ({kind})")
 
 
 def _append(trail: Trail, digest: bytes, values: Iterable[Any] = ()) -> bytes:
@@ -273,6 +271,7 @@ def _append(trail: Trail, digest: bytes, values: Iterable[Any] = ()) -> bytes:
     origins = [getattr(value, _ORIGIN, None) or _origin_of(value) for value in values]
     origin = sha256(digest + b"".join(origins)).digest()
     trail.traffic.update(origin)
+    trail.has_traffic = True
     return origin
 
 
@@ -285,14 +284,15 @@ def _mark(arrays: Iterable[Any], origin: bytes) -> None:
 def _origin_of(value: Any) -> bytes:
     if isinstance(value, xla_client.ArrayImpl):
         return getattr(value, _ORIGIN, None) or _of_bytes(value)
-    # A `jax.Ref` or a token holds an array, which a program may replace in place.
-    if (held := getattr(getattr(value, "_refs", value), "_buf", None)) is not None:
-        arrays = _flatten(held)[0]
-        for array in arrays:
-            vars(array).pop(_ORIGIN, None)
-        return b"".join(map(_of_bytes, arrays))
+    if (held := _held_by(value)) is not None:
+        return b"".join(map(_origin_of, _flatten(held)[0]))
     value = getattr(dtypes, "canonicalize_value", np.asarray)(value)
     return _of_host_array(np.asarray(value, getattr(value, "dtype", None)))
+
+
+def _held_by(value: Any) -> Any:
+    """Return the array of a `jax.Ref` or of a token. A program replaces a ref's in place."""
+    return getattr(getattr(value, "_refs", value), "_buf", None)
 
 
 def _of_host_array(array: Any) -> bytes:
@@ -317,7 +317,7 @@ def _dynamic(function: Any, args: Any, kwargs: Any) -> Any:
     """Leave out a jitted function's static arguments."""
     info = getattr(function, "_jit_info", None)
     if info and info.static_argnums:
-        static = {number + len(args) * (number < 0) for number in info.static_argnums}
+        static = {len(args) + number if number < 0 else number for number in info.static_argnums}
         args = [value for number, value in enumerate(args) if number not in static]
     if info and info.static_argnames and kwargs:
         kwargs = {name: value for name, value in kwargs.items() if name not in info.static_argnames}

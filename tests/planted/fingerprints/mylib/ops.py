@@ -111,3 +111,19 @@ def for_fixture():
 
 def for_teardown():
     jnp.ones(5)  # becomes: jnp.ones(6)
+
+
+@functools.cache
+def cached_table(size):
+    return jnp.arange(size)
+
+
+@functools.cache
+def cached_on_host():
+    return float(jnp.ones(3).max())  # becomes: return float(jnp.ones(3).min())
+
+
+def through_a_ref():
+    refs = jax.new_ref(jnp.ones(2)), jax.new_ref(jnp.ones(2))
+    refs[0][...] = jnp.zeros(2)
+    return refs[0][...]  # becomes: return refs[1][...]

@@ -1,5 +1,6 @@
 import os
 import subprocess
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import pytest
@@ -24,7 +25,8 @@ def server():
 @pytest.fixture
 def beyond_the_cpu(tpu_compiler, x):
     """Without libtpu, the test goes on with stand-in values."""
-    tpu_compiler("v5e-1").compile(jnp.sin, x)
+    memory = tpu_compiler("v5e-1").compile(jnp.sin, x)
+    return SimpleNamespace(is_stand_in=not memory.code)
 
 
 def pytest_collection_modifyitems(items):

@@ -40,6 +40,15 @@ def test_large_constant():
     ops.large_constant(1.0)
 
 
+@pytest.mark.parametrize("again", range(2))
+def test_cached_call(again):
+    assert ops.cached_on_host() == 1
+
+
+def test_other_ref():
+    ops.through_a_ref()
+
+
 def test_seed():
     jax.random.bits(ops.key())
 

@@ -1,6 +1,8 @@
 """No change touches these."""
 
 import importlib
+import tempfile
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -33,10 +35,29 @@ def test_static_keyword_and_unused_arguments(x):
 def test_donation_and_keys():
     x, key = jnp.zeros(3), jax.random.key(5)
     for _ in range(3):
-        x, old = ops.consumed(jax.device_put(x.addressable_data(0))), x
+        x, old = ops.consumed(x), x
         key, _ = jax.random.split(key)
     assert x.sum() == 9
     assert old is not x
+
+
+@pytest.mark.parametrize("again", range(2))
+def test_cached_call(again):
+    assert ops.cached_table(3).sum() == 3
+
+
+def test_files_of_its_own_making():
+    with tempfile.TemporaryDirectory() as folder:
+        tempfile.mkdtemp(dir=folder)
+    Path("scratch.log").write_text(folder)
+    assert Path("scratch.log").read_text() == folder
+    Path("scratch.log").unlink()
+
+
+def test_an_imports_warning_names_the_importer():
+    with pytest.warns(DeprecationWarning, match="another") as caught:
+        import mylib.deprecated  # noqa: F401
+    assert caught[0].filename == __file__
 
 
 def test_python_that_the_simulation_has_judged():

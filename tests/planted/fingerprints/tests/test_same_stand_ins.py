@@ -1,2 +1,2 @@
 def test_stand_ins_without_the_changed_code(beyond_the_cpu):
-    pass
+    assert not beyond_the_cpu.is_stand_in

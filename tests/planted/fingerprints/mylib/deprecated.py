@@ -1,0 +1,3 @@
+import warnings
+
+warnings.warn("Use another.", DeprecationWarning, stacklevel=2)

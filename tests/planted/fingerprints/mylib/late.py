@@ -1,0 +1,1 @@
+LIMIT = 1  # becomes: LIMIT = 2
