@@ -138,7 +138,7 @@ class _ChangesSessionOptions(Options):
 
 
 def _changes(project: config.Project, session: nox.Session) -> None:
-    from accelci.jobs.only_changed import choose
+    from accelci.jobs.choose_tests import choose
 
     options = parsing.from_session(_ChangesSessionOptions, session.posargs)
     if options.jobs is None or not (options.base and options.output):

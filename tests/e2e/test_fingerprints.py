@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 
+import pytest
+
 from support.pythons import at_both_levels
 from support.scratch import REPO
 
@@ -72,3 +74,20 @@ def test_a_fingerprint_changes_with_what_a_chip_sees_and_with_nothing_else(scrat
     result = scratch.accelci("changed", "base", "head").expect(0)
     assert result.stdout.splitlines() == sorted(kinds)
     assert result.stderr.startswith(f"{len(kinds)} of {len(tests) + 1} tests have changed")
+
+
+@pytest.mark.slow
+def test_flags_that_the_library_sets_count_and_a_blind_hook_gives_nothing(scratch, jax_python):
+    scratch.configure("fingerprints = true")
+    library = "import os\nos.environ['LIBTPU_INIT_ARGS'] = '--xla_tpu_scoped_vmem_limit_kib={}'"
+    scratch.write("lib.py", library.format(1024))
+    scratch.write("test_a.py", "import lib, jax\ndef test_a(): jax.numpy.ones(2)\ndef test_b(): 0")
+    simulate(scratch, jax_python, "base", "--", "-n0").expect(0)
+    scratch.write("lib.py", library.format(20480))
+    simulate(scratch, jax_python, "head", "--", "-n0").expect(0)
+    assert list(changed(scratch, "head")) == ["test_a.py::test_a"]
+
+    blind = "from jax._src import api\napi.jax_jit.set_post_hook_state(api._post_hook_state)"
+    scratch.write("lib.py", blind)
+    result = simulate(scratch, jax_python, "blind", "--", "-n0")
+    result.expect(0, "0 of 2 tests have one", "defeats accelci's hooks")

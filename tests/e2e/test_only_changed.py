@@ -163,7 +163,7 @@ def test_tests_are_left_out_only_on_evidence(scratch, workflow):
         path.write_text(path.read_text().replace(base, "0" * 40))
     workflow.report().expect(1, "left tests out for 000000000000, not the base")
     workflow.env["GITHUB_EVENT_NAME"] = "schedule"
-    workflow.report().expect(1, "which only only-changed may, for a pull request")
+    workflow.report().expect(1, "which needs only-changed and a pull request")
     starts_since("no pull request")
     scratch.commit()  # The default branch moves on without a run.
     workflow.begin("pull_request")

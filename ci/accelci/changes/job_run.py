@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from accelci.records import replay
 from accelci.records.attempts import newest_attempts
+from accelci.records.limits import too_few_shards
 from accelci.records.model import Record, RunStatus, TestResult
 
 
@@ -63,11 +64,7 @@ class JobRun:
             has_ended = record.status in (RunStatus.PASSED, RunStatus.FAILED)
             if not (has_ended and record.phases) or any(p.problems for p in record.phases):
                 return f"did not get through its tests ({record.error or record.status})"
-        shards = {record.shard for record in self.shards if record.shard}
-        count = min(shards, default="").partition("/")[2]
-        if shards and str(len(shards)) != count:
-            return f"has only {len(shards)} of its {count} shards"
-        return None
+        return too_few_shards(self.shards)
 
     @property
     def difference_between_shards(self) -> str | None:

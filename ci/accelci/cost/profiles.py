@@ -10,6 +10,7 @@ from accelci.cost import metrics
 from accelci.errors import UsageError
 from accelci.records.attempts import newest_attempts
 from accelci.records.cost import TinyOperations
+from accelci.records.limits import too_few_shards
 from accelci.records.model import Record, RunStatus, libtpu_version
 from accelci_pytest.protocol import Figures, Function, LevelName
 
@@ -72,11 +73,7 @@ class Profile:
         """Say why the profile may lack programs, if it may."""
         if any(record.status is not RunStatus.PASSED for record in self.records):
             return "has not passed"
-        shards = {record.shard for record in self.records if record.shard}
-        count = min(shards, default="").partition("/")[2]
-        if shards and str(len(shards)) != count:
-            return f"has only {len(shards)} of its {count} shards"
-        return None
+        return too_few_shards(self.records)
 
     def programs(self) -> list[UsedProgram]:
         """List the distinct programs, the slowest first, or else by their FLOPs."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from accelci import ci_providers, config, files, git, log, markdown
 from accelci.errors import CheckFailed, UsageError
-from accelci.jobs import cost, only_changed, workflow
+from accelci.jobs import cost, evidence, workflow
 from accelci.records import storage, timings
 from accelci.records.attempts import newest_attempts
 from accelci.records.model import Record, RunStatus
@@ -51,7 +51,7 @@ def judge_workflow(
     jobs: str | None,
     results: Sequence[str],
     base: Path | None,
-    evidence: Path | None,
+    evidence_folder: Path | None,
 ) -> None:
     """Report on the artifacts that the workflow has downloaded, and fail unless all is well.
 
@@ -60,9 +60,9 @@ def judge_workflow(
     found = _downloaded(paths, bool(base))
     has_matrix = jobs is not None or project.settings.runners
     records, problems, heading = _of_matrix(project, jobs, found) if has_matrix else _of_any(found)
-    problems += [*_bad_results(results), *only_changed.problems(project, paths, records)]
-    if evidence and ci_providers.event() != "pull-request":
-        only_changed.keep_evidence(project, paths, evidence)
+    problems += [*_bad_results(results), *evidence.problems(project, paths, records)]
+    if evidence_folder and ci_providers.event() != "pull-request":
+        evidence.keep(project, paths, evidence_folder)
     cost_section = ""
     if base and ci_providers.event() in (None, "pull-request"):
         cost_section, rises = cost.against_base(records, base, project.settings.cost)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from accelci.records.model import CompileCheckResult
+from accelci.records.model import CompileCheckResult, Record
 
 
 def too_few_kernels(checks: Sequence[CompileCheckResult]) -> str | None:
@@ -14,6 +14,14 @@ def too_few_kernels(checks: Sequence[CompileCheckResult]) -> str | None:
         f"min-kernels is {wanted}, but {found} passed the compile check. "
         "Check that the tests of the kernels were selected, and did not skip."
     )
+
+
+def too_few_shards(records: Sequence[Record]) -> str | None:
+    shards = {record.shard for record in records if record.shard}
+    count = min(shards, default="").partition("/")[2]
+    if shards and str(len(shards)) != count:
+        return f"has only {len(shards)} of its {count} shards"
+    return None
 
 
 def too_many_skips(skipped: int, total: int, max_skipped: float) -> str | None:

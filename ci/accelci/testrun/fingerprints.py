@@ -90,7 +90,7 @@ class _PhaseTrails:
         code = self._code(trail.own_file, frozenset(trail.files), self._extent(test, trail))
         if obstacle := trail.obstacle or code.obstacle or worker.obstacle:
             raise NoFingerprint(obstacle)
-        return _digest([worker.phase, trail.traffic, code.digest, worker.settings, worker.flags])
+        return _digest([worker.phase, trail.traffic, code.digest, worker.settings])
 
     def _extent(self, test: TestResult, trail: TrailSummary) -> _Extent:
         if not test.outcome.had_stand_ins:

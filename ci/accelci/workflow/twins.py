@@ -18,8 +18,9 @@ class Twins(NamedTuple):
     simulated: Sequence[MatrixJob]
 
     @property
-    def names(self) -> set[str]:
-        return {job.artifact for job in (*self.hardware, *self.simulated)}
+    def title(self) -> str:
+        first, *others = self.hardware
+        return f"{first.name} and its other shards" if others else first.name
 
 
 def of_matrix(entries: Sequence[MatrixEntry], settings: config.Settings) -> list[Twins]:

@@ -280,7 +280,6 @@ class TrailsEnded:
     plugins: Sequence[str]  # The project's own, and its conftests.
     preloaded: Sequence[str]  # The modules that were imported before any import could be seen.
     settings: str  # Those of pytest's that can change an outcome.
-    flags: str  # What the compiler would have read from the environment.
     sees_calls: bool  # Otherwise the trails list no files.
     obstacle: str | None
 

@@ -1,7 +1,6 @@
 """Give each test and each shared fixture a trail, and report them all as the session ends."""
 
 import contextlib
-import os
 import sys
 import traceback
 from collections.abc import Generator, Iterable
@@ -34,8 +33,6 @@ _JUDGING_SETTINGS = (
     "usefixtures",
     "xfail_strict",
 )
-# libtpu reads these as the backend starts, and the project's code may have set them.
-_FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 
 
 class FingerprintKeeper:
@@ -44,22 +41,17 @@ class FingerprintKeeper:
     ) -> None:
         self._plan, self._simulator, self._ledger = plan, simulator, ledger
         self._project = project = ProjectFiles(wanted)
-        self._trails, self._graph, self._calls = (
-            Trails(project),
-            ModuleGraph(project),
-            Calls(project),
-        )
+        self._trails = Trails(project)
+        self._graph, self._calls = ModuleGraph(project), Calls(project)
         self._traffic: Traffic | None = None
         self._of_tests: dict[str, Trail] = {}
         self._of_fixtures: dict[Any, Trail] = {}  # The keys are the definitions of live fixtures.
         self._test_id = ""
         self._test_files: set[Path] = set()
-        self._flags: list[str | None] = []
         self._obstacle: str | None = None
         self._graph.watch_imports()
         cached_calls.watch(project, self._trails)
         OutsideWatch(project, self._trails, self._graph, self._calls).install()
-        simulator.on_backend_start.append(lambda: self._flags.extend(map(os.environ.get, _FLAGS)))
         after_import("jax", self._watch_traffic)
 
     def _watch_traffic(self) -> None:
@@ -71,6 +63,7 @@ class FingerprintKeeper:
 
             self._traffic = Traffic(self._trails, self._simulator.owns)
             self._traffic.install()
+            self._simulator.on_backend_start.append(self._traffic.read_flags)
             self._ledger.on_compile_only = self._traffic.note_module
 
     @contextlib.contextmanager
@@ -103,7 +96,8 @@ class FingerprintKeeper:
         return {
             trail
             for fixture, trail in self._of_fixtures.items()
-            if fixture.argname in names and self._test_id.startswith(fixture.baseid.strip("."))
+            if fixture.argname in names
+            and (fixture.baseid == "." or self._test_id.startswith(fixture.baseid))
         }
 
     @pytest.hookimpl(wrapper=True)
@@ -209,7 +203,6 @@ class FingerprintKeeper:
             plugins=sorted(filter(None, plugins)),
             preloaded=sorted(graph.preloaded),
             settings=repr(_settings(session.config)),
-            flags=repr(self._flags),
             sees_calls=self._calls.are_seen,
             obstacle=self._obstacle,
         )

@@ -15,12 +15,12 @@ from accelci_pytest.simulation.fingerprints.module_graph import Calls, ModuleGra
 from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles, callers, module_name
 from accelci_pytest.simulation.fingerprints.trails import Trails
 
-SUBPROCESS, NETWORK = "it starts a subprocess", "it uses the network"
+_SUBPROCESS, _NETWORK = "it starts a subprocess", "it uses the network"
 _OBSTACLES = {
-    **dict.fromkeys(("subprocess.Popen", "os.system", "os.exec", "os.spawn"), SUBPROCESS),
-    **dict.fromkeys(("os.fork", "os.forkpty", "os.posix_spawn"), SUBPROCESS),
-    **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), NETWORK),
-    **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname"), NETWORK),
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.exec", "os.spawn"), _SUBPROCESS),
+    **dict.fromkeys(("os.fork", "os.forkpty", "os.posix_spawn"), _SUBPROCESS),
+    **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), _NETWORK),
+    **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname"), _NETWORK),
 }
 _WRAPPERS = (__name__, "accelci_pytest.simulation.subprocesses")  # They only pass a call on.
 _OPENERS = (__name__, "pathlib", "codecs")
@@ -45,7 +45,7 @@ class OutsideWatch:
 
         sys.addaudithook(audit)
         # Python audits neither multiprocessing's `spawn` nor the use of an open connection.
-        _before(multiprocessing.process.BaseProcess, "start", lambda _: self._give_up(SUBPROCESS))
+        _before(multiprocessing.process.BaseProcess, "start", lambda _: self._give_up(_SUBPROCESS))
         for kind, method in ((socket.socket, "send"), (socket.socket, "sendall")):
             _before(kind, method, self._send)
         _before(ssl.SSLSocket, "send", self._send)
@@ -76,17 +76,17 @@ class OutsideWatch:
 
     def _send(self, connection: socket.socket) -> None:
         if connection.family != socket.AF_UNIX:  # asyncio wakes itself through such a pair.
-            self._give_up(NETWORK)
+            self._give_up(_NETWORK)
 
     def _give_up(self, obstacle: str, *_details: object) -> None:
-        modules = (
-            name for name in map(module_name, callers(sys._getframe())) if name not in _WRAPPERS
-        )
-        outside = (
-            name for name in modules if name.partition(".")[0] not in sys.stdlib_module_names
-        )
-        if not next(outside, "").startswith(_COMPILER_LEVEL):  # Its helper process is no test's.
+        modules = map(module_name, callers(sys._getframe()))
+        caller = next(filter(_acts_for_itself, modules), "")
+        if not caller.startswith(_COMPILER_LEVEL):  # Its helper process is no test's.
             self._trails.current().give_up(obstacle)
+
+
+def _acts_for_itself(module: str) -> bool:
+    return module not in _WRAPPERS and module.partition(".")[0] not in sys.stdlib_module_names
 
 
 def _before(kind: type, name: str, action: Callable[[Any], None]) -> None:

@@ -7,6 +7,7 @@ Any other value is digested by its bytes.
 
 import contextlib
 import functools
+import os
 import re
 import threading
 import weakref
@@ -27,6 +28,7 @@ from accelci_pytest.simulation.jax_internals import hooks, lowering, mosaic
 from accelci_pytest.simulation.jax_internals.patches import Patches
 
 _ORIGIN = "_accelci_origin"
+_FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 _CALLS_HOST = re.compile(r"stablehlo\.(?:send|recv)|_python_\w*callback")
 _UNSEEN = "it runs a program that accelci has not seen compiled"
 _flatten = tree_util.dispatch_registry.flatten
@@ -66,6 +68,7 @@ class Traffic:
         self._by_address: dict[int, _Executable] = {}  # jaxlib's executables have no weak refs.
         self._of_calls = weakref.WeakKeyDictionary[Any, _Executable]()
         self._sees_fast_paths = False
+        self._flags = b""
 
     def install(self) -> None:
         wrap = Patches().wrap
@@ -90,6 +93,10 @@ class Traffic:
             jax_jit.set_post_hook_state(type(jaxs_own)("accelci", hook, include_in_jit_key=False))
             self._sees_fast_paths = True
         hooks.forget_fast_paths()
+
+    def read_flags(self) -> None:
+        """libtpu reads them as the backend starts, and the project's code may have set them."""
+        self._flags = ascii([os.environ.get(name) for name in _FLAGS]).encode()
 
     def require_every_run_noted(self) -> None:
         """A run from C++ gives its results first, and then its arguments, which may not come."""
@@ -116,7 +123,7 @@ class Traffic:
 
     def _describe(self, module: Any, options: Any) -> _Executable:
         text = lowering.text_of(module)
-        digest = sha256(program_text.digest(text, mosaic.text_of))
+        digest = sha256(program_text.digest(text, mosaic.text_of) + self._flags)
         cache_key._hash_serialized_compile_options(digest, options)
         return _Executable(digest.digest(), bool(_CALLS_HOST.search(text)))
 
@@ -152,9 +159,8 @@ class Traffic:
         with self._guarded():
             origin = self._note(known, _flatten(values)[0])
         results = self._without_noting(own, call, *args)
-        written = (
-            [_held_by(values[i]) for i in call.mut.out_mut if i is not None] if call.mut else []
-        )
+        refs = call.mut.out_mut if call.mut else ()
+        written = [_held_by(values[index]) for index in refs if index is not None]
         _mark(_flatten([results, written])[0], origin)
         return results
 

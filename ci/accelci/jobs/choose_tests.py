@@ -1,29 +1,23 @@
-"""The parts that a workflow's jobs play for an `only-changed` runner.
-
-The last job of a push keeps the records. For a pull request, the `changes` job drafts what each
-hardware job may leave out, the hardware job follows its draft, and the last job checks the result.
-"""
+"""Decide which hardware jobs of a pull request start, and which tests they may leave out."""
 
 import dataclasses
 import datetime
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from accelci import ci_providers, config, files, git, log, markdown
+from accelci import ci_providers, config, git, log, markdown
 from accelci.accelerators import ACCELERATORS
-from accelci.changes import job_run, unchanged
+from accelci.changes import unchanged
 from accelci.changes.job_run import JobRun
 from accelci.ci_providers.interface import MatrixJob
 from accelci.errors import AccelciError, Unavailable, UsageError, describe
 from accelci.flavors import interpreter, lockfile, resolve
-from accelci.jobs import venv, workflow
+from accelci.jobs import drafts, evidence, venv, workflow
 from accelci.records import storage
-from accelci.records.attempts import newest_attempts
-from accelci.records.model import Record, RunStatus
-from accelci.workflow import gate, publish
+from accelci.records.model import Record
+from accelci.workflow import publish
 from accelci.workflow.twins import Twins
-from accelci_pytest.protocol import Outcome
 
 
 class _EverythingRuns(Exception):
@@ -35,33 +29,6 @@ class _Choice(NamedTuple):
     explanation: str
 
 
-def _draft_path(folder: Path, job: str) -> Path:
-    return folder / f"{job}.json"  # No report takes a file of this name for a run.
-
-
-def _records_of(paths: Sequence[Path], jobs: set[str]) -> list[Record]:
-    found = (r for path in paths if path.exists() for r in storage.read_each(path, True))
-    return newest_attempts([dataclasses.replace(r, cost=None) for r in found if r.job in jobs])
-
-
-def _names(pairs: Sequence[Twins]) -> set[str]:
-    return {name for twins in pairs for name in twins.names}
-
-
-def _run_of(jobs: Sequence[MatrixJob], records: Sequence[Record]) -> JobRun | None:
-    found = gate.match_records(jobs, records).of_jobs
-    return JobRun(list(found.values())) if jobs and len(found) == len(jobs) else None
-
-
-def keep_evidence(project: config.Project, paths: Sequence[Path], folder: Path) -> None:
-    """Keep this commit's records. A job that has not run this time keeps its earlier ones."""
-    pairs = workflow.twins_of(project)
-    for record in _records_of(paths, _names(pairs)):
-        assert record.job is not None
-        # A later run's first attempt is newer than an earlier run's second.
-        storage.write(dataclasses.replace(record, attempt=1), folder / record.job)
-
-
 def choose(
     project: config.Project, paths: Sequence[Path], jobs: str, base: Path, output: Path
 ) -> None:
@@ -69,14 +36,14 @@ def choose(
     due, unstarted, lines = workflow.named_jobs(project, jobs.split()), set[MatrixJob](), []
     pairs = [twins for twins in workflow.twins_of(project) if twins.hardware[0] in due.started]
     if pairs and ci_providers.event() == "pull-request":
-        chooser = _Chooser(project, _names(pairs), paths, base, output)
+        chooser = _Chooser(project, pairs, paths, base, output)
         for twins in pairs:
             try:
                 choice = chooser.choose(twins)
             except _EverythingRuns as reason:
                 choice = _Choice(True, f"every test runs, since {reason}.")
             unstarted.update(() if choice.starts else twins.hardware)
-            lines.append(f"{_title(twins)}: {choice.explanation}")
+            lines.append(f"{twins.title}: {choice.explanation}")
     if due.held:
         lines.append("The hardware jobs are held until the pull request has their label.")
     lines = lines or ["Nothing is left out, as this is no pull request with an only-changed job."]
@@ -86,16 +53,11 @@ def choose(
     workflow.set_outputs({**workflow.stage_outputs(due, unstarted), "artifact": artifact})
 
 
-def _title(twins: Twins) -> str:
-    first, *others = twins.hardware
-    return f"{first.name} and its other shards" if others else first.name
-
-
 class _Chooser:
     def __init__(
         self,
         project: config.Project,
-        jobs: set[str],
+        pairs: Sequence[Twins],
         paths: Sequence[Path],
         base: Path,
         output: Path,
@@ -103,9 +65,9 @@ class _Chooser:
         self._project, self._output = project, output
         self._base_commit = git.base_of_pull_request(project.root)
         commit = git.state(project.root)[0]
-        heads = _records_of(paths, jobs)
+        heads = evidence.records_of(paths, pairs)
         try:
-            bases = _records_of([base], jobs)
+            bases = evidence.records_of([base], pairs)
         except UsageError as error:  # A base is never a reason to fail.
             log.warning(str(error))
             bases = []
@@ -118,7 +80,7 @@ class _Chooser:
         since = f"unchanged since {(self._base_commit or '')[:12]}"
         if left := unchanged.left_to_run(base, head, draft):
             for job in twins.hardware:
-                storage.write_file(draft, _draft_path(self._output, job.artifact))
+                storage.write_file(draft, drafts.path_of(self._output, job.artifact))
             counts = f"{len(left)} to run, such as {min(left)}, and {len(draft.tests)}"
             return _Choice(True, f"{counts} {since}.")
         self._require_same_lock(twins.hardware[0], draft)
@@ -139,15 +101,14 @@ class _Chooser:
     def _evidence(self, twins: Twins) -> tuple[unchanged.BaseRuns, JobRun]:
         if not twins.simulated:
             raise _EverythingRuns("no job simulates it")
-        if (head := _run_of(twins.simulated, self._heads)) is None:
+        if (head := evidence.run_of(twins.simulated, self._heads)) is None:
             raise _EverythingRuns("its simulated twin has left no record of this commit")
-        hardware, simulated = (_run_of(jobs, self._bases) for jobs in twins)
+        hardware, simulated = (evidence.run_of(jobs, self._bases) for jobs in twins)
         if hardware is None or simulated is None:
             commit = (self._base_commit or "unknown")[:12]
             raise _EverythingRuns(f"there is no record of it and its twin at the base, {commit}")
-        if hardware.shards[0].runner_digest != workflow.runner_digest(
-            self._project, twins.hardware[0].artifact
-        ):
+        runner = workflow.runner_digest(self._project, twins.hardware[0].artifact)
+        if hardware.shards[0].runner_digest != runner:
             raise _EverythingRuns("its runner's config is not the base's")
         if reason := unchanged.objection(base := unchanged.BaseRuns(hardware, simulated), head):
             raise _EverythingRuns(reason)
@@ -155,12 +116,11 @@ class _Chooser:
 
     def _require_same_lock(self, job: MatrixJob, draft: Record) -> None:
         """The twin's lock may lack libtpu, so resolve the hardware job's as that job would."""
+        project = self._project
         try:
             version = lockfile.parse(draft.lock or "", "The base's lock").header.get("python", "")
-            with venv.scratch(self._project, "changes", _python(version)) as python:
-                given = venv.gather(
-                    self._project, job.flavor, ACCELERATORS[job.accelerator], python
-                )
+            with venv.scratch(project, "changes", _python(version)) as python:
+                given = venv.gather(project, job.flavor, ACCELERATORS[job.accelerator], python)
                 with log.step(f"Resolve {job.flavor} for the hardware"):
                     lock = resolve.resolve(given, None)
         except AccelciError as error:
@@ -175,45 +135,3 @@ def _python(version: str) -> Path:
         return interpreter.find(version)
     except Unavailable:
         return Path(version)  # uv fetches it, as it does for nox.
-
-
-def draft_for(project: config.Project, record: Record) -> Record | None:
-    """Return what a hardware job may leave out, now that its record has its environment."""
-    settings = project.settings
-    if not (settings.unchanged and record.job and record.runner_digest) or record.simulated:
-        return None
-    path = _draft_path(project.root / settings.unchanged, record.job)
-    if ci_providers.event() != "pull-request" or not path.is_file():
-        return None
-    (draft,) = storage.read_all(path)
-    if draft.commit != record.commit or draft.unchanged is None:
-        log.info(f"Every test runs, since {files.shown(path)} is not for this commit.")
-    elif difference := job_run.first_difference(draft, record):
-        log.info(f"Every test runs, since {difference} from the base's.")
-    else:
-        return draft
-    return None
-
-
-def problems(
-    project: config.Project, paths: Sequence[Path], counted: Sequence[Record]
-) -> Iterator[str]:
-    """Yield what speaks against the records in `counted` that have left tests out."""
-    claims = [r for r in counted if r.counts[Outcome.UNCHANGED] or r.status is RunStatus.UNCHANGED]
-    if not claims:
-        return
-    pairs = workflow.twins_of(project) if ci_providers.event() in (None, "pull-request") else []
-    allowed = {job.artifact for twins in pairs for job in twins.hardware}
-    for record in claims:
-        if record.job not in allowed or record.unchanged is None:
-            yield f"{record.title} left tests out, which only only-changed may, for a pull request."
-        elif record.unchanged.since != git.base_of_pull_request(project.root):
-            yield f"{record.title} left tests out for {record.unchanged.since[:12]}, not the base."
-    records = _records_of(paths, _names(pairs))  # The packed ones lack their fingerprints.
-    for twins in pairs:
-        if any(record.job == job.artifact for record in claims for job in twins.hardware):
-            hardware = list(gate.match_records(twins.hardware, records).of_jobs.values())
-            if head := _run_of(twins.simulated, records):
-                yield from (f"{_title(twins)} {p}" for p in unchanged.problems(hardware, head))
-            else:
-                yield f"{_title(twins)} left tests out, but its simulated twin has no record."
