@@ -4,6 +4,7 @@ import os
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 
 # Many indexes refuse libtpu, so a benchmark asks for it only when it is told to.
 WITH_LIBTPU = bool(os.environ.get("WITH_LIBTPU"))
@@ -34,3 +35,16 @@ def goal(
     print(
         f"{what}: {value:.2f} (goal: {bound}) {'met' if at_least <= value <= at_most else 'MISSED'}"
     )
+
+
+def switch_overhead(
+    what: str, rounds: int, run: Callable[[str, int], float], at_most: float
+) -> None:
+    """`run` gets "false" or "true", and the round's number. The two take turns at going first."""
+    times: dict[str, list[float]] = {"false": [], "true": []}
+    for number in range(rounds):
+        for switch in sorted(times, reverse=bool(number % 2)):
+            times[switch].append(round(run(switch, number), 1))
+    off, on = map(statistics.median, times.values())
+    print(f"{what}: {off:.1f} s with it off, {on:.1f} s with it on; all: {times}")
+    goal("Times as long", on / off, at_most=at_most)

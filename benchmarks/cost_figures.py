@@ -1,31 +1,20 @@
 """Measure what it takes to keep cost figures, and check that runs agree on them."""
 
+import functools
 import json
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-from _measure import LEVEL_OPTIONS, goal, seconds
+from _measure import LEVEL_OPTIONS, goal, seconds, switch_overhead
 from _optax import Optax
 
 from support.scratch import REPO
 
+side_by_side = functools.partial(switch_overhead, at_most=1.05)
 COLD_ROUNDS, WARM_ROUNDS = 4, 6
-
-
-def side_by_side(what: str, rounds: int, run: Callable[[str, int], float]) -> None:
-    """The two sides take turns at going first."""
-    times: dict[str, list[float]] = {"false": [], "true": []}
-    for number in range(rounds):
-        for keep in sorted(times, reverse=bool(number % 2)):
-            times[keep].append(round(run(keep, number), 1))
-    without, kept = map(statistics.median, times.values())
-    print(f"{what}: {without:.1f} s without the figures, {kept:.1f} s with them; all: {times}")
-    goal("Times as long", kept / without, at_most=1.05)
 
 
 def of_optax(optax: Optax) -> None:

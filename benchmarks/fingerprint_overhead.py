@@ -1,28 +1,39 @@
-"""Measure what fingerprints add to a simulated run of a slice of optax's tests."""
+"""Measure what fingerprints add to a simulated run of optax's tests, and to the worst case."""
 
-import statistics
+import functools
+import os
+import sys
 import tempfile
 from pathlib import Path
 
-from _measure import goal
+from _measure import LEVEL_OPTIONS, seconds, switch_overhead
 from _optax import Optax
 
-COLD_ROUNDS, WARM_ROUNDS = 2, 6
+side_by_side = functools.partial(switch_overhead, at_most=1.1)
+COLD_ROUNDS, WARM_ROUNDS = 2, 8
+TIGHT_LOOP = """
+import jax
+def test_loop():
+    step, x = jax.jit(lambda x: x + 1), jax.numpy.zeros(2)
+    for _ in range(1_000_000):
+        x = step(x)
+"""
 
 
-def side_by_side(optax: Optax, what: str, caches: list[int]) -> None:
-    """The two sides take turns at going first."""
-    times: dict[str, list[float]] = {"false": [], "true": []}
-    for number, cache in enumerate(caches):
-        for keep in sorted(times, reverse=bool(number % 2)):
-            seconds = optax.accelci(f"cache-{cache}-{keep}", ACCELCI_FINGERPRINTS=keep)
-            times[keep].append(round(seconds, 1))
-    without, kept = map(statistics.median, times.values())
-    print(f"{what}: {without:.1f} s without fingerprints, {kept:.1f} s with them; all: {times}")
-    goal("Times as long", kept / without, at_most=1.1)
+def of_optax(optax: Optax, keep: str, cache: int) -> float:
+    return optax.accelci(f"cache-{cache}-{keep}", ACCELCI_FINGERPRINTS=keep)
+
+
+def of_a_loop(project: Path, python: str, keep: str, _round: int) -> float:
+    argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, *LEVEL_OPTIONS]
+    env = {"ACCELCI_FINGERPRINTS": keep, "ACCELCI_CACHE_DIR": str(project.parent / "loop-cache")}
+    return seconds([*argv, "--simulate", "v5e-1"], cwd=project, env=os.environ | env)
 
 
 with tempfile.TemporaryDirectory() as scratch:
     suite = Optax(Path(scratch))
-    side_by_side(suite, "Cold", list(range(COLD_ROUNDS)))
-    side_by_side(suite, "Warm", [0] * WARM_ROUNDS)
+    side_by_side("optax, cold", COLD_ROUNDS, functools.partial(of_optax, suite))
+    side_by_side("optax, warm", WARM_ROUNDS, lambda keep, _: of_optax(suite, keep, 0))
+    (loop := Path(scratch, "loop")).mkdir()
+    (loop / "test_loop.py").write_text(TIGHT_LOOP)
+    side_by_side("A tight loop", 3, functools.partial(of_a_loop, loop, suite.python))
