@@ -75,7 +75,7 @@ def main(project: Path) -> None:
     base, users = run("base", ONE_IN="12", WITH_LINES="1"), defaultdict(list)
     for name, test in base.items():
         if test["fingerprint"] and test["seconds"] < LONGEST_SECONDS:
-            for file, line in test["lines"]:
+            for file, line in test.get("lines", ()):
                 users[file, line].append(name)
     possible = [
         (file, node, *mutant)
