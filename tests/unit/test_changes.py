@@ -145,10 +145,11 @@ def test_a_file_that_was_edited_during_the_run_is_no_evidence(tmp_path):
         ("lib/test_util.py", "", True),
         ("lib/testing/close.py", "", True),
         ("helpers.py", "", True),
-        ("checks/common.py", "", True),
+        ("cases/common.py", "", True),
         ("lib/close.py", "from absl.testing import absltest", True),
         ("lib/close.py", "def assert_close(): pass", True),
         ("lib/latest.py", "assert True  # pytest has tests of this.", False),
+        ("lib/_src/core.py", "def _assert_valid(): pass", False),
         ("model.py", "", False),
     ],
 )
@@ -156,7 +157,7 @@ def test_helpers_are_told_from_the_library(tmp_path, name, code, is_helper):
     for each in ("lib/__init__.py", name):
         (tmp_path / each).parent.mkdir(exist_ok=True)
         (tmp_path / each).write_text(code)
-    with_tests = [tmp_path, tmp_path / "lib", tmp_path / "checks"]
+    with_tests = [tmp_path, tmp_path / "lib/_src", tmp_path / "cases"]
     assert code_files(tmp_path).is_helper(str(tmp_path / name), with_tests) == is_helper
 
 

@@ -81,9 +81,9 @@ class CodeFiles:
             return True
         if any(map(path.is_relative_to, self._helpers)):
             return True
-        # Tests lie beside a library only in its package, or at the top of a small project.
+        # Tests lie beside a library only within its package, or at the top of a small project.
         if path.parent in test_folders and path.parent != self._root:
-            if not path.with_name("__init__.py").exists():
+            if not any((folder / "__init__.py").exists() for folder in path.parents):
                 return True
         if path.suffix != ".py" or not _MAY_JUDGE.search(path.read_bytes()):
             return False

@@ -24,13 +24,13 @@ def is_empty(tree: ast.Module) -> bool:
 
 
 def is_for_testing(tree: ast.Module) -> bool:
-    """Tell whether a module uses a test library, or defines an assertion."""
+    """Tell whether a module uses a test library, or offers an assertion."""
     for node in ast.walk(tree):
         match node:
             case ast.alias(name=name) | ast.ImportFrom(module=str(name)) | ast.Attribute(attr=name):
                 if not _TEST_LIBRARIES.isdisjoint(name.split(".")):
                     return True
-            case ast.FunctionDef(name=name) if name.lstrip("_").startswith("assert"):
+            case ast.FunctionDef(name=name) if name.startswith("assert"):
                 return True
     return False
 
