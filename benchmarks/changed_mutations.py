@@ -5,17 +5,20 @@ import copy
 import json
 import os
 import random
+import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from _fingerprints import changed, simulate
 from _measure import goal
 
 from support import optax
 
-MUTATIONS, TESTS_EACH, LONGEST_SECONDS = int(os.environ.get("MUTATIONS", "200")), 4, 3
+MUTATIONS, TESTS_EACH, LONGEST_SECONDS = 200, 4, 3
 OTHER_OPERATOR = {
     ast.Add: ast.Sub,
     ast.Sub: ast.Add,
@@ -61,49 +64,66 @@ def with_mutant(source: bytes, node: ast.expr, mutant: ast.AST) -> bytes:
     return source[:start] + f"({ast.unparse(mutant)})".encode() + source[end:]
 
 
-def main(project: Path) -> None:
-    def run(name: str, *tests: str, **env: str) -> dict[str, dict]:
-        (file := project.parent / "results.json").write_text("{}")
-        plugins = ("-p", "seeded_sample", "-p", "device_results")
-        env |= {"RESULTS": str(file), "ACCELCI_TEST_TIMEOUT": "120"}
-        records, results = (
-            simulate(project, name, *plugins, *tests, **env),
-            json.loads(file.read_text()),
-        )
-        return {test: record | results.get(test, {}) for test, record in records.items()}
+def run(project: Path, name: str, *tests: str, **env: str) -> dict[str, dict]:
+    """Return each test's record, with its results and its lines."""
+    (file := project.parent / f"{name}.jsonl").write_text("")
+    env |= {"RESULTS": str(file), "ACCELCI_TEST_TIMEOUT": "120"}
+    records = simulate(project, name, "-p", "seeded_sample", "-p", "device_results", *tests, **env)
+    results = dict(map(json.loads, file.read_text().splitlines()))
+    return {test: record | results.get(test, {}) for test, record in records.items()}
 
-    base, users = run("base", ONE_IN="12", WITH_LINES="1"), defaultdict(list)
+
+class Mutation(NamedTuple):
+    file: str
+    node: ast.expr
+    kind: str
+    mutant: ast.AST
+    tests: list[str]
+
+
+def draw(project: Path, base: dict[str, dict]) -> list[Mutation]:
+    """Each mutation is of a line that some tests run, and comes with a few of those."""
+    users, generator = defaultdict(list), random.Random(0)
     for name, test in base.items():
         if test["fingerprint"] and test["seconds"] < LONGEST_SECONDS:
             for file, line in test.get("lines", ()):
                 users[file, line].append(name)
     possible = [
-        (file, node, *mutant)
+        Mutation(file, node, *mutant, generator.sample(tests, min(TESTS_EACH, len(tests))))
         for file in sorted({file for file, _ in users if not file.endswith("_test.py")})
         for node in ast.walk(ast.parse((project / file).read_bytes()))
-        if (file, getattr(node, "lineno", 0)) in users
+        if (tests := users.get((file, getattr(node, "lineno", 0))))
         for mutant in mutants(node)
     ]
     print(f"{len(base)} tests in the sample; {len(possible)} mutations of lines that they run")
-    generator, counts = random.Random(0), Counter[str]()
-    for file, node, kind, mutant in generator.sample(possible, MUTATIONS):
-        source, running = (project / file).read_bytes(), users[file, node.lineno]
-        tests = generator.sample(running, min(TESTS_EACH, len(running)))
-        (project / file).write_bytes(with_mutant(source, node, mutant))
-        head = run("head", *tests, ONE_IN="1", PYTHONDONTWRITEBYTECODE="1")
-        (project / file).write_bytes(source)
-        selected = changed(project, "base", "head")
-        for name in tests:
-            old, new = base[name], head.get(name, {})
-            effect = "results" if new.get("results") != old["results"] else "nothing"
-            effect = "outcome" if new.get("outcome") != old["outcome"] else effect
-            is_selected = selected is None or name not in head or name in selected
-            counts[f"{effect} changed, {'selected' if is_selected else 'left out'}"] += 1
-            if effect != "nothing" and not is_selected:
-                counts["missed"] += 1
-                print(f"MISSED {name}")
-        print(f"{file}:{node.lineno}, {kind}: {dict(counts)}", flush=True)
-    goal("Tests missed", counts["missed"], at_most=0)
+    return generator.sample(possible, MUTATIONS)
+
+
+def try_out(project: Path, base: dict[str, dict], number: int, mutation: Mutation) -> Counter[str]:
+    own = shutil.copytree(project, project.with_name(f"mutant-{number}"))
+    path, name, counts = own / mutation.file, f"head-{number}", Counter[str]()
+    path.write_bytes(with_mutant(path.read_bytes(), mutation.node, mutation.mutant))
+    head, selected = run(own, name, *mutation.tests, ONE_IN="1"), changed(own, "base", name)
+    shutil.rmtree(own)
+    for test in mutation.tests:
+        old, new = base[test], head.get(test, {})
+        effect = "results" if new.get("results") != old["results"] else "nothing"
+        effect = "outcome" if new.get("outcome") != old["outcome"] else effect
+        is_broken = selected is None or test not in head
+        verdict = "not whole" if is_broken else selected.get(test, "left out")
+        counts[f"{effect} changed, {verdict}"] += 1
+    print(f"{mutation.file}:{mutation.node.lineno}, {mutation.kind}: {dict(counts)}", flush=True)
+    return counts
+
+
+def main(project: Path) -> None:
+    base = run(project, "base", ONE_IN="15", WITH_LINES="1")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        each = pool.map(lambda pair: try_out(project, base, *pair), enumerate(draw(project, base)))
+        counts = sum(each, Counter[str]())
+    print(dict(sorted(counts.items())))
+    missed = counts["results changed, left out"] + counts["outcome changed, left out"]
+    goal("Tests missed", missed, at_most=0)
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""Write to RESULTS what each test's programs have computed, and which lines of optax it has run.
+"""Add to RESULTS what each test's programs have computed, and which lines of optax it has run.
 
 It shares nothing with fingerprints, which never look at a result.
 """
@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-_tests = {}
 _now = {"results": hashlib.sha256(), "lines": set()}
 
 
@@ -51,6 +50,6 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     finally:
-        lines = sorted(_now["lines"])
-        _tests[item.nodeid] = {"results": _now["results"].hexdigest(), "lines": lines}
-        Path(os.environ["RESULTS"]).write_text(json.dumps(_tests))
+        found = {"results": _now["results"].hexdigest(), "lines": sorted(_now["lines"])}
+        with Path(os.environ["RESULTS"]).open("a") as file:
+            print(json.dumps([item.nodeid, found]), file=file)
