@@ -10,7 +10,7 @@ from _measure import LEVEL_OPTIONS, seconds, switch_overhead
 from _optax import Optax
 
 side_by_side = functools.partial(switch_overhead, at_most=1.1)
-COLD_ROUNDS, WARM_ROUNDS = 2, 8
+COLD_ROUNDS, WARM_ROUNDS = 2, 16
 TIGHT_LOOP = """
 import jax
 def test_loop():

@@ -18,8 +18,9 @@ from accelci.records import model, storage
 from accelci.records.model import PhaseResult, Record, RunStatus, SimulationResult
 from accelci.testrun import python_source
 from accelci.testrun.code_files import CodeFiles, NoFingerprint
-from accelci_pytest.protocol import LevelName, Outcome, PhaseName
+from accelci_pytest.protocol import FingerprintPlan, LevelName, Outcome, PhaseName
 from accelci_pytest.simulation.fingerprints import program_text
+from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles
 from support.scratch import REPO
 
 
@@ -129,6 +130,18 @@ def test_code_counts_without_comments_positions_and_the_way_it_was_saved(tmp_pat
         assert digest_of(tmp_path, same) == plain
     assert digest_of(tmp_path, b"def f(x):\n    return x + 'e'\n") != plain
     assert digest_of(tmp_path, b"newer syntax 1") != digest_of(tmp_path, b"newer syntax 2")
+
+
+def test_a_module_that_is_linked_into_a_venv_is_the_projects(tmp_path):
+    (source := tmp_path / "lib/model.py").parent.mkdir()
+    source.touch()
+    (installed := tmp_path / "site-packages").mkdir()
+    (installed / "model.py").symlink_to(source)
+    (installed / "lib").symlink_to(source.parent)
+    project = ProjectFiles(FingerprintPlan(root=str(tmp_path), installed_code=[]))
+    assert project.code(str(installed / "model.py")) == str(source)
+    assert project.code(str(installed / "lib/model.py")) == str(source)
+    assert project.code(str(installed / "other.py")) is None
 
 
 def test_a_file_that_was_edited_during_the_run_is_no_evidence(tmp_path):

@@ -4,7 +4,7 @@ import functools
 import os
 import sysconfig
 from collections.abc import Iterator
-from os.path import abspath, realpath  # A test may replace those of `os.path`.
+from os.path import abspath, isabs, islink, realpath, split  # A test may replace them there.
 from pathlib import Path
 from types import FrameType
 
@@ -13,10 +13,19 @@ from accelci_pytest.protocol import FingerprintPlan, is_in_tool_folder
 _PLUGIN = str(Path(__file__).resolve().parents[2])
 _STANDARD_LIBRARY = realpath(sysconfig.get_path("stdlib"))
 _INSTALLED = {"site-packages", "dist-packages"}
+_real_folder = functools.cache(realpath)
 
 
 def _is_within(path: str, folder: str) -> bool:
     return f"{path}{os.sep}".startswith(f"{folder}{os.sep}")
+
+
+def _real_path(file: str) -> str:
+    """Resolve each folder once, since importing JAX alone asks about hundreds of files."""
+    if islink(file) or not isabs(file):  # noqa: PTH114, PTH117
+        return realpath(file)
+    folder, name = split(file)
+    return f"{_real_folder(folder).rstrip(os.sep)}{os.sep}{name}"
 
 
 class ProjectFiles:
@@ -28,7 +37,7 @@ class ProjectFiles:
         """Return the real path of a module's file, if the module is the project's."""
         if not file or file.startswith("<"):
             return None
-        path = realpath(file)
+        path = _real_path(file)
         if any(_is_within(path, each) for each in self._plan.installed_code):
             return path
         is_foreign = _is_within(path, _STANDARD_LIBRARY) or _is_within(path, _PLUGIN)
