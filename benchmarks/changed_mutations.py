@@ -18,7 +18,7 @@ from _measure import goal
 
 from support import optax
 
-MUTATIONS, TESTS_EACH, LONGEST_SECONDS = 200, 4, 3
+MUTATIONS, TESTS_EACH, LONGEST_SECONDS, ONE_IN = 200, 4, 3, "15"
 OTHER_OPERATOR = {
     ast.Add: ast.Sub,
     ast.Sub: ast.Add,
@@ -68,7 +68,8 @@ def run(project: Path, name: str, *tests: str, **env: str) -> dict[str, dict]:
     """Return each test's record, with its results and its lines."""
     (file := project.parent / f"{name}.jsonl").write_text("")
     env |= {"RESULTS": str(file), "ACCELCI_TEST_TIMEOUT": "120"}
-    records = simulate(project, name, "-p", "seeded_sample", "-p", "device_results", *tests, **env)
+    env |= {"ONE_IN": ONE_IN, "ONLY": "\n".join(tests)}
+    records = simulate(project, name, "-p", "seeded_sample", "-p", "device_results", **env)
     results = dict(map(json.loads, file.read_text().splitlines()))
     return {test: record | results.get(test, {}) for test, record in records.items()}
 
@@ -82,20 +83,24 @@ class Mutation(NamedTuple):
 
 
 def draw(project: Path, base: dict[str, dict]) -> list[Mutation]:
-    """Each mutation is of a line that some tests run, and comes with a few of those."""
+    """Each mutation is of a line that some tests run. It gets a few of those, and any other."""
     users, generator = defaultdict(list), random.Random(0)
     for name, test in base.items():
-        if test["fingerprint"] and test["seconds"] < LONGEST_SECONDS:
-            for file, line in test.get("lines", ()):
-                users[file, line].append(name)
+        for file, line in test.get("lines", ()):
+            users[file, line].append(name)
+
+    def some_of(tests: list[str]) -> list[str]:
+        drawn = generator.sample(tests, min(TESTS_EACH, len(tests)))
+        return sorted({*drawn, generator.choice(list(base))})
+
     possible = [
-        Mutation(file, node, *mutant, generator.sample(tests, min(TESTS_EACH, len(tests))))
+        Mutation(file, node, *mutant, some_of(tests))
         for file in sorted({file for file, _ in users if not file.endswith("_test.py")})
         for node in ast.walk(ast.parse((project / file).read_bytes()))
         if (tests := users.get((file, getattr(node, "lineno", 0))))
         for mutant in mutants(node)
     ]
-    print(f"{len(base)} tests in the sample; {len(possible)} mutations of lines that they run")
+    print(f"{len(possible)} mutations of lines that these tests run")
     return generator.sample(possible, MUTATIONS)
 
 
@@ -103,7 +108,7 @@ def try_out(project: Path, base: dict[str, dict], number: int, mutation: Mutatio
     own = shutil.copytree(project, project.with_name(f"mutant-{number}"))
     path, name, counts = own / mutation.file, f"head-{number}", Counter[str]()
     path.write_bytes(with_mutant(path.read_bytes(), mutation.node, mutation.mutant))
-    head, selected = run(own, name, *mutation.tests, ONE_IN="1"), changed(own, "base", name)
+    head, selected = run(own, name, *mutation.tests), changed(own, "base", name)
     shutil.rmtree(own)
     for test in mutation.tests:
         old, new = base[test], head.get(test, {})
@@ -116,8 +121,22 @@ def try_out(project: Path, base: dict[str, dict], number: int, mutation: Mutatio
     return counts
 
 
+def steady_tests(project: Path) -> dict[str, dict]:
+    """Return the quick tests that are left out of a copy with no mutation.
+
+    Any other is selected whatever a mutation does, so it could never show a miss.
+    """
+    base = run(project, "base", WITH_LINES="1")
+    quick = [name for name, test in base.items() if test["seconds"] < LONGEST_SECONDS]
+    run(own := shutil.copytree(project, project.with_name("copy")), "control", *quick)
+    selected = changed(own, "base", "control")
+    assert selected is not None
+    print(f"{len(base)} tests, {len(quick)} quick; with no mutation: {Counter(selected.values())}")
+    return {name: base[name] for name in quick if name not in selected}
+
+
 def main(project: Path) -> None:
-    base = run(project, "base", ONE_IN="15", WITH_LINES="1")
+    base = steady_tests(project)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         each = pool.map(lambda pair: try_out(project, base, *pair), enumerate(draw(project, base)))
         counts = sum(each, Counter[str]())

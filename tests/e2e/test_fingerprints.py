@@ -91,3 +91,21 @@ def test_flags_that_the_library_sets_count_and_a_blind_hook_gives_nothing(scratc
     scratch.write("lib.py", blind)
     result = simulate(scratch, jax_python, "blind", "--", "-n0")
     result.expect(0, "0 of 2 tests have one", "defeats accelci's hooks")
+
+
+@pytest.mark.slow
+def test_accelcis_own_programs_do_not_count_for_a_conftest_that_wraps_jax(scratch, jax_python):
+    scratch.configure("fingerprints = true")
+    scratch.write(
+        "conftest.py",
+        """
+        from jax._src.interpreters.pxla import ExecuteReplicated
+        run = ExecuteReplicated.__call__
+        ExecuteReplicated.__call__ = lambda *args: run(*args)
+        """,
+    )
+    scratch.write("test_a.py", "import lib, jax\ndef test_a(): jax.numpy.ones(2)")
+    for name in ("base", "head"):
+        scratch.write("lib.py", f"unused = {name!r}")
+        simulate(scratch, jax_python, name, "--", "-n0").expect(0, "1 of 1 tests have one")
+    assert changed(scratch, "head") == {}

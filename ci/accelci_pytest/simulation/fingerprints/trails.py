@@ -13,6 +13,7 @@ from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles, c
 # It is empty unless some thread is importing, which saves a walk up the stack for each program.
 _IMPORT_LOCKS: Any = vars(importlib._bootstrap)["_module_locks"]
 _CACHED_CALLS = "accelci_pytest.simulation.fingerprints.cached_calls"
+_PROOF = "accelci_pytest.simulation.proof"
 
 
 class Trail:
@@ -75,6 +76,9 @@ class Trails:
         for frame in callers(sys._getframe()):
             if frame.f_code.co_name == "first_call" and module_name(frame) == _CACHED_CALLS:
                 break  # The import only happens to be the first to make that call.
+            if module_name(frame) == _PROOF:
+                outermost = None  # The project's code only passes accelci's own programs on.
+                break
             file = self._project.of_frame(frame)
             if is_importing(frame):
                 return self.of_modules[file] if file else Trail()
