@@ -35,7 +35,16 @@ def pytest_collection_finish():
 
     run = pxla.ExecuteReplicated.__call__
     pxla.ExecuteReplicated.__call__ = lambda *args: _note_results(run(*args))
-    api._post_hook_state.set_global(lambda *call: _note_results(call[-1]))  # For runs from C++.
+    # `jax.debug_nans` would take this hook away for good, so it gets another place for its own.
+    hook_state = api._post_hook_state
+    api._post_hook_state = type(hook_state)("nan_hook", None, include_in_jit_key=False)
+
+    def after_run_from_cpp(*call):
+        _note_results(call[-1])
+        if check_for_nans := api._post_hook_state.value:
+            check_for_nans(*call)
+
+    hook_state.set_global(after_run_from_cpp)
     if os.environ.get("WITH_LINES"):
         tool, event = sys.monitoring.COVERAGE_ID, sys.monitoring.events.LINE
         sys.monitoring.use_tool_id(tool, "lines")
