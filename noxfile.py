@@ -10,6 +10,7 @@
 #   "nvidia-ml-py>=12.535",
 #   "packaging>=24",
 #   "platformdirs>=4",
+#   "pypi-simple>=1.8",
 #   "requests>=2.32",
 #   "tomli>=2; python_version < '3.11'",
 #   "tomli-w>=1",

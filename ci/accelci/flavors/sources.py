@@ -4,10 +4,9 @@ import contextlib
 import datetime
 from collections.abc import Iterator
 from dataclasses import dataclass
-from html.parser import HTMLParser
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -19,6 +18,7 @@ from accelci.flavors import mirror, uv_errors
 from accelci.flavors.interpreter import Interpreter
 
 if TYPE_CHECKING:
+    import pypi_simple
     import requests
 
 
@@ -42,17 +42,6 @@ def nightly_date(version: Version) -> datetime.date | None:
         return datetime.date(day // 10000, day // 100 % 100, day % 100) if day > 10**7 else None
     except (ValueError, OverflowError):
         return None
-
-
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.anchors: list[dict[str, str]] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        anchor = {key: value or "" for key, value in attrs}
-        if tag == "a" and "href" in anchor and "data-yanked" not in anchor:
-            self.anchors.append(anchor)
 
 
 class Source:
@@ -110,17 +99,23 @@ class Source:
             for path in self._folder.glob("*.whl" if self.kind == "wheels" else "**/*.whl"):
                 yield path.name, path, None
             return
+        for file in self._page(name).packages:
+            if not file.is_yanked and self._allows(file.requires_python or ""):
+                # `file.filename` is the link's text, which a find-links page is free to choose.
+                filename = unquote(urlsplit(file.url).path).rpartition("/")[2]
+                yield filename, file.url, file.digests.get("sha256", "").lower() or None
+
+    def _page(self, name: str | None) -> "pypi_simple.ProjectPage":
+        import pypi_simple  # Slow to import, and only a nightly flavor needs it.
+
         is_index = self.kind == "nightly-index"
-        page = f"{self._location.rstrip('/')}/{name}/" if is_index else self._location
-        links = _Links()
-        with self.get(page) as response:
-            links.feed(response.content.decode(errors="replace"))
-        for anchor in links.anchors:
-            url, fragment = urldefrag(urljoin(response.url, anchor["href"]))
-            filename = unquote(urlsplit(url).path).rpartition("/")[2]
-            digest = fragment[7:].lower() if fragment.startswith("sha256=") else None
-            if self._allows(anchor.get("data-requires-python", "")):
-                yield filename, url, digest
+        url = f"{self._location.rstrip('/')}/{name}/" if is_index else self._location
+        # pypi_simple's own client reads no find-links page, and sends credentials to any host.
+        with self.get(url) as response:
+            try:
+                return pypi_simple.ProjectPage.from_html(name or "", response.content, response.url)
+            except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+                raise Unavailable(f"Cannot read {self}: {error}\n{self.remedy}") from None
 
     def _allows(self, requires_python: str) -> bool:
         try:
