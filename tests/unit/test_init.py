@@ -147,3 +147,36 @@ def test_poetrys_ranges_hold_their_version_and_not_the_next_major(numbers, opera
 )
 def test_poetrys_constraints(constraint, expected):
     assert poetry.bounds(constraint) == expected
+
+
+@pytest.mark.parametrize(
+    ("folders", "chosen"),
+    [
+        (["python"], "python"),
+        (["bindings/python", "examples/demo", "third_party/other", ".hidden"], "bindings/python"),
+        (["core", "core/plugin"], "core"),
+        (["python", "router"], "python"),
+        (["checkpoint", "export"], None),
+        ([".", "python"], None),
+    ],
+)
+def test_a_package_in_a_subfolder_is_found(scratch, folders, chosen):
+    files = {"pyproject.toml": "[tool.ruff]"} | {f"{f}/pyproject.toml": PROJECT for f in folders}
+    assert init(scratch, files).get("package-dir") == chosen
+    offers_a_choice = '# package-dir = "export"' in (scratch.root / "accelci.toml").read_text()
+    assert offers_a_choice == ("export" in folders)
+
+
+@pytest.mark.parametrize(("tests", "start"), [("python/tests", "python"), ("test", None)])
+def test_a_subfolders_package_gives_the_other_settings(scratch, tests, start):
+    table = "requires-python = '>=3.99'\noptional-dependencies.tpu = []"
+    files = {
+        "python/pyproject.toml": PROJECT + table,
+        "python/requirements-test.txt": "six",
+        "python/test_near.py": "",
+        f"{tests}/test_a.py": "",
+    }
+    settings = init(scratch, files)
+    assert (settings["python"], settings["accelerator-extras"]) == ("3.99", {"tpu": ["tpu"]})
+    assert settings["requirements"] == ["python/requirements-test.txt"]
+    assert settings.get("working-directory") == start

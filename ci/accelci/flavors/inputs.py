@@ -112,7 +112,7 @@ class Inputs:
     def declared(self, name: str) -> list[Requirement]:
         """List what the project itself asks of one package."""
         found = self.package_requirements()
-        for line in (*self.dependencies, *self.file_lines):
+        for line in (*self.dependencies, *self.file_lines, *self.group_lines()):
             with contextlib.suppress(InvalidRequirement):
                 requirement = Requirement(line)
                 if not requirement.marker or requirement.marker.evaluate(self.interpreter.markers):

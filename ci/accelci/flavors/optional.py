@@ -3,6 +3,7 @@
 import ast
 import configparser
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _PACKAGE_OF = {
     "skimage": "scikit-image",
     "PIL": "pillow",
     "cv2": "opencv",
+    "google.protobuf": "protobuf",
 }
 
 
@@ -61,7 +63,7 @@ def find(uv: Uv) -> Offering:
     for name in every_group:
         lines = groups.lines(every_group, [name])
         bundles.append(Bundle(f"the group {name}", name, "dependency-groups", (name,), lines))
-    bundles += _files(uv.project.root)
+    bundles += _files(uv.project.root, folder)
     if lines := _tests_require(folder):
         bundles.append(
             Bundle("setuptools' tests_require", "test", "dependencies", tuple(lines), lines)
@@ -100,13 +102,17 @@ def _of_member(uv: Uv, name: str, folder: Path) -> Iterator[Bundle]:
         yield Bundle(f"the group {group} of {name}", group, "dependencies", tuple(lines), lines)
 
 
-def _files(root: Path) -> Iterator[Bundle]:
-    for path in sorted({path for pattern in _FILES for path in root.glob(pattern)}):
-        name = str(path.relative_to(root))
+def _files(root: Path, package_folder: Path) -> Iterator[Bundle]:
+    # A file's purpose is read from its path, in which the package's folder says nothing.
+    base_of: dict[Path, Path] = {}
+    for base in (root, package_folder):
+        base_of |= {path: base for pattern in _FILES for path in base.glob(pattern)}
+    for path, base in sorted(base_of.items()):
+        name, within = os.path.relpath(path, root), str(path.relative_to(base))
         is_compiled = path.suffix == ".txt" and path.with_suffix(".in").exists()
-        if path.suffix in (".txt", ".in") and name[0] != "." and not is_compiled:
+        if path.suffix in (".txt", ".in") and within[0] != "." and not is_compiled:
             with contextlib.suppress(AccelciError):
-                purpose = name.removesuffix(path.suffix)
+                purpose = within.removesuffix(path.suffix)
                 yield Bundle(name, purpose, "requirements", (name,), inputs.lines_of(path))
 
 

@@ -107,6 +107,11 @@ def find(uv: Uv, extras: Iterable[str]) -> Package | None:
     return None if install == "none" else Package(folder, metadata, install)
 
 
+def is_in(folder: Path) -> bool:
+    """Tell whether the folder has a setup.py, or a pyproject.toml that describes a project."""
+    return _guess_install(folder, config.read_pyproject(folder)) != "none"
+
+
 def offered_metadata(uv: Uv, folder: Path) -> Metadata | None:
     """Return the metadata of whatever package the folder holds, however it is installed."""
     pyproject = config.read_pyproject(folder)
@@ -137,7 +142,9 @@ def _guess_install(folder: Path, pyproject: dict[str, Any]) -> str:
         return "none"
     module = canonicalize_name(str(pyproject["project"].get("name"))).replace("-", "_")
     has_code = any((folder / name).exists() for name in ("src", module, f"{module}.py"))
-    return "editable" if has_code else "dependencies"
+    tools = pyproject.get("tool", {})
+    is_declared = "setuptools" in tools or tools.get("uv", {}).get("package") is True
+    return "editable" if has_code or is_declared else "dependencies"
 
 
 def _static_metadata(table: dict[str, Any]) -> Metadata | None:

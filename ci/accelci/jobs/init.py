@@ -1,18 +1,19 @@
 """This job looks at a project, and writes the config and the other files that it needs."""
 
+import dataclasses
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from accelci import config, log
 from accelci.accelerators import ACCELERATORS
 from accelci.ci_providers.interface import WorkflowProvider
 from accelci.errors import Unavailable
-from accelci.flavors import interpreter, optional, uv_project
+from accelci.flavors import checkout, interpreter, optional, package, uv_project
 from accelci.flavors.optional import Bundle
 from accelci.flavors.uv import Uv
 from accelci.workflow import scaffold
@@ -24,12 +25,44 @@ _NOT_A_PURPOSE = {"requirements", "requirement", "build", "ci", "dependencies", 
 
 def init(project: config.Project, provider: WorkflowProvider, source: str | None) -> None:
     requirement = scaffold.own_requirement(project, source)
-    settings = "" if project.config_file else "\n".join(_settings(project))
+    settings = "" if project.config_file else "\n".join(_all_settings(project))
     scaffold.write_missing(project, provider, requirement, settings)
 
 
 def _line(key: str, value: object) -> str:
     return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def _all_settings(project: config.Project) -> Iterator[str]:
+    folder = package.folder_of(project)
+    is_at_the_top = package.is_in(folder) or uv_project.read(project).members
+    candidates = [] if is_at_the_top else checkout.packages_below(folder)
+    if chosen := _main_package(project.root, candidates):
+        name = str(chosen.relative_to(project.root))
+        log.info(f"The project's package is in {name}/.")
+        yield _line("package-dir", name)
+        tests = checkout.test_files(project.root)
+        if tests and all(path.is_relative_to(chosen) for path in tests):
+            yield "# All tests are there too, so pytest starts there and finds its config."
+            yield _line("working-directory", name)
+        settings = dataclasses.replace(project.settings, package_dir=name)
+        project = dataclasses.replace(project, settings=settings)
+    elif candidates:
+        names = [str(each.relative_to(project.root)) for each in candidates]
+        log.warning(
+            f"There are packages in {', '.join(names)}, and no session will install any of them. "
+            "Run `accelci init` in the one to test, or set package-dir in accelci.toml."
+        )
+        yield from (f"# {_line('package-dir', name)}" for name in names)
+    yield from _settings(project)
+
+
+def _main_package(root: Path, candidates: Sequence[Path]) -> Path | None:
+    """Return the only package, or else the only one in `python/` or named like the checkout."""
+    if len(candidates) > 1:
+        names = {"python", canonicalize_name(root.name)}
+        candidates = [folder for folder in candidates if canonicalize_name(folder.name) in names]
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def _settings(project: config.Project) -> Iterator[str]:
@@ -78,21 +111,9 @@ def _for_tests(bundles: Sequence[Bundle]) -> list[Bundle]:
     for purpose in _PURPOSES:
         if found := [bundle for bundle in bundles if serves(bundle, purpose)]:
             return found
-    return [bundle for bundle in bundles if bundle.values == ("requirements.txt",)]
+    return [bundle for bundle in bundles if bundle.purpose == "requirements"]
 
 
 def _uses_the_marker(project: config.Project) -> bool:
     marker = project.settings.multi_device_marker.encode()
-    return any(marker in path.read_bytes() for path in _python_files(project.root))
-
-
-def _python_files(root: Path) -> Iterator[Path]:
-    """Yield the project's own files, without hidden folders and venvs."""
-    for folder, folders, names in os.walk(root):
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith(".") and not Path(folder, name, "pyvenv.cfg").exists()
-        ]
-        paths = (Path(folder, name) for name in names if name.endswith(".py"))
-        yield from filter(Path.is_file, paths)
+    return any(marker in path.read_bytes() for path in checkout.python_files(project.root))

@@ -1,0 +1,44 @@
+"""A module that cannot be imported gets the line of config that would provide it."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from accelci import config
+from accelci.jobs import missing_modules
+from accelci.records import model
+from accelci_pytest.protocol import Outcome, PhaseName
+
+PROJECT = "[project]\nname = 'mine'\nversion = '1'\n"
+IN_PYTHON = {"python/pyproject.toml": PROJECT, "python/mine/__init__.py": ""}
+
+
+@pytest.mark.parametrize(
+    ("module", "files", "advice"),
+    [
+        ("mine", IN_PYTHON, '\npackage-dir = "python"'),
+        ("mine", {"mine/setup.py": "", "mine/src/mine/a.py": ""}, '\npackage-dir = "mine"'),
+        ("mine.core", {"a/setup.py": "", "a/mine/core/a.py": ""}, '\npackage-dir = "a"'),
+        ("mine", IN_PYTHON | {"pyproject.toml": PROJECT}, "Add `-e python` to a requirements file"),
+        ("mine", {"src/mine/a.py": ""}, '\nenv.PYTHONPATH = "src"'),
+        ("mine", {"src/mine.py": "", "accelci.toml": "env.A = ''"}, "Add src to PYTHONPATH"),
+        ("yaml", {"lib/__init__.py": "", "lib/yaml.py": ""}, "No extra, group or requirements"),
+        (
+            "orbax.export",
+            {"pyproject.toml": "[dependency-groups]\nx = ['orbax-export']"},
+            '\ndependency-groups = ["x"]',
+        ),
+        ("jax.experimental.gone", {}, None),
+    ],
+)
+def test_the_advice(scratch, module, files, advice):
+    for name, text in files.items():
+        scratch.write(name, text)
+    message = f"ModuleNotFoundError: No module named '{module}'"
+    failure = model.TestResult("test_a.py", Outcome.ERROR, message=message)
+    record = model.Record("a", "cpu", None)
+    record.phases = [model.PhaseResult(PhaseName.SINGLE, collection_errors=[failure])]
+    project = config.load(scratch.root, env={})
+    missing_modules.advise(project, Path(sys.executable), record, has_own_venv=True)
+    assert (advice in failure.advice) if advice else failure.advice is None
