@@ -16,6 +16,7 @@ class AccelciError(Exception):
     """Such an error is shown without a traceback, so its message names the cause and the fix."""
 
     exit_code = 1
+    is_in_summary = False  # The run's summary has said it, so it is not printed again.
 
 
 class CheckFailed(AccelciError):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
 from accelci import ci_providers, terminal_text
-from accelci.errors import describe
+from accelci.errors import AccelciError, describe
 
 
 class Colour(enum.Enum):
@@ -96,7 +96,8 @@ def failure(cause: BaseException) -> None:
     """Print the error that ends a command, and with ACCELCI_DEBUG=1 its traceback."""
     if os.environ.get("ACCELCI_DEBUG", "0") not in ("", "0"):
         _write(plain("".join(traceback.format_exception(cause))), sys.stderr)
-    error(describe(cause))
+    if not isinstance(cause, AccelciError) or not cause.is_in_summary:
+        error(describe(cause))
 
 
 def verbatim(output: str) -> None:
@@ -123,22 +124,37 @@ def step(title: str) -> Iterator[None]:
         info(f"    {title}: {time.monotonic() - start:.1f} s", Colour.DIM)
 
 
+def progress_gap(elapsed: float) -> float:
+    """Return the seconds until a log's next line of progress. Long work gets them less often."""
+    return min(max(30, elapsed / 5), 300)
+
+
 @contextlib.contextmanager
-def progress(detail: Callable[[], str]) -> Iterator[None]:
-    """Show a line that keeps a terminal informed while silent work goes on."""
-    if ci_providers.is_ci() or not _is_terminal(sys.stderr):
+def progress(detail: Callable[[], str], beside_output: bool = False) -> Iterator[None]:
+    """Show how long work has taken so far, and its `detail`.
+
+    `beside_output` says that the work prints too, and may leave a line unfinished as pytest does.
+    """
+    is_log = ci_providers.is_ci() or not _is_terminal(sys.stderr)
+    if beside_output and not is_log:
         yield
         return
     done, start = threading.Event(), time.monotonic()
 
-    def show() -> None:
+    def line() -> str:
+        return f"    {time.monotonic() - start:3.0f} s  {plain(detail())}"
+
+    def redraw_one_line() -> None:
         while not done.wait(0.5):
             width = shutil.get_terminal_size().columns - 1
-            line = f"    {time.monotonic() - start:3.0f} s  {plain(detail())}"
-            print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+            print(f"\r{line()[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
-    thread = threading.Thread(target=show, daemon=True)
+    def add_lines() -> None:
+        while not done.wait(progress_gap(time.monotonic() - start)):
+            _write(f"\n{line()}" if beside_output else line(), sys.stderr)
+
+    thread = threading.Thread(target=add_lines if is_log else redraw_one_line, daemon=True)
     thread.start()
     try:
         yield

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from support import real
+from support.scratch import wait_for
 
 PASSING = "import jax\ndef test_a(): jax.numpy.ones(3) + 1"
 FAILING = """
@@ -41,6 +42,7 @@ def test_failures_appear_once_by_cause_and_v_brings_back_the_rest(scratch):
     ):
         assert text.count(once) == 1, text
     assert not re.search("chatter|bad size 1|accelci: reports|generated xml", text)
+    assert text.count("7 failed") == 1, text
     assert "chatter" in scratch.artifact("cpu", "pytest.log").read_text()
     for args in (["-v"], ["--", "-v"]):
         scratch.accelci("test.cpu", "--workers=1", *args).expect(1, "chatter", "busy", "Slowest")
@@ -63,7 +65,7 @@ def test_a_terminal_gets_progress_and_fits_80_columns(scratch, has_colour):
         stdout=theirs,
         stderr=theirs,
     ):
-        while b"accelci: error" not in text:
+        while b"Reproduce with" not in text:
             text += os.read(ours, 4096)
             if b"1 of 2 tests, 1 failed" in text:
                 scratch.write("seen", "")
@@ -72,6 +74,56 @@ def test_a_terminal_gets_progress_and_fits_80_columns(scratch, has_colour):
     assert scratch.outcomes("cpu") == {"test_fails": "failed", "test_waits": "passed"}
     assert (b"\x1b[31mFAILED" in text) == has_colour
     assert max(map(len, re.sub(rb"\x1b\[\d*[mK]", b"", text).splitlines())) <= 80
+
+
+def test_a_simulated_run_says_nothing_of_busy_chips(scratch, jax_python):
+    scratch.write("test_a.py", PASSING)
+    env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(scratch.root / "summary")}
+    args = ("test.tpu", "--python", jax_python, "--workers=1", "--simulate=v5e-8")
+    text = scratch.accelci(*args, **env).expect(0, "Workers were busy").text
+    text += (scratch.root / "summary").read_text()
+    text += scratch.artifact("tpu", "timeline.svg").read_text()
+    assert not re.search(r"Chips were|Utilisation|>(other )?chip", text)
+
+
+@pytest.mark.parametrize("env", [{}, {"CI": "true"}], ids=["redirected", "verbose in CI"])
+def test_a_log_gets_lines_of_progress(scratch, env):
+    waiting = "def test_waits():\n    while not os.path.exists('seen'): time.sleep(0.05)\n"
+    scratch.write("test_a.py", f"import os, time\ndef test_quick(): pass\n{waiting}")
+    hurried = "from accelci import cli, log\nlog.progress_gap = lambda elapsed: 0.1\ncli.main()"
+    scratch.write("hurried.py", hurried)
+    with scratch.start("hurried", "test.cpu", "--workers=1", **env) as run:
+        output = scratch.root / "output.txt"
+        try:
+            wait_for(lambda: re.search(r"^ +\d+ s  1 of 2 tests$", output.read_text(), re.M))
+        finally:
+            scratch.write("seen", "")
+    assert run.returncode == 0
+    assert b"\r" not in output.read_bytes()
+
+
+def test_the_first_line_of_a_failure_names_its_cause_even_in_colour(scratch):
+    tests = {
+        "import nosuch": "ModuleNotFoundError: No module named 'nosuch'",
+        "from os import gone": "ImportError: cannot import name 'gone' from 'os'",
+        "raise ImportError('\\n\\nInstall it')": "ImportError: Install it",
+        "def f(:": "SyntaxError: ",
+        "def test_a(no_fixture): pass": "fixture 'no_fixture' not found",
+        "'>>> 1'": "A doctest failed.",
+    }
+    for number, code in enumerate(tests):
+        scratch.write(f"test_{number}.py", code)
+    result = scratch.accelci(
+        "test.cpu", "--workers=1", "-v", "--", "--doctest-modules", PY_COLORS="1"
+    )
+    for number, cause in enumerate(tests.values()):
+        assert re.search(rf"^\w+ test_{number}.py.*\n  {re.escape(cause)}", result.stdout, re.M)
+
+
+def test_a_broken_conftest_is_shown_once_for_both_phases(scratch):
+    scratch.write("conftest.py", "import nosuch")
+    text = scratch.accelci("test.cpu", "--workers=1").expect(1, "has nosuch. Install").text
+    assert text.count("import nosuch") == 1
 
 
 def test_a_missing_module_is_traced_to_its_group(scratch):

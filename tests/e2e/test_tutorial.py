@@ -51,7 +51,8 @@ def follow(scratch, tmp_path, compares_output):
             stderr=subprocess.STDOUT,
             text=True,
         )
-        result = Result(done.returncode, done.stdout, "").expect(int("accelci: error" in shown))
+        is_red = "accelci: error" in shown or "FAILED" in shown
+        result = Result(done.returncode, done.stdout, "").expect(int(is_red))
         if compares_output:
             assert_shows(result.text, shown)
         folder = tmp_path / "transformer"

@@ -34,6 +34,7 @@ class PhaseRunner:
     ) -> None:
         self._root, self._launcher, self._record = root, launcher, record
         self._artifacts, self._junits = artifacts, junits
+        self._shown: set[str] = set()
         self.events: list[protocol.Event] = []
 
     def with_retries(self, planned: PhasePlan, phase: PhaseResult) -> None:
@@ -67,7 +68,7 @@ class PhaseRunner:
                 if not is_retry:
                     self._junits.keep(phase, folder / pytest_processes.JUNIT)
                 if (output := folder / pytest_processes.OUTPUT).exists():
-                    pytest_log.keep(output, self._artifacts, phase)
+                    self._show_once(pytest_log.keep(output, self._artifacts, phase))
             self._artifacts.save(self._record)
             _require_room(folder, phase)
         for event in self.events:
@@ -78,6 +79,11 @@ class PhaseRunner:
             raise UsageError(
                 "pytest refused its arguments or configuration; see its message above."
             )
+
+    def _show_once(self, output: str) -> None:
+        if output and output not in self._shown:  # A broken conftest fails both phases alike.
+            self._shown.add(output)
+            log.info(output)
 
     def _tally(self, phase: PhaseResult, folder: Path, started: float) -> Tally:
         tally = Tally(phase, started, self._root, self._artifacts.secrets)

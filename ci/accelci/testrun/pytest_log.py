@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from accelci import log, terminal_text
+from accelci import terminal_text
 from accelci.account import exit_codes
 from accelci.records.artifacts import Artifacts
 from accelci.records.model import PhaseResult
@@ -15,18 +15,15 @@ _REPORTS = re.compile(rf"^{REPORTS_START}\n(.*?)^{REPORTS_END}\n", re.M | re.S)
 _OURS = re.compile(r"^[-=]+ (generated xml file: .*|xdist: .*) [-=]+\n", re.M)
 
 
-def keep(output: Path, artifacts: Artifacts, phase: PhaseResult) -> None:
-    """Add one pytest's output to the log, and show the reports that the user has asked for."""
+def keep(output: Path, artifacts: Artifacts, phase: PhaseResult) -> str:
+    """Add one pytest's output to the log, and return the part to show."""
     text = terminal_text.without_colour(output.read_text("utf-8", "replace"))
     with artifacts.log(NAME) as append:
         whole = append(_REPORTS.sub(r"\1", text))
     if _is_explained(phase):
         reports = _OURS.sub("", "".join(_REPORTS.findall(text)))
-        shown = artifacts.secrets.hide(reports).strip("\n")
-    else:
-        shown = "\n".join(whole.strip().splitlines()[-MAX_SHOWN_LINES:])
-    if shown:
-        log.info(shown)
+        return artifacts.secrets.hide(reports).strip("\n")
+    return "\n".join(whole.strip().splitlines()[-MAX_SHOWN_LINES:])
 
 
 def _is_explained(phase: PhaseResult) -> bool:

@@ -31,7 +31,7 @@ def run(launcher: Launcher, phase: PhasePlan, folder: Path, is_quiet: bool) -> l
     """Leave the events and the file JUNIT in the folder, and for a quiet phase the file OUTPUT."""
     events.begin(folder)
     pytests = _Pytests(launcher, phase, folder, is_quiet)
-    with log.progress(Progress(folder).describe) if is_quiet else contextlib.nullcontext():
+    with log.progress(Progress(folder).describe, beside_output=not is_quiet):
         try:
             if (takeover := phase.takeover) is None:
                 pytests.run_shared(Handover())

@@ -26,6 +26,8 @@ class _Bar:
 def _lane_names(record: Record) -> list[str]:
     assert record.hardware is not None
     lanes = record.phases[0].lanes or [{}]
+    if record.simulated:  # No chip was there to be busy or idle.
+        return [f"worker {number}" for number in range(len(lanes))]
     return ACCELERATORS[record.accelerator].lane_names(record.hardware, lanes)
 
 

@@ -9,6 +9,10 @@ from accelci.records.limits import too_few_kernels, too_many_skips
 from accelci.records.model import Record, describe_counts
 
 
+class _ShownFailures(TestsFailed):
+    is_in_summary = True
+
+
 @dataclass(frozen=True)
 class Evidence:
     """This is all that a verdict depends on."""
@@ -36,7 +40,7 @@ def judge(evidence: Evidence) -> AccelciError | None:
 def _objections(evidence: Evidence) -> Iterator[AccelciError]:
     record = evidence.record
     if record.failures:
-        yield TestsFailed(f"Tests failed: {describe_counts(record.counts)}.")
+        yield _ShownFailures(f"Tests failed: {describe_counts(record.counts)}.")
     for phase in record.phases:
         yield from beyond_failed_tests(phase, f"in phase {phase.name}", evidence.only_lists)
     if evidence.simulation_breakage:

@@ -17,6 +17,7 @@ from accelci_pytest.protocol import (
 )
 from accelci_pytest.suite.attempts import Attempts
 from accelci_pytest.suite.deadline import Deadline
+from accelci_pytest.suite.failure_causes import FailureCauses
 from accelci_pytest.suite.outcomes import Outcomes
 from accelci_pytest.suite.session_failures import ExitStatus, SharedTeardowns
 from accelci_pytest.suite.watchdog import Watchdog
@@ -44,7 +45,7 @@ class Accounting:
         if config.pluginmanager.has_plugin("dsession"):
             parts += [watchdog := Watchdog(plan), WorkerEndings(plan, config, watchdog)]
         else:
-            parts += [Attempts(), SharedTeardowns(plan)]
+            parts += [Attempts(), SharedTeardowns(plan), FailureCauses()]
         for part in parts:
             config.pluginmanager.register(part, f"accelci-{type(part).__name__.lower()}")
 

@@ -1,8 +1,6 @@
 """Send each report to accelci as it arrives, whole: accelci redacts text before it cuts it."""
 
 import os
-import re
-import textwrap
 import time
 from pathlib import Path
 from typing import Any
@@ -21,8 +19,6 @@ from accelci_pytest.protocol import (
 from accelci_pytest.suite.attempts import has_failed
 
 _MAX_FRAMES = 5
-_ERROR_LINES = re.compile(r"(?:^E .*\n?)+", re.M)
-_FRAME = re.compile(r"^(\S.*):(\d+): in ", re.M)
 
 
 class Outcomes:
@@ -105,18 +101,14 @@ class Outcomes:
         if not (has_failed(report) or reason):
             return None
         crash = getattr(report.longrepr, "reprcrash", None)
-        message = reason or (crash.message if crash else str(report.longrepr))
+        is_ours = hasattr(report, "accelci_is_whole")
+        cause = None if is_ours else getattr(report, "accelci_cause", None)
+        message = reason or cause or (crash.message if crash else str(report.longrepr))
         entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ())
         places = filter(None, (getattr(entry, "reprfileloc", None) for entry in entries))
         traceback = [(place.path, place.lineno) for place in places]
-        if report.when == "collect" and not crash and (errors := _ERROR_LINES.findall(message)):
-            # pytest has only the text of an import error, with the error at its end.
-            traceback = [(file, int(line)) for file, line in _FRAME.findall(message)]
-            message = textwrap.dedent(re.sub(r"(?m)^E", "", errors[-1])).strip()
-            if traceback and "site-packages/" in (innermost := "{}:{}".format(*traceback[-1])):
-                message += (
-                    f"\nA dependency raised it, at {innermost.rpartition('site-packages/')[2]}."
-                )
+        if cause:
+            traceback = getattr(report, "accelci_traceback", traceback)
         paths = ((Path(os.path.normpath(self._start_dir / f)), line) for f, line in traceback[::-1])
         frames = [
             (str(path), line)
@@ -129,7 +121,6 @@ class Outcomes:
         own = (str(self._root / file), None if line is None else line + 1)
         # The deepest frame in the project's own files is the line that its owner wants.
         place = getattr(report, "accelci_place", None) or next(iter(frames), own)
-        is_ours = hasattr(report, "accelci_is_whole")
         return ReportDetails(message, place[0], place[1], frames[:_MAX_FRAMES], is_ours)
 
 
