@@ -9,11 +9,11 @@ from typing import Any
 
 
 class JaxJob:
-    def __init__(self, starts_by_itself: bool, seconds: float) -> None:
+    def __init__(self, joins_on_import: bool, shutdown_seconds: float) -> None:
         """At its exit, the process waits this many seconds for the others."""
         self.has_started = False
-        self._starts_by_itself = starts_by_itself
-        self._seconds = seconds
+        self._joins_on_import = joins_on_import
+        self._shutdown_seconds = shutdown_seconds
 
     def prepare(self) -> None:
         """Set JAX up when the program imports it, so that it can still set variables first."""
@@ -35,12 +35,12 @@ class JaxJob:
                     "cluster_detection_method": "deactivate",
                 }
                 if "shutdown_timeout_seconds" in inspect.signature(initialize).parameters:
-                    ours["shutdown_timeout_seconds"] = int(self._seconds) + 1  # A peer may be slow.
+                    ours["shutdown_timeout_seconds"] = int(self._shutdown_seconds) + 1  # A peer may be slow.
                 options = {**ours, **options}
             initialize(*args, **options)
 
         jax.distributed.initialize = join
-        if self._starts_by_itself:
+        if self._joins_on_import:
             join()
 
 

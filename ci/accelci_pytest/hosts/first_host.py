@@ -26,8 +26,8 @@ from accelci_pytest.protocol import PluginPlan, SuiteProblem, activity, files
 _LOOPBACK = "127.0.0.1"
 _INTERVAL = 0.1
 _MAX_FRAMES, _MAX_OUTPUT_LINES = 4, 15
-_ACCOUNT_FILE = "account-of-the-hosts"
-_MACHINERY = (
+_DIAGNOSIS_FILE = "diagnosis-of-the-hosts"
+_HIDDEN_FRAMES = (
     "/accelci_pytest/",
     "/site-packages/jax/",
     "/pytest/",
@@ -52,11 +52,11 @@ def join_variables(count: int) -> dict[str, str]:
 
 class FirstHost:
     def __init__(
-        self, plan: PluginPlan, folder: str, journals: Journals, is_attended: bool
+        self, plan: PluginPlan, folder: str, journals: Journals, is_interactive: bool
     ) -> None:
         """If someone may be sitting at a breakpoint, a test has no deadline."""
         self._plan, self._folder, self._journals = plan, folder, journals
-        self._stalls = Stalls(journals, 0 if is_attended else plan.test_timeout)
+        self._stalls = Stalls(journals, 0 if is_interactive else plan.test_timeout)
         self._others: dict[int, subprocess.Popen[bytes]] = {}
         self._test = ""
         self._test_start: float | None = None
@@ -65,10 +65,10 @@ class FirstHost:
 
     def start_others(self, argv: Sequence[str], paths: Sequence[str]) -> None:
         for host in range(1, len(self._journals.hosts)):
-            own_disk = f"--basetemp={self._folder}/temporary-{host}"
+            own_basetemp = f"--basetemp={self._folder}/temporary-{host}"
             with Path(self._output(host)).open("wb") as output:
                 self._others[host] = subprocess.Popen(
-                    [*argv, own_disk, *paths],
+                    [*argv, own_basetemp, *paths],
                     env={**os.environ, **self._variables_of(host)},
                     stdin=subprocess.PIPE,  # It closes when this process ends, however it does.
                     stdout=output,
@@ -98,30 +98,30 @@ class FirstHost:
 
     def _watch(self) -> None:
         try:
-            while not (account := self._trouble()):
+            while not (diagnosis := self._diagnose()):
                 sleep(_INTERVAL)
         except Exception as error:  # Without this thread, a stuck host would go unnoticed.
-            account = f"accelci has lost track of the hosts: {error!r}"
-        self.give_up(account)
+            diagnosis = f"accelci has lost track of the hosts: {error!r}"
+        self.give_up(diagnosis)
 
-    def _trouble(self) -> str | None:
+    def _diagnose(self) -> str | None:
         codes = {host: process.poll() for host, process in self._others.items()}
         self._journals.catch_up()
         for host, code in codes.items():
             if code is not None and (code < 0 or not self._has_ended_session(host)):
-                return self._death(host, code)
+                return self._describe_death(host, code)
         if not (threading.main_thread().is_alive() or self._has_ended_session(0)):
             return "Host 0 ended before its session did."
         if self._is_debugging or self._has_ended_session(0, *codes):
             return None
         reason = self._stalls.reason(activity.now(), self._test_start)
-        return reason and self._stalls.account(reason, self._stack_now)
+        return reason and self._stalls.diagnosis(reason, self._stack_now)
 
     def _has_ended_session(self, *hosts: int) -> bool:
         every = (self._journals.hosts[host].ends for host in hosts)
         return all(ends and ends[-1].step == SESSION for ends in every)
 
-    def _death(self, host: int, code: int) -> str:
+    def _describe_death(self, host: int, code: int) -> str:
         how = f"crashed: {signal.strsignal(-code)}" if code < 0 else f"exited with {code}"
         details = self._stack(host)
         if not details and not self._test_start:
@@ -149,26 +149,26 @@ class FirstHost:
         dump = activity.stack_of(self._folder, f"host-{host}")
         lines = dump.rpartition("(most recent call first):")[2].splitlines()
         frames = (line for line in lines if line.startswith("  File "))
-        return "\n".join([f for f in frames if not any(m in f for m in _MACHINERY)][:_MAX_FRAMES])
+        return "\n".join([f for f in frames if not any(m in f for m in _HIDDEN_FRAMES)][:_MAX_FRAMES])
 
-    def give_up(self, account: str) -> NoReturn:
-        self._ending.acquire()  # Only the first account counts.
+    def give_up(self, diagnosis: str) -> NoReturn:
+        self._ending.acquire()  # Only the first diagnosis counts.
         if self._test_start and not self._plan.in_process:
-            path = f"{self._plan.folder}/{_ACCOUNT_FILE}"
-            files.write_whole(path, account.encode(errors="backslashreplace"), self._folder)
+            path = f"{self._plan.folder}/{_DIAGNOSIS_FILE}"
+            files.write_whole(path, diagnosis.encode(errors="backslashreplace"), self._folder)
         else:
             during = f"The run ended in {self._test}. " if self._test_start else ""
-            self._plan.emit(SuiteProblem(during + account))
+            self._plan.emit(SuiteProblem(during + diagnosis))
         for process in self._others.values():
             process.kill()
         os._exit(1)
 
 
 class FirstHostEndings:
-    """In xdist's controller, give a test the account that host 0 has left as it ended."""
+    """In xdist's controller, give a test the diagnosis that host 0 has left as it ended."""
 
     def __init__(self, plan: PluginPlan) -> None:
-        self._path = Path(plan.folder, _ACCOUNT_FILE)
+        self._path = Path(plan.folder, _DIAGNOSIS_FILE)
 
     @pytest.hookimpl(trylast=True)
     def pytest_handlecrashitem(self, report: Any) -> None:

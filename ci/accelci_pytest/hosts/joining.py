@@ -28,7 +28,7 @@ FOLDER_OPTION = "--accelci-hosts"  # Every host but the first gets it.
 _EXIT_SECONDS = 60
 # A shorter wait ends by itself, and a test may be waiting for just that.
 _LONG_WAIT_SECONDS = 30
-_DEBUGGERS = ("--pdb", "--trace")
+_DEBUGGER_OPTIONS = ("--pdb", "--trace")
 
 
 class JoinedHost(NamedTuple):
@@ -42,7 +42,7 @@ def follows_another_host(config: pytest.Config) -> bool:
 
 def join(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     host = _as_later_host(plan, config) if follows_another_host(config) else _as_first(plan, config)
-    after_import("jax", JaxJob(starts_by_itself=True, seconds=_EXIT_SECONDS).prepare)
+    after_import("jax", JaxJob(joins_on_import=True, shutdown_seconds=_EXIT_SECONDS).prepare)
     after_import("jax", lambda: _watch_waits(host.lockstep.waiting))
     config.pluginmanager.register(_SameWorker(host.lockstep))
     host.parts.extend([SameTests(host.lockstep), JointReports(plan, host.lockstep)])
@@ -53,10 +53,10 @@ def _as_first(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     folder = tempfile.mkdtemp(prefix="hosts-", dir=plan.folder)
     journals = Journals(folder, plan.hosts, 0)
     given = config.invocation_params.args
-    is_attended = plan.in_process and (os.isatty(0) or any(arg in _DEBUGGERS for arg in given))
-    first = FirstHost(plan, folder, journals, is_attended)
+    is_interactive = plan.in_process and (os.isatty(0) or any(arg in _DEBUGGER_OPTIONS for arg in given))
+    first = FirstHost(plan, folder, journals, is_interactive)
     os.environ.update(join_variables(plan.hosts))
-    args = [arg for arg in given if arg not in _DEBUGGERS]
+    args = [arg for arg in given if arg not in _DEBUGGER_OPTIONS]
     ours = [f"{FOLDER_OPTION}={folder}", "--numprocesses=0", "--junitxml="]
     at = args.index("--") if "--" in args else len(args)
     if cov.is_on(config):
@@ -72,7 +72,7 @@ def _as_later_host(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     first_host, nothing = os.dup(0), os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     threading.Thread(target=_end_with_first_host, args=(first_host,), daemon=True).start()
-    threading.Thread(target=_end_if_cut_short, args=(lockstep.journals,), daemon=True).start()
+    threading.Thread(target=_exit_if_session_unfinished, args=(lockstep.journals,), daemon=True).start()
     stacks = Deadline(dataclasses.replace(plan, folder=folder), f"host-{number}")
     return JoinedHost(lockstep, [stacks, ExitStatus(plan, is_worker=True)])
 
@@ -97,7 +97,7 @@ def _end_with_first_host(pipe: int) -> None:
     os._exit(1)
 
 
-def _end_if_cut_short(journals: Journals) -> None:
+def _exit_if_session_unfinished(journals: Journals) -> None:
     """After a conftest has failed, JAX would keep the process from exiting until the others do."""
     threading.main_thread().join()
     ends = journals.hosts[journals.own].ends

@@ -46,8 +46,8 @@ def message_of(report: Any) -> str:
     return str(crash.message if crash else report.longrepr)
 
 
-def _gravity(each: HostReport) -> int:
-    """Rank the reports. The gravest decides the test's outcome."""
+def _severity(each: HostReport) -> int:
+    """Rank the reports. The worst decides the test's outcome."""
     if each.report.failed:
         return 3 if each.has_diverged else 5
     if hasattr(each.report, "accelci_stand_in_outcome"):
@@ -58,18 +58,18 @@ def _gravity(each: HostReport) -> int:
 
 def merge_into(own: Any, host: int, reports: Sequence[HostReport]) -> None:
     """Change this host's report. Each host does, so all agree on reruns and on when to stop."""
-    unusual = sorted((each for each in reports if each.report), key=_gravity, reverse=True)
-    if not unusual:
+    not_passed = sorted((each for each in reports if each.report), key=_severity, reverse=True)
+    if not not_passed:
         return
-    gravest = unusual[0].report
-    own.outcome, own.longrepr = gravest.outcome, gravest.longrepr
+    worst = not_passed[0].report
+    own.outcome, own.longrepr = worst.outcome, worst.longrepr
     _forget_outcome(own)
-    vars(own).update({n: v for n, v in vars(gravest).items() if _goes_with_the_outcome(n)})
-    if gravest.failed:
-        _describe_failures(own, host, [each for each in unusual if each.report.failed])
-    elif _gravity(unusual[0]) == 0 and len(unusual) < len(reports):
+    vars(own).update({n: v for n, v in vars(worst).items() if _goes_with_the_outcome(n)})
+    if worst.failed:
+        _describe_failures(own, host, [each for each in not_passed if each.report.failed])
+    elif _severity(not_passed[0]) == 0 and len(not_passed) < len(reports):
         file, line, reason = own.longrepr
-        only = named([each.host for each in unusual])
+        only = named([each.host for each in not_passed])
         own.longrepr = file, line, f"{reason} (on {only} alone)"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-_GIST_LENGTH = 150
+_COMPARED_LENGTH = 150
 
 
 def named(hosts: Sequence[int]) -> str:
@@ -15,10 +15,10 @@ def by_message(messages: Mapping[int, str]) -> str:
     """Give each message once, after the hosts that have it."""
     hosts: dict[str, list[int]] = {}
     for host, message in messages.items():
-        hosts.setdefault(_gist(message), []).append(host)
+        hosts.setdefault(_compared_part(message), []).append(host)
     return "\n".join(f"{named(each).capitalize()}: {messages[each[0]]}" for each in hosts.values())
 
 
-def _gist(message: str) -> str:
+def _compared_part(message: str) -> str:
     """JAX's long errors end in each host's own devices, and would crowd one another out."""
-    return message[:_GIST_LENGTH] if len(message.partition("\n")[0]) > _GIST_LENGTH else message
+    return message[:_COMPARED_LENGTH] if len(message.partition("\n")[0]) > _COMPARED_LENGTH else message

@@ -13,7 +13,7 @@ class Stalls:
     def __init__(self, journals: Journals, test_timeout: float) -> None:
         self._journals, self._test_timeout = journals, test_timeout
         self._patience = min(_PATIENCE_SECONDS, test_timeout / 4 or _PATIENCE_SECONDS)
-        self._entries, self._last_news = -1, 0.0
+        self._entries, self._last_entry_time = -1, 0.0
         self._first_failure: tuple[int, float] | None = None  # Its step, and when it was seen.
 
     @property
@@ -41,14 +41,14 @@ class Stalls:
     def reason(self, now: float, test_start: float | None) -> str | None:
         journals, patience = self._journals, self._patience
         if journals.entries != self._entries:
-            self._entries, self._last_news = journals.entries, now
+            self._entries, self._last_entry_time = journals.entries, now
         if self.failures:
             if not self._first_failure or self._first_failure[0] != self._step:
                 self._first_failure = self._step, now
             if now - self._first_failure[1] > patience:
                 return f"{patience:g} s later, the test had not ended on {named(self.unfinished)}."
         may_go_on = self._running or any(each.wait.has_threads for each in journals.hosts)
-        if not may_go_on and now - self._last_news > patience:
+        if not may_go_on and now - self._last_entry_time > patience:
             return f"Nothing will end the wait of {named(self.unfinished)}."
         allowed = self._test_timeout - min(_DEADLINE_MARGIN, self._test_timeout / 5)
         if test_start and 0 < allowed < now - test_start:
@@ -58,7 +58,7 @@ class Stalls:
             )
         return None
 
-    def account(self, reason: str, stack_of: Callable[[int], str]) -> str:
+    def diagnosis(self, reason: str, stack_of: Callable[[int], str]) -> str:
         """Put the failures first, since the rest follows from them."""
         failures, histories = self.failures, self._journals.hosts
         others = {

@@ -21,7 +21,7 @@ from accelci_pytest import backend_probe
 from accelci_pytest.protocol import Backend, EnvironmentProblem, FailedHoldingChip, PluginPlan
 
 _MAX_ERROR_LINES = 30
-_CHOOSE_DEVICES = ("JAX_", "XLA_", "TPU_", "LIBTPU_", "CUDA_", "PJRT_")
+_DEVICE_VARIABLE_PREFIXES = ("JAX_", "XLA_", "TPU_", "LIBTPU_", "CUDA_", "PJRT_")
 
 
 class BackendCheck:
@@ -47,11 +47,11 @@ class BackendCheck:
         simulation = self._plan.simulation
         if not problem and session.items and not session.config.getoption("collectonly"):
             if self._is_on_hardware and not self._has_started():
-                problem = self._wrong_in_helper(session.config)
+                problem = self._problem_in_helper(session.config)
             elif self._is_on_hardware or (
                 simulation and (simulation.compile_check or "jax" in sys.modules)
             ):
-                problem = self._wrong_here()
+                problem = self._problem_here()
         elif not problem and session.testsfailed:
             problem = _broken_jax()
         if problem:
@@ -62,7 +62,7 @@ class BackendCheck:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
         if self._is_on_hardware and not self._checked and self._has_started():
-            if problem := self._misplaced_module() or self._wrong_here():
+            if problem := self._misplaced_module() or self._problem_here():
                 self._plan.emit(EnvironmentProblem(problem))
                 item.session.shouldstop = problem
         if report.failed and self._checked and self._plan.chip_nodes:
@@ -76,7 +76,7 @@ class BackendCheck:
         if unchecked and not session.config.getoption("collectonly"):
             problem = self._misplaced_module()
             if not problem and not (self._is_on_hardware and self._has_started() is False):
-                problem = self._wrong_here()
+                problem = self._problem_here()
             if problem:
                 self._plan.emit(EnvironmentProblem(problem))
 
@@ -90,23 +90,23 @@ class BackendCheck:
                 )
         return None
 
-    def _wrong_in_helper(self, config: pytest.Config) -> str | None:
+    def _problem_in_helper(self, config: pytest.Config) -> str | None:
         """Check a lane once for each choice of devices, since starting a backend takes seconds."""
         lane = getattr(config, "workerinput", {}).get("accelci_lane", self._plan.first_lane)
         env = {**os.environ, **_configured_platforms()}
-        choice = sorted(item for item in env.items() if item[0].startswith(_CHOOSE_DEVICES))
+        choice = sorted(item for item in env.items() if item[0].startswith(_DEVICE_VARIABLE_PREFIXES))
         digest = hashlib.sha256(repr(choice).encode()).hexdigest()
         if (done := self._plan.in_phase_folder(f"backend-of-lane-{lane}-{digest}")).exists():
             return None
-        if not (problem := self._wrong(_described_by_helper(env))):
+        if not (problem := self._problem_with(_described_by_helper(env))):
             done.touch()
         return problem
 
-    def _wrong_here(self) -> str | None:
+    def _problem_here(self) -> str | None:
         self._checked = True
-        return self._wrong(backend_probe.describe())
+        return self._problem_with(backend_probe.describe())
 
-    def _wrong(self, description: Mapping[str, Any]) -> str | None:
+    def _problem_with(self, description: Mapping[str, Any]) -> str | None:
         plan = self._plan
         if "error" in description:
             return f"JAX cannot start its {plan.backend} backend: {description['error']}"

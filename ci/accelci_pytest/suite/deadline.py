@@ -23,14 +23,14 @@ class Deadline:
         # The default handler then ends the process, or the signal might only wake the test up.
         faulthandler.register(activity.STACK_SIGNAL, self._stack, chain=True)
 
-    def _keep_the_stack_of_a_crash(self) -> None:
+    def _record_crash_stacks(self) -> None:
         """pytest sends it to standard error from its start to its end."""
         if self._is_worker:
             faulthandler.enable(self._stack)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        self._keep_the_stack_of_a_crash()
+        self._record_crash_stacks()
         try:
             return (yield)
         finally:
@@ -74,5 +74,5 @@ class Deadline:
         return (yield)
 
     def begin_to_exit(self) -> None:
-        self._keep_the_stack_of_a_crash()
+        self._record_crash_stacks()
         self._stamps.write(Activity.EXITING)

@@ -29,7 +29,7 @@ _INFRASTRUCTURE = (
     "execnet",
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_LEFT = "failed with few devices, and is left to phase two"
+_DEFERRAL_REASON = "failed with few devices, and is left to phase two"
 
 
 class DeviceQuestions:
@@ -77,8 +77,8 @@ class DeviceQuestions:
     ) -> Generator[None, Any, Any]:
         report = yield
         # `pytest.xfail()` and `run=False` keep the test from running, as a skip does.
-        is_cut = call.excinfo is not None and call.excinfo.errisinstance(pytest.xfail.Exception)
-        is_skip = report.skipped and (is_cut or not hasattr(report, "wasxfail"))
+        is_aborted = call.excinfo is not None and call.excinfo.errisinstance(pytest.xfail.Exception)
+        is_skip = report.skipped and (is_aborted or not hasattr(report, "wasxfail"))
         is_skip &= getattr(report, "accelci_was_cut_short", True)
         if (is_skip or report.failed) and report.when != "teardown":
             if self.has_asked:
@@ -89,7 +89,7 @@ class DeviceQuestions:
         report.accelci_asked_about_devices = True
         if report.failed and self._plan.defers_failures:
             report.accelci_deferred_failure = str(report.longrepr)
-            report.outcome, report.longrepr = "skipped", (str(node.path), 1, _LEFT)
+            report.outcome, report.longrepr = "skipped", (str(node.path), 1, _DEFERRAL_REASON)
 
 
 def _package_of(frame: FrameType) -> str:

@@ -27,8 +27,8 @@ class LastFailed:
             of_others = _stored(session.config)
             result = yield
             own = _stored(session.config)
-            mended, broken = self._at_start - own, own - self._at_start
-            if (merged := (of_others - mended) | broken) != own:
+            fixed, broken = self._at_start - own, own - self._at_start
+            if (merged := (of_others - fixed) | broken) != own:
                 session.config.cache.set(_KEY, dict.fromkeys(sorted(merged), True))
             return result
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 # A test under this share of a worker's load stays with its module if it can.
-_SMALL = 0.01
+_SHORT_SHARE = 0.01
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ def deal(
     `overheads` is what each block's fixtures cost a worker that enters it.
     """
     target = (sum(unit.seconds for unit in units) + sum(overheads)) / workers
-    usual = statistics.median(unit.seconds for unit in units) if units else 0
+    median = statistics.median(unit.seconds for unit in units) if units else 0
     loads = [0.0] * workers
     dealt: list[dict[int, list[Unit]]] = [{} for _ in range(workers)]
 
@@ -67,7 +67,7 @@ def deal(
         dealt[worker].setdefault(unit.block, []).append(unit)
 
     def is_long(unit: Unit) -> bool:
-        return unit.seconds > max(target * _SMALL, usual, overheads[unit.block])
+        return unit.seconds > max(target * _SHORT_SHARE, median, overheads[unit.block])
 
     for unit in sorted(filter(is_long, units), key=lambda unit: -unit.seconds):
         give(min(range(workers), key=lambda worker: load_with(worker, unit)), unit)

@@ -13,7 +13,7 @@ from accelci_pytest.suite import queues
 from accelci_pytest.suite.estimates import Estimates
 
 # A worker starts a test only once it knows the next one.
-_MIN_IN_HAND = 2
+_MIN_PENDING = 2
 # Tests quicker than a round trip go in batches, but a batch cannot be taken over.
 _QUICK_SECONDS, _MAX_BATCH, _BATCHES_LEFT = 0.01, 128, 16
 
@@ -47,7 +47,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
             tests = self.collection = next(iter(self.node2collection.values()))
             self._deal(tests)
         # Each gets one first, or an early worker would take over before a later one has begun.
-        for wanted in (1, _MIN_IN_HAND):
+        for wanted in (1, _MIN_PENDING):
             for node in self.nodes:
                 self._top_up(node, wanted)
 
@@ -76,31 +76,31 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
         # One slow test ends the batches at once; only a run of quick ones brings them back.
         recent = self._recent[node] = max(min(duration, 1.0), self._recent.get(node, 0.1) * 0.7)
         batch = min(len(self._queues.lanes[_lane_of(node)].units) // _BATCHES_LEFT, _MAX_BATCH)
-        if recent > _QUICK_SECONDS or batch < 2 * _MIN_IN_HAND:
-            self._top_up(node, _MIN_IN_HAND)
+        if recent > _QUICK_SECONDS or batch < 2 * _MIN_PENDING:
+            self._top_up(node, _MIN_PENDING)
         elif len(self.node2pending[node]) <= batch // 2:
             self._top_up(node, batch)
 
     def _top_up(self, node: Any, wanted: int) -> None:
         if node.shutting_down or node not in self.node2collection:
             return
-        in_hand, own, batch = self.node2pending[node], _lane_of(node), []
-        while len(in_hand) < wanted:
+        pending, own, batch = self.node2pending[node], _lane_of(node), []
+        while len(pending) < wanted:
             unit = self._queues.take(own, () if self._queues.lanes[own].units else self._busy())
             if unit is None:
                 break
-            in_hand += unit.tests
+            pending += unit.tests
             batch += unit.tests
         if batch:
             node.send_runtest_some(batch)
-        if len(in_hand) < min(wanted, _MIN_IN_HAND):
+        if len(pending) < min(wanted, _MIN_PENDING):
             node.shutdown()
 
     def _busy(self) -> list[float]:
         busy = [math.inf] * self.numnodes
-        for node, in_hand in self.node2pending.items():
+        for node, pending in self.node2pending.items():
             if node in self.node2collection and not node.shutting_down:
-                busy[_lane_of(node)] = sum(self._seconds[index] for index in in_hand)
+                busy[_lane_of(node)] = sum(self._seconds[index] for index in pending)
         return busy
 
     def _give_back(self, lane: int, tests: list[int]) -> None:
@@ -109,10 +109,10 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
 
     def remove_node(self, node: Any) -> str | None:
         """What a crashed worker had in hand goes to its replacement, but for the test that ran."""
-        in_hand, self._last_removed_lane = self.node2pending.pop(node), _lane_of(node)
-        if in_hand[1:]:
-            self._give_back(_lane_of(node), in_hand[1:])
-        return str(self.collection[in_hand[0]]) if in_hand else None
+        pending, self._last_removed_lane = self.node2pending.pop(node), _lane_of(node)
+        if pending[1:]:
+            self._give_back(_lane_of(node), pending[1:])
+        return str(self.collection[pending[0]]) if pending else None
 
 
 def _lane_of(node: Any) -> int:

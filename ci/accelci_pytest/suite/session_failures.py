@@ -8,7 +8,7 @@ import pytest
 from accelci_pytest.protocol import PluginPlan, SessionEnded, SharedTeardownFailed, SuiteProblem
 
 _NOT_FAILED = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-_FOR_TESTS = (pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERRUPTED)
+_FAILED_TESTS_CODES = (pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERRUPTED)
 _STOPPED = "pytest.exit(), a plugin or an interrupt stopped the session; see pytest's output."
 _FAILED = "A conftest or a plugin failed the session; see pytest's output."
 
@@ -18,7 +18,7 @@ class SharedTeardowns:
 
     def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan
-        self._has_ended_one = False
+        self._has_torn_down_shared = False
 
     def pytest_sessionstart(self) -> None:
         """A finalizer of a class, a module or the session is as shared as a fixture of theirs."""
@@ -26,25 +26,25 @@ class SharedTeardowns:
 
         def add_watched(node: pytest.Collector, finalizer: Callable[[], object]) -> None:
             add(node, finalizer)
-            add(node, lambda: setattr(self, "_has_ended_one", True))
+            add(node, lambda: setattr(self, "_has_torn_down_shared", True))
 
         setattr(pytest.Collector, "addfinalizer", add_watched)  # noqa: B010
 
     def pytest_runtest_logstart(self) -> None:
-        self._has_ended_one = False
+        self._has_torn_down_shared = False
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        self._has_ended_one |= fixturedef.scope != "function"
+        self._has_torn_down_shared |= fixturedef.scope != "function"
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
         report = yield
-        if report.failed and self._has_ended_one and report.when != "call":
+        if report.failed and self._has_torn_down_shared and report.when != "call":
             self._plan.emit(SharedTeardownFailed(report.nodeid))
         return report
 
 
-class _Untouched(int):
+class _PytestsOwnStatus(int):
     """pytest's own exit status, marked so that a conftest's equal one can be told from it."""
 
 
@@ -90,7 +90,7 @@ class ExitStatus:
         elif own == pytest.ExitCode.INTERNAL_ERROR:
             self._plan.emit(SuiteProblem("A worker had an internal error; see pytest's output."))
         if own:
-            session.exitstatus = _Untouched(own)
+            session.exitstatus = _PytestsOwnStatus(own)
         self.look_again()  # Any hook from here on may end the process at once.
         try:
             return (yield)
@@ -104,9 +104,9 @@ class ExitStatus:
     def look_again(self) -> None:
         if session := self._session:
             status = session.exitstatus
-            is_set = not isinstance(status, _Untouched) and status not in _NOT_FAILED
+            is_set = not isinstance(status, _PytestsOwnStatus) and status not in _NOT_FAILED
             if is_set or session.testsfailed > self._failed_reports:
                 self._plan.emit(SuiteProblem(_FAILED))
 
     def is_for_failed_tests(self, status: int) -> bool:
-        return status in _FOR_TESTS and isinstance(status, _Untouched)
+        return status in _FAILED_TESTS_CODES and isinstance(status, _PytestsOwnStatus)

@@ -36,23 +36,23 @@ class WorkerEndings:
             # Its replacement would end the same way, and the others would wait for it.
             session._max_worker_restart = 0
             session.shouldstop = f"worker {worker} ended before its first test"
-            self._object(worker, "ended before its first test")
+            self._report_problem(worker, "ended before its first test")
         elif not error:
             self._finished.append(worker)
             self._watchdog.hold(worker)
         elif error != "keyboard-interrupt" and doing in (Activity.FINISHING, Activity.EXITING):
             session._max_worker_restart = 0  # No test is left for a replacement.
-            self._object(worker, f"{self._how_it_died(worker)} after its last test")
+            self._report_problem(worker, f"{self._how_it_died(worker)} after its last test")
         else:
             if doing is Activity.WAITING:  # xdist will blame the test that was to come next.
-                self._object(worker, "crashed between two tests")
+                self._report_problem(worker, "crashed between two tests")
             if hasattr(session.sched, "assigned_work"):
                 self._retire_crashed_test(node, session)
 
     def _how_it_died(self, worker: str) -> str:
         return "hung" if worker in self._watchdog.overdue else "crashed"
 
-    def _object(self, worker: str, what: str) -> None:
+    def _report_problem(self, worker: str, what: str) -> None:
         stack = activity.stack_of(self._plan.folder, worker)
         problem = f"worker {self._plan.worker_title(worker)} {what}\n{stack}"
         self._plan.emit(SuiteProblem(problem.strip()))
@@ -96,5 +96,5 @@ class WorkerEndings:
         for worker, process in processes.items():
             if code := process.wait():
                 how = self._how_it_died(worker)
-                self._object(worker, f"{how} as it exited" + f", with {code}" * (how != "hung"))
+                self._report_problem(worker, f"{how} as it exited" + f", with {code}" * (how != "hung"))
         return (yield)
