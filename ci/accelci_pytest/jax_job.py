@@ -10,7 +10,6 @@ from typing import Any
 
 class JaxJob:
     def __init__(self, joins_on_import: bool, shutdown_seconds: float) -> None:
-        """At its exit, the process waits this many seconds for the others."""
         self.has_started = False
         self._joins_on_import = joins_on_import
         self._shutdown_seconds = shutdown_seconds
@@ -35,7 +34,8 @@ class JaxJob:
                     "cluster_detection_method": "deactivate",
                 }
                 if "shutdown_timeout_seconds" in inspect.signature(initialize).parameters:
-                    ours["shutdown_timeout_seconds"] = int(self._shutdown_seconds) + 1  # A peer may be slow.
+                    # At exit, the process waits this long for a slow peer.
+                    ours["shutdown_timeout_seconds"] = int(self._shutdown_seconds) + 1
                 options = {**ours, **options}
             initialize(*args, **options)
 

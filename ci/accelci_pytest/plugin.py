@@ -82,7 +82,8 @@ def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
 
             parts.append(FingerprintKeeper(plan, plan.fingerprints, simulator, ledger))
     if plan.may_defer:
-        parts.append(questions := DeviceQuestions(plan))
+        questions = DeviceQuestions(plan)
+        parts.append(questions)
         after_import("jax", functools.partial(_watch_device_questions, questions, plan))
     fresh_files = FreshFiles(plan, config)
     if plan.fresh_paths:

@@ -18,7 +18,8 @@ class SharedStore:
             return None
         with contextlib.suppress(OSError):
             utime(path)  # The least recently used are pruned.
-        return data[4:] if data[4:] and data[:4] == _checksum(data[4:]) else None
+        checksum, value = data[:4], data[4:]
+        return value if value and checksum == _checksum(value) else None
 
     def put(self, key: str, value: bytes) -> None:
         with contextlib.suppress(OSError):  # A full or read-only cache only costs time.

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 import pytest
 
 from accelci_pytest.hosts.journals import Journals
-from accelci_pytest.hosts.lockstep import SESSION
+from accelci_pytest.hosts.lockstep import has_ended_session
 from accelci_pytest.hosts.stalls import Stalls
 from accelci_pytest.protocol import PluginPlan, SuiteProblem, activity, files
 
@@ -115,11 +115,10 @@ class FirstHost:
         if self._is_debugging or self._has_ended_session(0, *codes):
             return None
         reason = self._stalls.reason(activity.now(), self._test_start)
-        return reason and self._stalls.diagnosis(reason, self._stack_now)
+        return self._stalls.diagnosis(reason, self._stack_now) if reason else None
 
     def _has_ended_session(self, *hosts: int) -> bool:
-        every = (self._journals.hosts[host].ends for host in hosts)
-        return all(ends and ends[-1].step == SESSION for ends in every)
+        return all(has_ended_session(self._journals.hosts[host]) for host in hosts)
 
     def _describe_death(self, host: int, code: int) -> str:
         how = f"crashed: {signal.strsignal(-code)}" if code < 0 else f"exited with {code}"
@@ -149,7 +148,8 @@ class FirstHost:
         dump = activity.stack_of(self._folder, f"host-{host}")
         lines = dump.rpartition("(most recent call first):")[2].splitlines()
         frames = (line for line in lines if line.startswith("  File "))
-        return "\n".join([f for f in frames if not any(m in f for m in _HIDDEN_FRAMES)][:_MAX_FRAMES])
+        shown = [frame for frame in frames if not any(part in frame for part in _HIDDEN_FRAMES)]
+        return "\n".join(shown[:_MAX_FRAMES])
 
     def give_up(self, diagnosis: str) -> NoReturn:
         self._ending.acquire()  # Only the first diagnosis counts.

@@ -15,7 +15,7 @@ import pytest
 from accelci_pytest.hosts.first_host import FirstHost, join_variables
 from accelci_pytest.hosts.joint_reports import JointReports
 from accelci_pytest.hosts.journals import Journals
-from accelci_pytest.hosts.lockstep import SESSION, START, Lockstep
+from accelci_pytest.hosts.lockstep import START, Lockstep, has_ended_session
 from accelci_pytest.hosts.same_tests import SameTests
 from accelci_pytest.imports import after_import
 from accelci_pytest.jax_job import JaxJob
@@ -53,7 +53,9 @@ def _as_first(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     folder = tempfile.mkdtemp(prefix="hosts-", dir=plan.folder)
     journals = Journals(folder, plan.hosts, 0)
     given = config.invocation_params.args
-    is_interactive = plan.in_process and (os.isatty(0) or any(arg in _DEBUGGER_OPTIONS for arg in given))
+    is_interactive = plan.in_process and (
+        os.isatty(0) or any(arg in _DEBUGGER_OPTIONS for arg in given)
+    )
     first = FirstHost(plan, folder, journals, is_interactive)
     os.environ.update(join_variables(plan.hosts))
     args = [arg for arg in given if arg not in _DEBUGGER_OPTIONS]
@@ -72,7 +74,9 @@ def _as_later_host(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     first_host, nothing = os.dup(0), os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     threading.Thread(target=_end_with_first_host, args=(first_host,), daemon=True).start()
-    threading.Thread(target=_exit_if_session_unfinished, args=(lockstep.journals,), daemon=True).start()
+    threading.Thread(
+        target=_exit_if_session_unfinished, args=(lockstep.journals,), daemon=True
+    ).start()
     stacks = Deadline(dataclasses.replace(plan, folder=folder), f"host-{number}")
     return JoinedHost(lockstep, [stacks, ExitStatus(plan, is_worker=True)])
 
@@ -100,8 +104,7 @@ def _end_with_first_host(pipe: int) -> None:
 def _exit_if_session_unfinished(journals: Journals) -> None:
     """After a conftest has failed, JAX would keep the process from exiting until the others do."""
     threading.main_thread().join()
-    ends = journals.hosts[journals.own].ends
-    if not ends or ends[-1].step != SESSION:
+    if not has_ended_session(journals.hosts[journals.own]):
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(1)

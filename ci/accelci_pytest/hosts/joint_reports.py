@@ -37,7 +37,7 @@ class JointReports:
         report = yield
         if self._is_in_call:  # It is a subtest's, and the hosts may have different ones.
             if report.failed:
-                result = merging.encode(item.config, report, False, True)
+                result = merging.encode(item.config, report, has_diverged=False, has_raised=True)
                 self._failed_subtest = self._failed_subtest or result
                 merging.name_host(report, self._lockstep.host)
         elif not (report.when == "setup" and report.passed) or item.config.getoption("setuponly"):
@@ -57,7 +57,7 @@ class JointReports:
             _finish_programs()
         step = f"the teardown of {item.nodeid}" if report.when == "teardown" else item.nodeid
         results = lockstep.end_step(step, own)
-        reports = [merging.decode(config, *each) for each in enumerate(results)]
+        reports = [merging.decode(config, host, result) for host, result in enumerate(results)]
         merging.merge_into(report, lockstep.host, reports)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from accelci_pytest.hosts.journals import Journals, SharedProgram, StepEnd, Turn, Wait
+from accelci_pytest.hosts.journals import HostHistory, Journals, SharedProgram, StepEnd, Turn, Wait
 from accelci_pytest.hosts.naming import by_message, named
 
 START, COLLECTION, SESSION = "its start", "its collection", "its session"
@@ -68,7 +68,8 @@ class Lockstep:
         histories = self.journals.hosts
 
         def reached(host: int) -> SharedProgram | None:
-            return next(iter(histories[host].programs[step][places[host] :][:1]), None)
+            programs, place = histories[host].programs[step], places[host]
+            return programs[place] if place < len(programs) else None
 
         self._wait_until(
             lambda: all(reached(host) or len(histories[host].ends) > step for host in hosts),
@@ -104,13 +105,16 @@ class Lockstep:
         return first.turns[self._turns - 1]
 
 
+def has_ended_session(history: HostHistory) -> bool:
+    return bool(history.ends) and history.ends[-1].step == SESSION
+
+
 def _out_of_step(ends: Sequence[StepEnd]) -> str:
-    causes = (end.result.get("failure") for end in ends)
-    places = [
-        f"ended {end.step}" + (f" with {cause}" if cause else "")
-        for end, cause in zip(ends, causes, strict=True)
-    ]
-    return f"The hosts are out of step.\n{by_message(dict(enumerate(places)))}"
+    places = {}
+    for host, end in enumerate(ends):
+        cause = end.result.get("failure")
+        places[host] = f"ended {end.step} with {cause}" if cause else f"ended {end.step}"
+    return f"The hosts are out of step.\n{by_message(places)}"
 
 
 def divergence_of(programs: Mapping[int, SharedProgram | None]) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from accelci_pytest.hosts.naming import by_message, named
+from accelci_pytest.suite.attempts import message_of
 
 
 class HostReport(NamedTuple):
@@ -41,11 +42,6 @@ def decode(config: pytest.Config, host: int, result: Mapping[str, Any]) -> HostR
     return HostReport(host, report, result["has_diverged"], result["has_raised"])
 
 
-def message_of(report: Any) -> str:
-    crash = getattr(report.longrepr, "reprcrash", None)
-    return str(crash.message if crash else report.longrepr)
-
-
 def _severity(each: HostReport) -> int:
     """Rank the reports. The worst decides the test's outcome."""
     if each.report.failed:
@@ -53,7 +49,7 @@ def _severity(each: HostReport) -> int:
     if hasattr(each.report, "accelci_stand_in_outcome"):
         # If stand-in values have cut a host short, it is no fault that the others miss it.
         return 4 if each.has_raised else 2
-    return int(hasattr(each.report, "wasxfail"))
+    return 1 if hasattr(each.report, "wasxfail") else 0
 
 
 def merge_into(own: Any, host: int, reports: Sequence[HostReport]) -> None:

@@ -21,4 +21,8 @@ def by_message(messages: Mapping[int, str]) -> str:
 
 def _compared_part(message: str) -> str:
     """JAX's long errors end in each host's own devices, and would crowd one another out."""
-    return message[:_COMPARED_LENGTH] if len(message.partition("\n")[0]) > _COMPARED_LENGTH else message
+    return (
+        message[:_COMPARED_LENGTH]
+        if len(message.partition("\n")[0]) > _COMPARED_LENGTH
+        else message
+    )

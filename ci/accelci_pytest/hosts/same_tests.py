@@ -6,10 +6,10 @@ from typing import Any
 import pytest
 
 from accelci_pytest import backend_probe
-from accelci_pytest.hosts import merging
 from accelci_pytest.hosts.journals import Turn
 from accelci_pytest.hosts.lockstep import COLLECTION, Lockstep
 from accelci_pytest.hosts.naming import by_message, named
+from accelci_pytest.suite.attempts import message_of
 
 _SAME_TESTS = "Every host must collect the same tests. Check for ids that depend on the process."
 
@@ -46,7 +46,7 @@ class SameTests:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            last_line = merging.message_of(report).strip().rpartition("\n")[2]
+            last_line = message_of(report).strip().rpartition("\n")[2]
             self._errors[report.nodeid] = last_line.removeprefix("E ").strip()
         elif isinstance(report.longrepr, tuple):
             self._skips[report.nodeid] = report.longrepr[2]
@@ -58,12 +58,13 @@ class SameTests:
         own = {"tests": tests, "errors": self._errors, "skips": self._skips}
         results = self._lockstep.end_step(COLLECTION, own)
         self._failures = differences([result or own for result in results])
-        for test in sorted(self._failures.keys() - tests) if self._is_first else ():
-            file, _, name = test.partition("::")
-            path = session.config.rootpath / file
-            session.items.append(
-                _OtherHostsTest.from_parent(session, name=name or file, nodeid=test, path=path)
-            )
+        if self._is_first:
+            for test in sorted(self._failures.keys() - tests):
+                file, _, name = test.partition("::")
+                path = session.config.rootpath / file
+                session.items.append(
+                    _OtherHostsTest.from_parent(session, name=name or file, nodeid=test, path=path)
+                )
         return (yield)
 
     def _is_on_every_host(self, item: pytest.Item | None) -> bool:

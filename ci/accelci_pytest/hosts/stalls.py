@@ -12,7 +12,9 @@ _DEADLINE_MARGIN = 1.5  # The watchdog knows only host 0, so this has to come fi
 class Stalls:
     def __init__(self, journals: Journals, test_timeout: float) -> None:
         self._journals, self._test_timeout = journals, test_timeout
-        self._patience = min(_PATIENCE_SECONDS, test_timeout / 4 or _PATIENCE_SECONDS)
+        self._patience = (
+            min(_PATIENCE_SECONDS, test_timeout / 4) if test_timeout else _PATIENCE_SECONDS
+        )
         self._entries, self._last_entry_time = -1, 0.0
         self._first_failure: tuple[int, float] | None = None  # Its step, and when it was seen.
 
@@ -31,12 +33,15 @@ class Stalls:
     @property
     def failures(self) -> dict[int, str]:
         """Return what is known of each host's failure in the current step."""
-        step = self._step
-        found = {
-            host: each.ends[step].result.get("failure") if each.ends[step:] else each.wait.failure
-            for host, each in enumerate(self._journals.hosts)
-        }
-        return {host: failure for host, failure in found.items() if failure}
+        step, found = self._step, {}
+        for host, history in enumerate(self._journals.hosts):
+            if len(history.ends) > step:
+                failure = history.ends[step].result.get("failure")
+            else:
+                failure = history.wait.failure
+            if failure:
+                found[host] = failure
+        return found
 
     def reason(self, now: float, test_start: float | None) -> str | None:
         journals, patience = self._journals, self._patience

@@ -77,7 +77,8 @@ def stamp_of(folder: str, process: str) -> Stamp | None:
 
 def stamps(folder: str) -> Iterator[tuple[str, Stamp]]:
     for path in Path(folder).glob("activity-*"):
-        if stamp := stamp_of(folder, process := path.name.removeprefix("activity-")):
+        process = path.name.removeprefix("activity-")
+        if stamp := stamp_of(folder, process):
             yield process, stamp
 
 

@@ -11,6 +11,11 @@ def has_failed(report: pytest.TestReport | pytest.CollectReport) -> bool:
     return not (report.passed or report.skipped)
 
 
+def message_of(report: Any) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return str(crash.message if crash else report.longrepr)
+
+
 class Attempts:
     """A test that is set up twice in one go is being tried again."""
 
@@ -34,8 +39,7 @@ class Attempts:
     def pytest_runtest_setup(self) -> Generator[None, object, object]:
         failed, self._failed = self._failed, None
         if failed and not failed.skipped:  # An `xfail` has become a skip by now.
-            crash = getattr(failed.longrepr, "reprcrash", None)
-            self._earlier_failure = crash.message if crash else str(failed.longrepr)
+            self._earlier_failure = message_of(failed)
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)

@@ -94,7 +94,9 @@ class BackendCheck:
         """Check a lane once for each choice of devices, since starting a backend takes seconds."""
         lane = getattr(config, "workerinput", {}).get("accelci_lane", self._plan.first_lane)
         env = {**os.environ, **_configured_platforms()}
-        choice = sorted(item for item in env.items() if item[0].startswith(_DEVICE_VARIABLE_PREFIXES))
+        choice = sorted(
+            item for item in env.items() if item[0].startswith(_DEVICE_VARIABLE_PREFIXES)
+        )
         digest = hashlib.sha256(repr(choice).encode()).hexdigest()
         if (done := self._plan.in_phase_folder(f"backend-of-lane-{lane}-{digest}")).exists():
             return None

@@ -58,9 +58,8 @@ def deal(
     dealt: list[dict[int, list[Unit]]] = [{} for _ in range(workers)]
 
     def load_with(worker: int, unit: Unit) -> float:
-        return (
-            loads[worker] + unit.seconds + (unit.block not in dealt[worker]) * overheads[unit.block]
-        )
+        overhead = 0 if unit.block in dealt[worker] else overheads[unit.block]
+        return loads[worker] + unit.seconds + overhead
 
     def give(worker: int, unit: Unit) -> None:
         loads[worker] = load_with(worker, unit)
@@ -85,9 +84,8 @@ def deal(
 
 def _lane(blocks: Iterable[list[Unit]], keep_order: bool) -> Lane:
     """Put long tests first, so that what is left for idle workers to take over is short."""
-    ordered = sorted(
-        (sorted(block, key=lambda u: u.tests[0]) for block in blocks), key=lambda b: b[0].block
-    )
+    ordered = [sorted(block, key=lambda unit: unit.tests[0]) for block in blocks]
+    ordered.sort(key=lambda block: block[0].block)
     if not keep_order:
         ordered.sort(key=lambda block: -max(unit.seconds for unit in block))
     units = deque(itertools.chain.from_iterable(ordered))
@@ -127,14 +125,13 @@ class Queues:
         ready, block = busy[own], None
         while victim.units:
             unit = victim.units[-1]
-            ready += (unit.block != block) * self._overheads[unit.block]
+            if unit.block != block:
+                ready += self._overheads[unit.block]
             if ready > busy[other] + victim.seconds - unit.seconds:
                 return
             thief.units.appendleft(victim.units.pop())
-            thief.seconds, victim.seconds = (
-                thief.seconds + unit.seconds,
-                victim.seconds - unit.seconds,
-            )
+            thief.seconds += unit.seconds
+            victim.seconds -= unit.seconds
             ready, block = ready + unit.seconds, unit.block
 
     def give_back(self, own: int, unit: Unit) -> None:

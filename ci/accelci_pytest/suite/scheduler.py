@@ -11,6 +11,7 @@ from xdist.scheduler import LoadScheduling
 from accelci_pytest.protocol import TIMINGS_FILE, PluginPlan
 from accelci_pytest.suite import queues
 from accelci_pytest.suite.estimates import Estimates
+from accelci_pytest.suite.selection import GROUPS_FILE
 
 # A worker starts a test only once it knows the next one.
 _MIN_PENDING = 2
@@ -53,7 +54,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
 
     def _deal(self, tests: list[str]) -> None:
         estimates = Estimates(self._plan.timings(TIMINGS_FILE))
-        path = Path(self._plan.folder, "groups.json")
+        path = Path(self._plan.folder, GROUPS_FILE)
         groups = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
         self._seconds = list(map(estimates.of_test, tests))
         units, blocks = queues.units_of(
@@ -110,7 +111,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
     def remove_node(self, node: Any) -> str | None:
         """What a crashed worker had in hand goes to its replacement, but for the test that ran."""
         pending, self._last_removed_lane = self.node2pending.pop(node), _lane_of(node)
-        if pending[1:]:
+        if len(pending) > 1:
             self._give_back(_lane_of(node), pending[1:])
         return str(self.collection[pending[0]]) if pending else None
 

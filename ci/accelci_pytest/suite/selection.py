@@ -24,6 +24,8 @@ from accelci_pytest.suite import cov, shards
 from accelci_pytest.suite.device_questions import DeviceQuestions
 from accelci_pytest.suite.estimates import Estimates
 
+GROUPS_FILE = "groups.json"  # Each test's xdist_group, for the scheduler in xdist's controller.
+
 
 def group_of(item: pytest.Item) -> str | None:
     marks = item.iter_markers("xdist_group")
@@ -85,10 +87,14 @@ class Selection:
 
         kept, left = list[pytest.Item](), list[pytest.Item]()
         for item in items:
-            (kept if needs_all_devices(item) == is_multi else left).append(item)
+            if needs_all_devices(item) == is_multi:
+                kept.append(item)
+            else:
+                left.append(item)
         if not is_multi:
             # If tests are named, phase two has names of its own, and owes the others no outcome.
-            self._forecast(config, items, [item.nodeid for item in left if plan.only is None])
+            for_phase_two = [item.nodeid for item in left] if plan.only is None else []
+            self._forecast(config, items, for_phase_two)
         files = [] if is_multi else list(self._set_aside)  # Phase one says which phase two needs.
         if plan.shard:
             kept, files = self._of_shard(kept, files, *plan.shard)
@@ -111,7 +117,7 @@ class Selection:
         if groups := {item.nodeid: group for item in kept if (group := group_of(item))}:
             scratch = Path(plan.folder, f"groups-{os.getpid()}")
             scratch.write_text(json.dumps(groups), encoding="utf-8")
-            scratch.replace(scratch.with_name("groups.json"))
+            scratch.replace(scratch.with_name(GROUPS_FILE))
         identities = set(map(id, kept))
         if others := [item for item in items if id(item) not in identities]:
             config.hook.pytest_deselected(items=others)

@@ -63,12 +63,13 @@ class WorkerEndings:
         pending = [(s, test) for s, unit in assigned.items() for test in unit if not unit[test]]
         if not pending:
             return
-        assigned[pending[0][0]][pending[0][1]] = True
+        crashed_scope, crashed_test = pending[0]
+        assigned[crashed_scope][crashed_test] = True
         for scope, unit in assigned.items():
             if not all(unit.values()):
                 session.sched.workqueue[scope] = unit
         assigned.clear()
-        session.handle_crashitem(pending[0][1], node)
+        session.handle_crashitem(crashed_test, node)
 
     def pytest_handlecrashitem(self, report: Any) -> None:
         worker = report.node.gateway.id
@@ -96,5 +97,6 @@ class WorkerEndings:
         for worker, process in processes.items():
             if code := process.wait():
                 how = self._how_it_died(worker)
-                self._report_problem(worker, f"{how} as it exited" + f", with {code}" * (how != "hung"))
+                with_code = "" if worker in self._watchdog.overdue else f", with {code}"
+                self._report_problem(worker, f"{how} as it exited{with_code}")
         return (yield)
