@@ -1,1 +1,1 @@
-"""This is accelci's pytest plugin. It runs in the test venv and gets its plan as a JSON file."""
+"""accelci's pytest plugin, which runs in the test venv and gets its plan as a JSON file."""

@@ -1,7 +1,7 @@
 """Start JAX's backend and describe it.
 
-A worker runs the file as a script, with its own `sys.path` as the arguments, so that the chip is
-free again afterwards.
+A worker can run the file as a script, so that the chip is free again afterwards. The arguments
+are the worker's `sys.path`.
 """
 
 import json

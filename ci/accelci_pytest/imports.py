@@ -1,4 +1,4 @@
-"""This module acts when the tests import a module, so that conftests still configure JAX."""
+"""Run an action once a module is imported. Importing JAX early would preempt a conftest's setup."""
 
 from __future__ import annotations  # rank.py runs under whichever Python a node has.
 
@@ -17,7 +17,7 @@ def after_import(name: str, action: Callable[[], None]) -> None:
 
 
 def is_importing(frame: FrameType) -> bool:
-    """Tell whether a frame is a module's import. The program and xdist's worker are not."""
+    """Tell whether a frame runs a module's import. `__main__` and xdist's worker do not count."""
     name = frame.f_globals.get("__name__")
     return frame.f_code.co_name == "<module>" and name not in ("__main__", "__channelexec__")
 

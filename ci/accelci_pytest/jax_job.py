@@ -1,4 +1,4 @@
-"""Make a process join its `jax.distributed` job. Ranks of clusters and simulated hosts share it."""
+"""Make a cluster's rank or a simulated host join its `jax.distributed` job."""
 
 from __future__ import annotations  # rank.py runs under whichever Python a node has.
 
@@ -15,7 +15,10 @@ class JaxJob:
         self._shutdown_seconds = shutdown_seconds
 
     def prepare(self) -> None:
-        """Set JAX up when the program imports it, so that it can still set variables first."""
+        """Make `jax.distributed.initialize` join this job, and only once.
+
+        Call it when the program imports JAX, so that the program can set variables first.
+        """
         import jax
 
         initialize = jax.distributed.initialize
@@ -45,7 +48,10 @@ class JaxJob:
 
 
 def stay_alone() -> None:
-    """Let a conftest that joins the slice's job also load in a process that has no peers."""
+    """Make `jax.distributed.initialize` do nothing unless it is given a coordinator.
+
+    A conftest that joins the slice's job can then also load in a process that has no peers.
+    """
     import jax
 
     initialize = jax.distributed.initialize

@@ -63,7 +63,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 
 def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]:
-    """Make the parts that run tests. This comes before the conftests, since one may import JAX."""
+    """Make a test process's plugins. Call it before the conftests load, which may import JAX."""
     level = levels.for_plan(plan)
     ledger, objection, questions = Ledger(), None, None
     parts: list[object] = [CompilerFixture(plan, level, ledger)]
@@ -90,7 +90,7 @@ def _test_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
         parts.append(fresh_files)
     parts.append(BackendCheck(plan, _backend_has_started, objection))
     parts.append(Selection(plan, questions, fresh_files.set_aside))
-    if plan.hosts > 1:  # Its hooks come last, so that they wrap all the others.
+    if plan.hosts > 1:  # The host's hooks come last, so that they wrap all the others.
         host = joining.join(plan, config)
         ledger.meet_other_hosts = host.lockstep.before_program
         parts += host.parts
@@ -113,7 +113,7 @@ def _watch_device_questions(listener: DeviceQuestions, plan: PluginPlan) -> None
         from accelci_pytest.simulation.jax_internals import questions
 
         questions.watch(listener.note, about_hosts_too=plan.has_several_hosts)
-    except (ImportError, AttributeError):  # With this JAX we cannot tell, so any test may have.
+    except (ImportError, AttributeError):  # This JAX cannot be watched, so any test may have asked.
         listener.has_asked_here = True
 
 
@@ -133,7 +133,7 @@ def _main_process_parts(plan: PluginPlan, config: pytest.Config) -> list[object]
     parts: list[object] = []
     if plan.fresh_file:
         parts.append(LastFailed(plan))
-    if plan.fresh_file and config.option.basetemp:  # Each pytest empties it, under the others.
+    if plan.fresh_file and config.option.basetemp:  # Each pytest empties its basetemp at start.
         config.option.basetemp = f"{Path(config.option.basetemp)}-{plan.first_lane}"
     if plan.marks_reports:
         parts.append(ReportMarks())

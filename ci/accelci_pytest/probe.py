@@ -1,4 +1,4 @@
-"""This script runs in the test venv and prints what is installed, without importing JAX."""
+"""A script that prints what is installed in the test venv, without importing JAX."""
 
 import hashlib
 import json
@@ -48,7 +48,7 @@ def _build_stamp(library: Path) -> str | None:
 
 
 def _name_and_version(distribution: metadata.Distribution) -> dict[str, str]:
-    """`distribution.metadata` would parse each package's whole README as an email."""
+    # `distribution.metadata` would parse each package's whole README as an email.
     text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
     return dict(reversed(re.findall(r"(?m)^(Name|Version): *(\S+)", text.partition("\n\n")[0])))
 

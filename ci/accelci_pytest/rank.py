@@ -1,4 +1,4 @@
-"""This script runs on a node as one Python rank of a multi-node step.
+"""A script that runs one Python rank of a multi-node step, on its node.
 
 Arguments: the kind of step, the signature of a status line, the JUnit file, the step's time
 limit, the plan of a simulation or nothing, and then what would follow `python`.
@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from accelci_pytest.simulation.host import SimulatedHost
 
-# Peers that saw this rank go would fail too, and might be taken for the cause.
+# A failed rank waits before it exits, or its peers would fail too and might be taken for the cause.
 LINGER_SECONDS = 5
 
 
@@ -32,7 +32,7 @@ class _WithoutWorkers:
 def _pytest(args: list[str], junit: str, plugins: list[object]) -> object:
     import pytest
 
-    # The ranks must meet in the same tests in the same order. After a failure they would not.
+    # All ranks must run the same tests in the same order. After a failure they would not.
     ours = ["--exitfirst", "--tb=short", "-p", "no:randomly", f"--junitxml={junit}"]
     return int(pytest.main([*ours, *args], plugins=[_WithoutWorkers(), *plugins]))
 
@@ -78,7 +78,7 @@ def _interrupt(number: int, _frame: object) -> None:
 
 def main() -> None:
     kind, signature, junit, seconds, plan, *words = sys.argv[1:]
-    # A node gets the package without the simulation. All of it is beside a simulation's plan.
+    # A node's copy of the package lacks the simulation. A full copy is beside a simulation's plan.
     sys.path.insert(0, str(Path(plan).parent if plan else Path(__file__).parents[1]))
     from accelci_pytest.imports import after_import
     from accelci_pytest.jax_job import JaxJob

@@ -1,4 +1,4 @@
-"""The entry point for the pytest of a cluster's step, which only has its account kept.
+"""The entry point for the pytest of a cluster's step, which only reports tests and outcomes.
 
 It runs under whichever Python and pytest a host has.
 """
@@ -19,11 +19,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: Any) -> None:
     folder = Path(early_config.known_args_namespace.accelci_events)
     if sys.version_info[:2] < (3, 10) or int(pytest.__version__.partition(".")[0]) < 8:
-        (folder / "too-old").touch()  # The protocol's TOO_OLD_FILE, which it could not import.
+        (folder / "too-old").touch()  # TOO_OLD_FILE, but `protocol` may not import here.
         return
     from accelci_pytest.protocol import PluginPlan
     from accelci_pytest.suite.accounting import Accounting
 
-    # The step has a deadline of its own, and its exit codes mean something to config.
+    # The step has a deadline of its own, and its config refers to pytest's usual exit codes.
     plan = PluginPlan(str(folder), "", None, test_timeout=0, compiler=None, simulation=None)
     early_config.pluginmanager.register(Accounting(plan, tells_failures_apart=False))

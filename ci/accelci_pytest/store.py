@@ -2,7 +2,7 @@
 
 import contextlib
 import zlib
-from os import makedirs, utime  # A test may replace those of `os`.
+from os import makedirs, utime  # A test may patch `os`.
 
 from accelci_pytest.protocol import files
 

@@ -12,7 +12,7 @@ from accelci_pytest.protocol import PLAN_FILE, PluginPlan, SubprocessRan
 
 
 def current_test() -> str:
-    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]  # It ends with the stage.
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]  # Drop " (call)" etc.
 
 
 def initialize() -> None:
@@ -22,5 +22,6 @@ def initialize() -> None:
         plan = PluginPlan.read(Path(__file__).parents[1] / PLAN_FILE)
         platforms = sys.modules["jax"].config.jax_platforms
         plan.subprocess_question_file().touch()
-        if plan.simulation or not platforms or plan.backend in platforms:  # Or it wants no chip.
+        # A subprocess that chooses another platform needs no chip.
+        if plan.simulation or not platforms or plan.backend in platforms:
             plan.emit(SubprocessRan(current_test()))

@@ -11,7 +11,7 @@ from accelci_pytest.store import SharedStore
 def enable(folder: str) -> None:
     import jax
 
-    # We use config, since a variable would make a test's subprocess use JAX's own store here.
+    # Not an environment variable: a test's subprocess would use JAX's own store in this folder.
     with contextlib.suppress(ImportError, AttributeError):
         from accelci_pytest.simulation.jax_internals import cache
 

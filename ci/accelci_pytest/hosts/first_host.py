@@ -46,7 +46,7 @@ def join_variables(count: int) -> dict[str, str]:
         "JAX_COORDINATOR_BIND_ADDRESS": address,
         "JAX_NUM_PROCESSES": str(count),
         "JAX_PROCESS_ID": "0",
-        "no_grpc_proxy": _LOOPBACK,  # gRPC would ask a proxy for it.
+        "no_grpc_proxy": _LOOPBACK,  # gRPC would send even loopback traffic to a proxy.
     }
 
 
@@ -54,8 +54,8 @@ class FirstHost:
     def __init__(
         self, plan: PluginPlan, folder: str, journals: Journals, is_interactive: bool
     ) -> None:
-        """If someone may be sitting at a breakpoint, a test has no deadline."""
         self._plan, self._folder, self._journals = plan, folder, journals
+        # Someone may be sitting at a breakpoint, so an interactive test has no deadline.
         self._stalls = Stalls(journals, 0 if is_interactive else plan.test_timeout)
         self._others: dict[int, subprocess.Popen[bytes]] = {}
         self._test = ""
@@ -78,7 +78,7 @@ class FirstHost:
 
     def _variables_of(self, host: int) -> dict[str, str]:
         variables = {"JAX_PROCESS_ID": str(host)}
-        if seed := self._plan.lanes[0].get("PYTHONHASHSEED"):  # accelci has chosen it.
+        if seed := self._plan.lanes[0].get("PYTHONHASHSEED"):  # Only a seed that accelci chose.
             variables["PYTHONHASHSEED"] = str(int(seed) + host)
         return variables
 
@@ -129,7 +129,7 @@ class FirstHost:
         return f"Host {host} {how}.\n{details}".strip()
 
     def _stack_now(self, host: int) -> str:
-        if host:  # The signal ends it, too.
+        if host:  # The signal makes the host write its stack, and then ends it.
             self._others[host].send_signal(activity.STACK_SIGNAL)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._others[host].wait(activity.STACK_SECONDS)
@@ -152,6 +152,7 @@ class FirstHost:
         return "\n".join(shown[:_MAX_FRAMES])
 
     def give_up(self, diagnosis: str) -> NoReturn:
+        """Report the diagnosis and end all hosts, this one included."""
         self._ending.acquire()  # Only the first diagnosis counts.
         if self._test_start and not self._plan.in_process:
             path = f"{self._plan.folder}/{_DIAGNOSIS_FILE}"
@@ -165,7 +166,7 @@ class FirstHost:
 
 
 class FirstHostEndings:
-    """In xdist's controller, give a test the diagnosis that host 0 has left as it ended."""
+    """In xdist's controller, make host 0's diagnosis the message of the test that it died in."""
 
     def __init__(self, plan: PluginPlan) -> None:
         self._path = Path(plan.folder, _DIAGNOSIS_FILE)

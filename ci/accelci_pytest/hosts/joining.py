@@ -26,7 +26,7 @@ from accelci_pytest.suite.session_failures import ExitStatus
 
 FOLDER_OPTION = "--accelci-hosts"  # Every host but the first gets it.
 _EXIT_SECONDS = 60
-# A shorter wait ends by itself, and a test may be waiting for just that.
+# A wait with a shorter timeout is no stall: it ends by itself, and a test may expect just that.
 _LONG_WAIT_SECONDS = 30
 _DEBUGGER_OPTIONS = ("--pdb", "--trace")
 
@@ -70,7 +70,7 @@ def _as_first(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
 def _as_later_host(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
     folder, number = config.known_args_namespace.accelci_hosts, int(os.environ["JAX_PROCESS_ID"])
     lockstep = Lockstep(Journals(folder, plan.hosts, number))
-    # pytest's capture takes standard input over, and the tests must not read ours.
+    # Move host 0's pipe off standard input, which pytest's capture replaces and tests may read.
     first_host, nothing = os.dup(0), os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     threading.Thread(target=_end_with_first_host, args=(first_host,), daemon=True).start()
@@ -82,7 +82,7 @@ def _as_later_host(plan: PluginPlan, config: pytest.Config) -> JoinedHost:
 
 
 class _SameWorker:
-    """To other plugins, every host is xdist's worker, so that none writes a report of its own."""
+    """Make every host look like host 0's xdist worker, so that no plugin writes reports there."""
 
     def __init__(self, lockstep: Lockstep) -> None:
         self._lockstep = lockstep
@@ -102,7 +102,7 @@ def _end_with_first_host(pipe: int) -> None:
 
 
 def _exit_if_session_unfinished(journals: Journals) -> None:
-    """After a conftest has failed, JAX would keep the process from exiting until the others do."""
+    # After a conftest has failed, JAX would keep the process from exiting until the others do.
     threading.main_thread().join()
     if not has_ended_session(journals.hosts[journals.own]):
         sys.stdout.flush()
@@ -111,7 +111,7 @@ def _exit_if_session_unfinished(journals: Journals) -> None:
 
 
 def _watch_waits(waiting: Callable[[str], AbstractContextManager[None]]) -> None:
-    with contextlib.suppress(ImportError, AttributeError):  # Then the test's deadline ends them.
+    with contextlib.suppress(ImportError, AttributeError):  # The test's deadline still applies.
         from accelci_pytest.simulation.jax_internals import coordinator
 
         coordinator.watch_long_waits(_LONG_WAIT_SECONDS, waiting)

@@ -1,4 +1,4 @@
-"""Have the hosts meet after each test's body and teardown, and after their sessions."""
+"""Merge the hosts' reports after each test's body and teardown, and end their sessions together."""
 
 import contextlib
 import sys
@@ -35,7 +35,7 @@ class JointReports:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, Any]:
         report = yield
-        if self._is_in_call:  # It is a subtest's, and the hosts may have different ones.
+        if self._is_in_call:  # A subtest's report. The hosts may have different subtests.
             if report.failed:
                 result = merging.encode(item.config, report, has_diverged=False, has_raised=True)
                 self._failed_subtest = self._failed_subtest or result
@@ -48,8 +48,9 @@ class JointReports:
         lockstep, config = self._lockstep, item.config
         subtest, self._failed_subtest = self._failed_subtest, None
         is_expected = report.skipped and hasattr(report, "wasxfail")
+        # The test may have caught the divergence, or it was excused as a stand-in's wrong value.
         if lockstep.divergence and not (report.failed or is_expected):
-            merging.fail(report, lockstep.divergence)  # It was caught, or taken for a wrong value.
+            merging.fail(report, lockstep.divergence)
         own = merging.encode(config, report, bool(lockstep.divergence), has_raised)
         if subtest and not report.failed:
             own = subtest
@@ -76,13 +77,16 @@ class JointReports:
 
 
 def _finish_programs() -> None:
-    """If a peer has failed to start a program, this test must hang for it, and not the next."""
+    """Wait for running programs, so that one which a peer never started hangs this very test."""
     with contextlib.suppress(Exception):  # The test may have expected a program's error.
         sys.modules["jax"].effects_barrier()
 
 
 def _failure_of_test_case(item: pytest.Item) -> str | None:
-    """unittest runs `tearDown`, which may wait at a barrier, before pytest reports a failure."""
+    """Return the failure of a `unittest.TestCase` that pytest has not reported yet.
+
+    unittest first runs `tearDown`, which may wait at a barrier.
+    """
     errors = getattr(item, "_excinfo", None)
     if not errors or item.get_closest_marker("xfail") or errors[0].errisinstance(_NOT_FAILURES):
         return None

@@ -1,6 +1,6 @@
 """What each host has done so far, in a file that it appends to and all hosts read.
 
-Files carry the news since they outlast a crash, and need no host to be listening.
+Unlike messages, files outlast a crash and need no host to be listening.
 """
 
 import threading
@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from io import FileIO
-from json import dumps, loads  # A test may replace those of `json`.
+from json import dumps, loads  # A test may patch `json`.
 from typing import Any, NamedTuple
 
 
 class Turn(NamedTuple):
-    """Host 0 is about to run this test or, without one, to end its session."""
+    """Host 0 is about to run a test or, if `test` is None, to end its session."""
 
     test: str | None = None
     next_test: str | None = None
@@ -36,11 +36,11 @@ class StepEnd(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """A host has begun to wait for others or, without a description, has gone on."""
+    """A host has begun to wait for others or, if `description` is None, has stopped waiting."""
 
     description: str | None = None
-    failure: str | None = None  # The test has failed so, and pytest has not reported it yet.
-    has_threads: bool = False  # One of them may yet end this host's wait, or another's.
+    failure: str | None = None  # A failure of the test that pytest has not reported yet.
+    has_threads: bool = False  # Other threads are running, and may yet end any host's wait.
 
 
 Entry = Turn | SharedProgram | StepEnd | Wait

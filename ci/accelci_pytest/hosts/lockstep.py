@@ -23,10 +23,10 @@ _HANGS = "On a slice, that hangs or halts the chips."
 
 class Lockstep:
     def __init__(self, journals: Journals, give_up: Callable[[str], None] | None = None) -> None:
-        """Host 0 has `give_up`, which ends all hosts with an account of why."""
+        """Only host 0 gets `give_up`, which takes a diagnosis and ends all hosts."""
         self.journals, self.host, self._give_up = journals, journals.own, give_up
         self._steps = self._turns = 0
-        self._shared = Counter[int]()  # The programs of this step that each host has a part in.
+        self._shared = Counter[int]()  # How many programs this step has shared with each host.
         self._lock = threading.Lock()
         self.divergence: str | None = None  # The first of this step, even if the test caught it.
         # Describes a failure that the test has had, and that pytest has not reported yet.
@@ -34,7 +34,7 @@ class Lockstep:
 
     @contextlib.contextmanager
     def waiting(self, for_what: str) -> Iterator[None]:
-        """Tell the others of a wait. Another thread's does not keep the test from going on."""
+        """Record a wait in the journal, if it is the main thread's and so blocks the test."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -59,7 +59,7 @@ class Lockstep:
     def before_program(
         self, hosts: Sequence[int], name: str, key: str, left_out_for: str | None
     ) -> str | None:
-        """Wait for the hosts to reach it. Return the reason if any of them leaves it out."""
+        """Wait for the hosts to reach a program. If any will not run it, return its reason."""
         __tracebackhide__ = True
         with self._lock:
             step, places = self._steps, {host: self._shared[host] for host in hosts}
@@ -78,16 +78,16 @@ class Lockstep:
         theirs = {host: reached(host) for host in hosts}
         if divergence := divergence_of(theirs):
             self.divergence = self.divergence or divergence
-            pytest.fail(divergence)  # A test cannot catch a hang, nor this with `except Exception`.
+            pytest.fail(divergence)  # Like a real hang, it escapes `except Exception`.
         return next((p.left_out_for for p in theirs.values() if p and p.left_out_for), None)
 
     @property
     def has_shared_programs(self) -> bool:
-        """Tell whether this step has run any."""
+        """Tell whether the current step has run a program of several hosts."""
         return bool(self._shared)
 
     def end_step(self, step: str, result: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-        """Wait for every host to end its step, and return what each says of it."""
+        """Wait for every host to end its step, and return each host's result."""
         number, histories = self._steps, self.journals.hosts
         self.journals.add(StepEnd(step, result))
         self._wait_until(lambda: all(len(h.ends) > number for h in histories), "for the others")

@@ -14,7 +14,7 @@ class HostReport(NamedTuple):
     host: int
     report: Any  # None for a plain pass.
     has_diverged: bool  # It found the hosts out of step, which may be another host's fault.
-    has_raised: bool = False  # An exception has cut it short, whatever its outcome.
+    has_raised: bool = False  # An exception ended the test early, whatever its outcome.
 
 
 def encode(
@@ -35,7 +35,7 @@ def encode(
 def decode(config: pytest.Config, host: int, result: Mapping[str, Any]) -> HostReport:
     if not result:
         return HostReport(host, None, False)
-    data = deepcopy(result["report"])  # pytest takes it apart.
+    data = deepcopy(result["report"])  # pytest changes the data as it reads it.
     report = config.hook.pytest_report_from_serializable(config=config, data=data)
     if isinstance(report.longrepr, list):  # JSON has no tuples.
         report.longrepr = tuple(report.longrepr)
@@ -43,17 +43,17 @@ def decode(config: pytest.Config, host: int, result: Mapping[str, Any]) -> HostR
 
 
 def _severity(each: HostReport) -> int:
-    """Rank the reports. The worst decides the test's outcome."""
+    """Rank a report. The highest rank decides the test's outcome."""
     if each.report.failed:
         return 3 if each.has_diverged else 5
     if hasattr(each.report, "accelci_stand_in_outcome"):
-        # If stand-in values have cut a host short, it is no fault that the others miss it.
+        # If stand-in values made a host raise, that outranks the divergence which the others see.
         return 4 if each.has_raised else 2
     return 1 if hasattr(each.report, "wasxfail") else 0
 
 
 def merge_into(own: Any, host: int, reports: Sequence[HostReport]) -> None:
-    """Change this host's report. Each host does, so all agree on reruns and on when to stop."""
+    """Merge the reports into `own`. Each host does so, and all agree on reruns and when to stop."""
     not_passed = sorted((each for each in reports if each.report), key=_severity, reverse=True)
     if not not_passed:
         return

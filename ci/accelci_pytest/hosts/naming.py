@@ -20,7 +20,7 @@ def by_message(messages: Mapping[int, str]) -> str:
 
 
 def _compared_part(message: str) -> str:
-    """JAX's long errors end in each host's own devices, and would crowd one another out."""
+    # JAX's long errors end in each host's own devices, and would otherwise be repeated for each.
     return (
         message[:_COMPARED_LENGTH]
         if len(message.partition("\n")[0]) > _COMPARED_LENGTH

@@ -15,7 +15,7 @@ _SAME_TESTS = "Every host must collect the same tests. Check for ids that depend
 
 
 def differences(collections: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """Give a failure to each test that some host lacks, and to each error that host 0 has not."""
+    """Return a failure for each test that some host lacks, and each error that host 0 lacks."""
     tests, failures = [set(each["tests"]) for each in collections], dict[str, str]()
     for test in sorted(set.union(*tests) - set.intersection(*tests)):
         lacking = [host for host, own in enumerate(tests) if test not in own]
@@ -31,7 +31,7 @@ def differences(collections: Sequence[Mapping[str, Any]]) -> dict[str, str]:
 
 
 class _OtherHostsTest(pytest.Item):
-    """Lets host 0 report a failure of something that it has not collected."""
+    """A placeholder through which host 0 reports a failure of what it has not collected."""
 
     def runtest(self) -> None:
         raise AssertionError("SameTests fails it without running it.")
@@ -104,7 +104,7 @@ class SameTests:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
-        """The others have not heard of such a next test, and so tear everything down."""
+        # The other hosts were given no next test, so they tear everything down. Do the same.
         if nextitem and not self._is_on_every_host(nextitem):
             item.session._setupstate.teardown_exact(None)
 

@@ -6,7 +6,7 @@ from accelci_pytest.hosts.journals import HostHistory, Journals
 from accelci_pytest.hosts.naming import by_message, named
 
 _PATIENCE_SECONDS = 15
-_DEADLINE_MARGIN = 1.5  # The watchdog knows only host 0, so this has to come first.
+_DEADLINE_MARGIN = 1.5  # Act before the watchdog, which could report only on host 0.
 
 
 class Stalls:
@@ -64,7 +64,7 @@ class Stalls:
         return None
 
     def diagnosis(self, reason: str, stack_of: Callable[[int], str]) -> str:
-        """Put the failures first, since the rest follows from them."""
+        """Describe a stall: first the failures, which are its cause, and then each other host."""
         failures, histories = self.failures, self._journals.hosts
         others = {
             host: _state(histories, host, host in self.unfinished, stack_of)

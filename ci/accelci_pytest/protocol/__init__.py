@@ -1,7 +1,7 @@
 """All that passes between accelci and its pytest plugin.
 
 accelci writes a plan for each pytest process that it starts, and the plugin answers with events.
-Both sides import this package, so it may import nothing but the standard library.
+Both sides import the package, so it may import nothing but the standard library.
 """
 
 from accelci_pytest.protocol.backlog import Backlog, decode_figures, encode_figures

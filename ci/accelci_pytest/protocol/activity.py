@@ -1,6 +1,6 @@
 """What each process of a pytest is doing, and by when it must have done it.
 
-A file carries the news, since a process that hangs sends no messages.
+Each process writes that to a file, since one that hangs sends no messages.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ _RUNNER_FRAMES = ("/_pytest/", "/pluggy/", "/execnet/", "/xdist/", '"<string>"',
 class Activity(enum.IntEnum):
     STARTING = 0
     TESTING = 1
-    ENDING_SHARED_FIXTURE = 2  # A part of a test's time.
+    ENDING_SHARED_FIXTURE = 2  # Counts toward the test's deadline.
     WAITING = 3  # For another process of the same pytest.
     FINISHING = 4
     EXITING = 5  # pytest is over, and Python waits for threads and runs exit handlers.

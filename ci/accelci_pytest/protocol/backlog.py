@@ -5,7 +5,7 @@ Workers add programs. Backlog processes take them and leave their figures, which
 
 import contextlib
 from collections.abc import Iterator
-from json import dumps, loads  # A test may replace those of `json`.
+from json import dumps, loads  # A test may patch `json`.
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,7 @@ class Backlog:
             with contextlib.suppress(FileNotFoundError):  # Another process was quicker.
                 taken = (self._waiting / key).replace(self._taken / key)
                 program = taken.read_bytes()
-                taken.write_bytes(b"")  # Its constants may be large.
+                taken.write_bytes(b"")  # Free the space, since a program's constants may be large.
                 yield key, program
 
     def finish(self, key: str, figures: Figures) -> None:

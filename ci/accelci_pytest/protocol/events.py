@@ -13,13 +13,13 @@ CONTROL_FLOW = ("scan", "while", "cond")
 
 @dataclass(frozen=True)
 class ReportDetails:
-    """The details say why a test did not pass, and at which line of the project."""
+    """Why a test did not pass, and at which line of the project."""
 
     message: str
     file: str
     line: int | None
-    frames: Sequence[tuple[str, int]]  # These are the project's lines, innermost first.
-    is_ours: bool = False  # The simulation wrote the message, and every part of it matters.
+    frames: Sequence[tuple[str, int]]  # The project's lines in the traceback, innermost first.
+    is_ours: bool = False  # The simulation wrote the message, so it must not be truncated.
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class StageEnded:
     """A test's set-up, call, teardown or subtest has ended, or a module failed to be collected."""
 
     id: str
-    outcome: Outcome | None  # A stage that only took time has none.
+    outcome: Outcome | None  # None if the stage is reported only for its time.
     start: float
     seconds: float
-    setup_seconds: float  # These are a part of `seconds`.
+    setup_seconds: float  # Included in `seconds`.
     worker: str
     lane: int
     details: ReportDetails | None
@@ -51,7 +51,7 @@ class Collected:
     """A process has collected these tests, and each is due to run."""
 
     tests: Sequence[str]
-    fresh_file: str | None  # The file that the process is for, if it is for one alone.
+    fresh_file: str | None  # Set in a fresh process, to the one file that it runs.
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class PhaseTwoForecast:
 
     is_needed: bool
     fresh_file: str | None
-    # Only the first worker gives these lists.
+    # As in `Handover`. Of the shared workers, only the first gives these lists.
     marked: Sequence[str] = ()
     seen: Sequence[str] | None = None
 
@@ -104,7 +104,7 @@ class AskedAboutDevices:
     """A test of phase one has skipped or failed, after its worker had asked about devices."""
 
     id: str
-    deferred_failure: str | None  # pytest was told that the test skipped, though it failed so.
+    deferred_failure: str | None  # The test's failure, if pytest was told that it skipped.
     fresh_file: str | None
 
 
@@ -117,7 +117,7 @@ class MayHaveRounded:
 
 @dataclass(frozen=True)
 class SharedTeardownFailed:
-    """This test's teardown has failed while it ended a fixture that other tests shared."""
+    """A test's teardown has failed while it ended a fixture that other tests shared."""
 
     id: str
 
@@ -134,14 +134,14 @@ class Backend:
 
 @dataclass(frozen=True)
 class SubprocessRan:
-    """A test's subprocess has started JAX, or is a Python of which we cannot tell."""
+    """A test's subprocess has started JAX, or is a Python that could not report it if it did."""
 
     id: str  # Empty if no test was running, as during collection.
 
 
 @dataclass(frozen=True)
 class FailedHoldingChip:
-    """A test has failed in a process that had a chip open, which no other process could then."""
+    """A test has failed while its process had a chip open, so that no other could open it."""
 
     id: str
 
@@ -177,20 +177,20 @@ class ProgramJudged:
     reason: str
     from_cache: bool
     compiler_failed: bool  # The program is not checked because libtpu could not be asked.
-    kernels: Mapping[str, str]  # Each of its Pallas kernels has a key here, and then its name.
+    kernels: Mapping[str, str]  # The name of each of its Pallas kernels, by the kernel's key.
     warnings: Sequence[str] = ()  # Why a TPU may reject it, though the level cannot be sure.
 
 
 @dataclass(frozen=True)
 class Compiling:
-    """A process is waiting for libtpu to compile this program or, without a name, no longer is."""
+    """A process has begun or stopped waiting for libtpu to compile a program."""
 
     process: int
-    name: str | None
+    name: str | None  # The program's, or None when the wait is over.
 
 
 class KernelFigures(NamedTuple):
-    """The bytes of VMEM that a kernel's buffers take, without spills, and those that it may."""
+    """The bytes of VMEM that a kernel's buffers take, without spills, and the kernel's limit."""
 
     name: str
     vmem: int
@@ -200,7 +200,7 @@ class KernelFigures(NamedTuple):
 class Figures(NamedTuple):
     """Estimates for one run of a program, on each of its devices. Sizes are in bytes."""
 
-    hbm: int = 0  # What the level is sure of. Only libtpu's figure includes temporaries.
+    hbm: int = 0  # Only what is certain. At the lowering level, that excludes temporaries.
     hbm_limit: int = 0
     flops: int = 0
     bytes_moved: int = 0
@@ -211,7 +211,7 @@ class Figures(NamedTuple):
     arguments: int = 0
     results: int = 0
     donated: int = 0  # The part of the results that reuses donated arguments.
-    temporaries: int = 0  # The CPU compiler's.
+    temporaries: int = 0  # As the CPU's compiler counts them.
     unknown: tuple[str, ...] = ()  # The fields that could not be found, and so mean nothing.
     remarks: tuple[str, ...] = ()  # What the figures leave out, and why.
     kernels: tuple[KernelFigures, ...] = ()  # Both levels give these, by accelci's own rule.
@@ -232,12 +232,12 @@ class Function(NamedTuple):
 
 @dataclass(frozen=True)
 class ProgramMeasured:
-    """A worker gives a function's figures once, and refers to them by the key from then on."""
+    """A program's cost figures. A worker sends them once, and from then on only the key."""
 
     key: str
     function: Function
     figures: Figures
-    backlog_key: str = ""  # If given, the backlog is to have the whole figures under this key.
+    backlog_key: str = ""  # If given, the backlog will have the complete figures under this key.
 
 
 @dataclass(frozen=True)
@@ -246,20 +246,20 @@ class ProgramsUsed:
 
     user: str
     is_test: bool
-    compilations: Mapping[str, int]  # A process of its own would compile each key this often.
+    compilations: Mapping[str, int]  # How often each key would be compiled in a new process.
 
 
 @dataclass(frozen=True)
 class TrailSummary:
-    """What a test with the work that it shares, or a module's import, has sent to the device."""
+    """What a test (with its shared work) or a module's import has sent to the device."""
 
     traffic: str  # A digest of the programs and values, in their order.
-    own_file: str | None  # Only a test has one.
+    own_file: str | None  # The test's file, or None for an import.
     files: Sequence[str]  # The project's files whose functions it ran.
-    obstacle: str | None  # Why no fingerprint can stand for it.
+    obstacle: str | None  # Why it cannot have a fingerprint.
     calls_host: bool  # One of the programs calls Python.
     failed_at: Sequence[tuple[str, int]]  # The project's lines that led to a failed assertion.
-    was_cut: bool  # Another exception has ended it, or its set-up.
+    was_cut: bool  # It raised something other than a failed assertion in the test's body.
 
 
 @dataclass(frozen=True)
@@ -279,8 +279,8 @@ class TrailsEnded:
     test_files: Sequence[str]
     plugins: Sequence[str]  # The project's own, and its conftests.
     preloaded: Sequence[str]  # The modules that were imported before any import could be seen.
-    settings: str  # Those of pytest's that can change an outcome.
-    sees_calls: bool  # Otherwise the trails list no files.
+    settings: str  # pytest's settings that can change an outcome.
+    sees_calls: bool  # Function calls could be watched. Otherwise the trails list no files.
     obstacle: str | None
 
 
@@ -293,9 +293,9 @@ class LeftUnchanged:
 
 @dataclass(frozen=True)
 class RankStarted:
-    """A rank of a cluster's step has begun to simulate, with this libtpu or with none."""
+    """A rank of a cluster's step has begun to simulate."""
 
-    libtpu: str | None
+    libtpu: str | None  # The version, or None at the lowering level.
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def read(path: str) -> bytes:
 
 
 def write_whole(path: str, data: bytes, scratch_folder: str) -> None:
-    """No reader sees a part of the data, even if the writer is killed."""
+    """Write atomically: no reader sees a part of the data, even if the writer is killed."""
     scratch = f"{scratch_folder}/{urandom(8).hex()}.part"
     try:
         with BufferedWriter(FileIO(scratch, "w")) as file:

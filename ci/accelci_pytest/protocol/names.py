@@ -1,4 +1,4 @@
-"""The words that plans, events and records share."""
+"""The enums that plans, events and records share, and the rule for tools' folders."""
 
 import enum
 import re
@@ -10,12 +10,12 @@ _TOOL_FOLDER = re.compile(
 
 
 def is_in_tool_folder(relative_path: str) -> bool:
-    """Tell whether a file within the project is only a tool's own, such as a cache."""
+    """Tell whether a path within the project is in a tool's folder, such as a cache or a venv."""
     return bool(_TOOL_FOLDER.search(relative_path))
 
 
 class StrEnum(str, enum.Enum):
-    """A member prints as its value. Python has this class itself from 3.11 on."""
+    """An enum whose members print as their values, like `enum.StrEnum` of Python 3.11."""
 
     def __str__(self) -> str:
         return str(self.value)
@@ -27,7 +27,7 @@ class PhaseName(StrEnum):
 
 
 class Outcome(StrEnum):
-    """An outcome says how a test ended."""
+    """How a test ended."""
 
     UNFINISHED = "unfinished"
     PASSED = "passed"
@@ -39,7 +39,7 @@ class Outcome(StrEnum):
     ERROR = "error"
     FAILED = "failed"
     # No single report gives these three. accelci finds them in its account of the run.
-    UNCHANGED = "unchanged"  # It was left out, since it has passed on this hardware as it is now.
+    UNCHANGED = "unchanged"  # Left out: it has passed on this hardware with the same fingerprint.
     FLAKY = "flaky"
     NOT_RUN = "not run"
 
@@ -54,7 +54,7 @@ class Outcome(StrEnum):
 
 
 class ProgramStatus(StrEnum):
-    """A status says what the compile check made of one program."""
+    """The compile check's result for one program."""
 
     NOT_CHECKED = "not checked"
     LOWERED = "lowered"
@@ -78,7 +78,7 @@ class LevelName(StrEnum):
 
 
 class Feature(StrEnum):
-    """A feature is a part of the simulation that can be off while the others work."""
+    """A part of the simulation that can be off while the others work."""
 
     COMPILE_CHECK = "compile check"
     IDENTITY = "identity"

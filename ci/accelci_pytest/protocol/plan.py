@@ -18,8 +18,8 @@ PLAN_FILE = "plan.json"
 EVENTS_FILE = "events.jsonl"
 # A process that cannot write an event removes this empty file, which works on a full disk too.
 NONE_LOST_FILE = "no-event-lost"
-TOO_OLD_FILE = "too-old"  # A step's pytest leaves it if it cannot give events.
-# pytest exits with 1 for many reasons. Under accelci it exits so if failed tests are the only one.
+TOO_OLD_FILE = "too-old"  # Left by a step whose Python or pytest is too old for the plugin.
+# The exit code if failed tests are the only problem. pytest's own 1 has many causes.
 ONLY_TESTS_FAILED = 86
 # The large inputs have files of their own, so that only a process that needs one reads it.
 TIMINGS_FILE = "timings.json"
@@ -37,16 +37,16 @@ class Handover:
 
     marked: Sequence[str] = ()  # Phase one found the marker on them.
     deferred: Sequence[str] = ()  # They may have skipped or failed for want of devices.
-    # Phase one collected these. If they are given, any other test exists only with more devices.
+    # All that phase one collected. If given, any other test exists only with more devices.
     seen: Sequence[str] | None = None
 
 
 @dataclass
 class Timings:
-    """These durations, in seconds, are hints for the order of the tests."""
+    """Durations in seconds, as hints for scheduling and sharding."""
 
     tests: dict[str, float] = field(default_factory=dict)
-    modules: dict[str, float] = field(default_factory=dict)  # A worker pays this to enter one.
+    modules: dict[str, float] = field(default_factory=dict)  # Set-up, paid once by each worker.
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ class TpuTarget:
 
 @dataclass(frozen=True)
 class CompilerPlan:
-    """This part of the plan describes the libtpu of the test venv."""
+    """The libtpu of the test venv."""
 
-    libtpu: str  # This is its version.
-    build: str  # This digest tells builds of libtpu and jaxlib apart, for cache keys.
+    libtpu: str  # The version.
+    build: str  # A digest of the builds of libtpu and jaxlib, for cache keys.
     cache: str
 
 
@@ -99,57 +99,57 @@ class FingerprintPlan:
 
 @dataclass(frozen=True)
 class SimulationPlan:
-    """This part of the plan says which TPU the CPU stands for, and how closely."""
+    """Which TPU to simulate, and how closely."""
 
     tpu: TpuTarget
     compile_check: bool
-    exempt: Sequence[str]  # The check leaves alone the tests whose ids match these globs.
-    identity: bool  # The devices answer as the TPU's do.
+    exempt: Sequence[str]  # Globs for the ids of tests that the compile check skips.
+    identity: bool  # The devices report the TPU's platform and kind.
     precision: bool  # Products are rounded as on the TPU.
     compile_only: bool
     cpu_time_limit: float  # The CPU may spend this long on one program, or on one test's kernels.
     host_memory: int  # One worker's programs may take this many bytes of this machine's memory.
     keeps_cost: bool
-    hosts: int = 1  # The processes that each test of phase two runs in.
+    hosts: int = 1  # How many processes each test of phase two runs in.
     # If several processes share the TPU, each has a box of chips with these sides.
     chips_of_process: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
 class PluginPlan:
-    """The plan tells the plugin what to do in one phase."""
+    """What the plugin is to do in one phase."""
 
-    folder: str  # The files that the two sides exchange are here.
+    folder: str  # For the files that accelci and the plugin exchange.
     backend: str
     devices: int | None  # Each worker must see this many, if that is known.
     test_timeout: float
     compiler: CompilerPlan | None  # None at the lowering level.
     simulation: SimulationPlan | None
 
-    # The ranks of a cluster's step have no phases and no workers, and leave the rest as it is.
+    # The ranks of a cluster's step have no phases and no workers, and keep these defaults.
     phase: PhaseName = PhaseName.MULTI
     marker: str = ""
     multi_device_tests: Sequence[str] = ()  # Tests whose ids match these globs count as marked.
-    shard: Sequence[int] | None = None  # This has the shard's number, and then the count of shards.
-    only: Sequence[str] | None = None  # If this is given, just these tests run, in this order.
+    shard: Sequence[int] | None = None  # The shard's number, from 1, and the count of shards.
+    only: Sequence[str] | None = None  # If given, just these tests run, in this order.
     lanes: Sequence[Mapping[str, str]] = ()  # Each worker gets one of these environments.
-    device_variables: Sequence[str] = ()  # These tell a worker of either phase its devices.
+    device_variables: Sequence[str] = ()  # The variables that choose a worker's devices.
     may_defer: bool = False  # Phase two is still to come, and has more devices.
-    defers_failures: bool = False  # A test that asked about devices and failed is left to it too.
-    origins: Mapping[str, str] = field(default_factory=dict)  # Each module must be in its folder.
+    defers_failures: bool = False  # Also defer a test that asked about devices and failed.
+    origins: Mapping[str, str] = field(default_factory=dict)  # Where each module must come from.
     in_process: bool = True  # The tests run without xdist workers, as they do for --pdb.
     xla_cache: str | None = None
     estimator: EstimatorPlan | None = None  # Given if the lowering level is to keep cost figures.
     fingerprints: FingerprintPlan | None = None
-    marks_reports: bool = False
+    marks_reports: bool = False  # Print REPORTS_START and REPORTS_END.
     # For each lane, the device nodes that only one process at a time can have open.
     chip_nodes: Sequence[Sequence[str]] = ()
 
-    pytest_command: Sequence[str] = ()  # Host 0 of a simulated slice starts the others with it.
+    pytest_command: Sequence[str] = ()  # How host 0 of a simulated slice starts the other hosts.
 
     # The test files at or below these real paths each get a fresh process.
     fresh_paths: Sequence[str] = ()
-    # Such a process has that file, one of the phase's lanes, and a folder within the phase's.
+    # A fresh process gets its file, one of the phase's lanes, and a `folder` within the phase's.
     fresh_file: str | None = None
     first_lane: int = 0
     phase_folder: str | None = None
@@ -171,7 +171,7 @@ class PluginPlan:
 
     @property
     def has_several_hosts(self) -> bool:
-        """Tell whether the run has them, which is in its phase two."""
+        """Tell whether the run's phase two has several hosts, whichever phase this plan is for."""
         return bool(self.simulation and self.simulation.hosts > 1)
 
     @property
@@ -189,7 +189,7 @@ class PluginPlan:
         return Handover(**_read_json(Path(self.folder, HANDOVER_FILE)))
 
     def unchanged_tests(self) -> set[str]:
-        """Return the tests that have no need to run."""
+        """Return the tests that may be left out, since their fingerprints are unchanged."""
         path = Path(self.folder, UNCHANGED_FILE)
         return set(_read_json(path) if path.exists() else ())
 
@@ -214,7 +214,8 @@ class PluginPlan:
 
     @functools.cached_property
     def _events(self) -> int:
-        # The folder is private. On a host, another user than a container's may fetch the file.
+        # Readable by all, since a container's user may write it and another user fetch it.
+        # The folder keeps it private.
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
         return os.open(self.in_phase_folder(EVENTS_FILE), flags, 0o644)
 

@@ -1,1 +1,1 @@
-"""This package runs a suite: it picks, schedules and times the tests, and reports on them."""
+"""Run a suite: pick, schedule and time the tests, and report on them."""

@@ -7,7 +7,7 @@ import pytest
 
 
 def has_failed(report: pytest.TestReport | pytest.CollectReport) -> bool:
-    """Rerun plugins give a failure another name, such as `rerun`, to keep it from counting."""
+    """Tell whether a report is a failure, even if a rerun plugin calls its outcome `rerun`."""
     return not (report.passed or report.skipped)
 
 
@@ -17,7 +17,7 @@ def message_of(report: Any) -> str:
 
 
 class Attempts:
-    """A test that is set up twice in one go is being tried again."""
+    """Detect a rerun as a second set-up within one `pytest_runtest_protocol`."""
 
     def __init__(self) -> None:
         self._failed: Any = None

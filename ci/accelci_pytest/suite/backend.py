@@ -31,7 +31,7 @@ class BackendCheck:
         has_started: Callable[[], bool | None],
         objection: Callable[[Any], str | None] | None,
     ) -> None:
-        """`has_started` gives None for a JAX that will not say if its backend has started.
+        """`has_started` tells whether JAX's backend has started, or gives None if it cannot tell.
 
         `objection` says why a device is not the simulation's. Only a simulation has one.
         """
@@ -40,7 +40,7 @@ class BackendCheck:
         self._worker = plan.worker_title(os.environ.get("PYTEST_XDIST_WORKER", "main"))
         self._checked = False
 
-    @pytest.hookimpl(tryfirst=True)  # This must come before xdist reports the worker ready.
+    @pytest.hookimpl(tryfirst=True)  # Before xdist reports the worker ready.
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # Starting JAX any earlier would break modules that configure it as they are imported.
         problem = self._misplaced_module()
@@ -71,7 +71,7 @@ class BackendCheck:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        # On CPUs there is nothing to fall back from, and tests may still choose a device count.
+        # CPUs are checked only this late: JAX has no fallback there, and tests may set the count.
         unchecked = not self._checked and session.testscollected and "jax" in sys.modules
         if unchecked and not session.config.getoption("collectonly"):
             problem = self._misplaced_module()
@@ -91,7 +91,7 @@ class BackendCheck:
         return None
 
     def _problem_in_helper(self, config: pytest.Config) -> str | None:
-        """Check a lane once for each choice of devices, since starting a backend takes seconds."""
+        """Check in a helper process, once for each lane and choice of devices: it takes seconds."""
         lane = getattr(config, "workerinput", {}).get("accelci_lane", self._plan.first_lane)
         env = {**os.environ, **_configured_platforms()}
         choice = sorted(
@@ -116,7 +116,7 @@ class BackendCheck:
         # Only the version names a GPU's make.
         if found.platform == "gpu" and plan.backend in found.version.lower():
             found = dataclasses.replace(found, platform=plan.backend)
-        if plan.simulation and found.platform == "tpu":  # Only the tests may take it for real.
+        if plan.simulation and found.platform == "tpu":  # Never record a simulated TPU as real.
             kind, version = f"simulated {found.kind}", f"simulated {found.version}"
             found = Backend("cpu", kind, found.devices, version)
         plan.emit(found)
@@ -137,7 +137,7 @@ class BackendCheck:
 
 
 def _configured_platforms() -> dict[str, str]:
-    """Once JAX is imported, its config decides and no longer the variables."""
+    """Return JAX's platform settings as variables. After its import, only its config counts."""
     values = getattr(getattr(sys.modules.get("jax"), "config", None), "values", {})
     names = ("jax_platforms", "jax_platform_name")
     return {name.upper(): values[name] or "" for name in names if name in values}
@@ -160,7 +160,7 @@ def _described_by_helper(env: Mapping[str, str]) -> Any:
 
 
 def _broken_jax() -> str | None:
-    """A JAX that cannot be imported is the environment's fault, not that of the tests."""
+    """Say why JAX cannot be imported, which is the environment's fault and not the tests'."""
     try:
         if importlib.util.find_spec("jax"):
             importlib.import_module("jax")

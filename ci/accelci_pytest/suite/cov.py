@@ -1,4 +1,4 @@
-"""This module makes pytest-cov treat the two phases as one run."""
+"""Make pytest-cov treat the two phases as one run."""
 
 import pytest
 
@@ -11,7 +11,7 @@ def is_on(config: pytest.Config) -> bool:
 
 
 def span_phases(plan: PluginPlan, config: pytest.Config, args: list[str]) -> None:
-    """Later processes add to the data. Only the last, of phase two, has it all and is judged."""
+    """Make later pytests append their data. Only the last has all of it, and applies fail-under."""
     if not is_on(config):
         return
     ours, options = [], config.known_args_namespace  # pytest-cov starts from these.

@@ -1,4 +1,4 @@
-"""Say what this process is doing, for the one that keeps its deadline."""
+"""Record what a process is doing, so that another process can enforce its deadline."""
 
 import faulthandler
 import os
@@ -20,11 +20,11 @@ class Deadline:
         self._test_start: float | None = None
         self._stamps.write(Activity.STARTING)
         # The handler needs no GIL, so it also shows a test that is stuck in native code.
-        # The default handler then ends the process, or the signal might only wake the test up.
+        # Chaining to the default handler ends the process. Otherwise the test might wake and go on.
         faulthandler.register(activity.STACK_SIGNAL, self._stack, chain=True)
 
     def _record_crash_stacks(self) -> None:
-        """pytest sends it to standard error from its start to its end."""
+        """Point faulthandler at the stack file. pytest resets it as it starts and as it ends."""
         if self._is_worker:
             faulthandler.enable(self._stack)
 

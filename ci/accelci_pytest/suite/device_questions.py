@@ -16,7 +16,7 @@ import pytest
 
 from accelci_pytest.protocol import PluginPlan
 
-# When these read a worker's variables, or when accelci asks JAX, no test's behaviour depends on it.
+# No test's behaviour depends on what accelci asks JAX, or on these packages reading the variables.
 _OUR_OWN = ("accelci_pytest",)
 _INFRASTRUCTURE = (
     *_OUR_OWN,
@@ -35,7 +35,7 @@ _DEFERRAL_REASON = "failed with few devices, and is left to phase two"
 class DeviceQuestions:
     def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan
-        self.has_asked_here = "jax" in sys.modules  # A plugin has had it before we could watch.
+        self.has_asked_here = "jax" in sys.modules  # A plugin that imported it may have asked.
         self._watch_variables(set(plan.device_variables))
 
     @property

@@ -1,4 +1,4 @@
-"""This module estimates durations from the timings, which are hints and may be anything."""
+"""Estimate durations from the timings, which are only hints and may be stale or incomplete."""
 
 import functools
 import statistics

@@ -17,7 +17,7 @@ class FreshFiles:
         self._start = config.invocation_params.dir
         self._named = set(map(Path, plan.fresh_paths))
         self._own = self._absolute(plan.fresh_file) if plan.fresh_file else None
-        self.set_aside: dict[str, str] = {}  # Each file's path, and then its node id.
+        self.set_aside: dict[str, str] = {}  # Each file's node id, by its path.
 
     def _absolute(self, path: str) -> Path:
         return Path(os.path.normpath(self._start / path))
@@ -30,14 +30,14 @@ class FreshFiles:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        """pytest refuses `FILE::test` if the file gives no tests, so those become `FILE`."""
+        """Turn `FILE::test` into `FILE` for a left-out file, or pytest would miss the test."""
         for index, arg in enumerate(session.config.args):
             name = arg.partition("::")[0]
             if (path := self._absolute(name)).is_file() and self._is_left_out(path):
                 session.config.args[index] = name
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """Spare the file's own process the conftests of other folders."""
+        """Keep a fresh process from loading the conftests of other folders."""
         return True if self._own and not self._own.is_relative_to(collection_path) else None
 
     @pytest.hookimpl(tryfirst=True)

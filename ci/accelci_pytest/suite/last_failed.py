@@ -11,7 +11,7 @@ _KEY = "cache/lastfailed"
 
 
 class LastFailed:
-    """pytest reads the list as it starts and writes it at its end, over what others have added."""
+    """Merge in other processes' changes to the list, which pytest overwrites as it ends."""
 
     def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan

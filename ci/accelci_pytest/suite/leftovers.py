@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def kill_forks(pipe: int) -> None:
-    """A dead worker's forks keep its chip, and the pipe whose closing tells xdist of its death."""
+    """Kill a dead worker's forks, which hold its chip and keep xdist from seeing its pipe close."""
 
     def writes_to_pipe(link: Path) -> bool:
         is_pipe = link.readlink().name == f"pipe:[{pipe}]"
@@ -19,7 +19,7 @@ def kill_forks(pipe: int) -> None:
 
 
 def kill_holders(nodes: Sequence[str]) -> None:
-    """A server that a crashed or overdue test has started still has the lane's chip."""
+    """Kill this run's orphans that have the device nodes open, such as a crashed test's server."""
     _kill_owners(lambda link: str(link.readlink()) in nodes and _is_our_orphan(int(link.parts[2])))
 
 
@@ -39,7 +39,7 @@ def _open_files() -> list[Path]:
 
 
 def _is_our_orphan(pid: int) -> bool:
-    """The process that started pytest adopts the orphans of this run, and of no other."""
+    # The process that started pytest adopts the orphans of this run, and of no other.
     while pid not in (0, os.getpid(), os.getppid()):
         pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
     return pid == os.getppid()

@@ -1,4 +1,4 @@
-"""This module decides which worker runs which test, from durations. It knows no pytest or xdist."""
+"""Decide from durations which worker runs which test, independently of pytest and xdist."""
 
 import itertools
 import statistics
@@ -12,7 +12,7 @@ _SHORT_SHARE = 0.01
 
 @dataclass(slots=True)
 class Unit:
-    """A unit is what one worker runs in a row: one test, or an xdist_group."""
+    """What one worker must run in a row: one test, or an xdist_group."""
 
     tests: list[int]
     seconds: float
@@ -83,7 +83,7 @@ def deal(
 
 
 def _lane(blocks: Iterable[list[Unit]], keep_order: bool) -> Lane:
-    """Put long tests first, so that what is left for idle workers to take over is short."""
+    """Queue the blocks with the longest tests first, so that idle workers steal short ones."""
     ordered = [sorted(block, key=lambda unit: unit.tests[0]) for block in blocks]
     ordered.sort(key=lambda block: block[0].block)
     if not keep_order:
@@ -93,7 +93,7 @@ def _lane(blocks: Iterable[list[Unit]], keep_order: bool) -> Lane:
 
 
 class Queues:
-    """The queues hold the tests that no worker has been sent yet."""
+    """The tests that no worker has been sent yet, in one queue for each lane."""
 
     def __init__(self, lanes: list[Lane], overheads: Sequence[float]) -> None:
         self.lanes = lanes
@@ -105,7 +105,7 @@ class Queues:
     def take(self, own: int, busy: Sequence[float]) -> Unit | None:
         """Take a lane's next unit.
 
-        `busy` is each lane's time in hand, infinite if it has no worker.
+        `busy` has the seconds of tests that each lane's worker was sent, or infinity without one.
         """
         lane = self.lanes[own]
         if not lane.units:
@@ -116,7 +116,7 @@ class Queues:
         return lane.units.popleft()
 
     def _take_over(self, own: int, busy: Sequence[float]) -> None:
-        """Take over the end of the longest queue, for as long as that would start sooner here."""
+        """Steal units from the end of the longest queue, while each would start sooner here."""
         others = [index for index, lane in enumerate(self.lanes) if lane.units]
         if not others:
             return

@@ -1,4 +1,4 @@
-"""This module marks where other plugins' reports are in pytest's output, for accelci to show."""
+"""Mark where other plugins' reports are in pytest's output, for accelci to show."""
 
 from collections.abc import Generator
 from typing import Any

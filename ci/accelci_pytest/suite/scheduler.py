@@ -1,4 +1,4 @@
-"""This xdist scheduler keeps the tests here, and sends each worker only its next few."""
+"""An xdist scheduler that keeps the queues in the controller, and sends only the next few tests."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from accelci_pytest.suite.selection import GROUPS_FILE
 
 # A worker starts a test only once it knows the next one.
 _MIN_PENDING = 2
-# Tests quicker than a round trip go in batches, but a batch cannot be taken over.
+# Tests quicker than a round trip go in batches, but no other worker can steal from a batch.
 _QUICK_SECONDS, _MAX_BATCH, _BATCHES_LEFT = 0.01, 128, 16
 
 
@@ -47,7 +47,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
                 return
             tests = self.collection = next(iter(self.node2collection.values()))
             self._deal(tests)
-        # Each gets one first, or an early worker would take over before a later one has begun.
+        # Each worker gets one test first, or an early one would steal from one that has not begun.
         for wanted in (1, _MIN_PENDING):
             for node in self.nodes:
                 self._top_up(node, wanted)
@@ -70,7 +70,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
         self._queues = queues.Queues(lanes, overheads)
 
     def mark_test_pending(self, item: str) -> None:
-        """A rerun plugin gives a crashed test back, for the replacement of its worker."""
+        """Queue a crashed test for its worker's replacement, at a rerun plugin's request."""
         self._give_back(self._last_removed_lane, [self.collection.index(item)])
 
     def check_schedule(self, node: Any, duration: float = math.inf) -> None:
@@ -109,7 +109,7 @@ class ByDuration(LoadScheduling):  # type: ignore[misc]
         self._queues.give_back(lane, queues.Unit(list(tests), seconds, 0))
 
     def remove_node(self, node: Any) -> str | None:
-        """What a crashed worker had in hand goes to its replacement, but for the test that ran."""
+        """Return the test that a worker crashed in, and queue the rest for its replacement."""
         pending, self._last_removed_lane = self.node2pending.pop(node), _lane_of(node)
         if len(pending) > 1:
             self._give_back(_lane_of(node), pending[1:])

@@ -1,4 +1,4 @@
-"""This module keeps this phase's and this shard's tests. The user's -m and -k apply as well."""
+"""Select the tests of the current phase and shard. The user's -m and -k apply as well."""
 
 import fnmatch
 import json
@@ -39,7 +39,7 @@ class Selection:
     def __init__(
         self, plan: PluginPlan, questions: DeviceQuestions | None, set_aside: Mapping[str, str]
     ) -> None:
-        """There are questions only if phase two is still to come, and has more devices.
+        """`questions` is given only if phase two is still to come, and has more devices.
 
         Collection fills `set_aside` with the path and id of each file that needs a fresh process.
         """
@@ -59,7 +59,7 @@ class Selection:
         self._collected_whole &= report.passed
 
     def _forecast(self, config: pytest.Config, items: list[pytest.Item], marked: list[str]) -> None:
-        """Phase two is left out only if it would collect these very tests, and keep none."""
+        """Report whether phase two is needed: not if it would collect the same and select none."""
         may_differ = bool(self._questions and self._questions.has_asked)
         file = self._plan.fresh_file
         judges_coverage = cov.is_on(config) and not file
@@ -68,12 +68,12 @@ class Selection:
             self._plan.emit(PhaseTwoForecast(is_needed, file))
             return
         seen = None
-        # Under --lf, the tests that this phase mends make the next one collect many others.
+        # Under --lf, once the failed tests pass in this phase, the next one collects many others.
         if may_differ or not config.getoption("lf", False):
             seen = list({item.nodeid for item in self._every_item + items})
         self._plan.emit(PhaseTwoForecast(is_needed, file, marked, seen))
 
-    @pytest.hookimpl(trylast=True)  # This must come after conftests have added their markers.
+    @pytest.hookimpl(trylast=True)  # After conftests have added their markers.
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
@@ -92,7 +92,7 @@ class Selection:
             else:
                 left.append(item)
         if not is_multi:
-            # If tests are named, phase two has names of its own, and owes the others no outcome.
+            # With `only`, phase two has its own list, and need not account for the other tests.
             for_phase_two = [item.nodeid for item in left] if plan.only is None else []
             self._forecast(config, items, for_phase_two)
         files = [] if is_multi else list(self._set_aside)  # Phase one says which phase two needs.
@@ -104,7 +104,7 @@ class Selection:
             kept = [item for item in kept if item.nodeid not in unchanged]
             if plan.only is None:
                 plan.emit(LeftUnchanged(left_out))
-        # These belong to this phase and to this shard, whatever their markers say.
+        # Deferred and named tests belong to this phase and shard, whatever their markers say.
         if named := {*handover.deferred, *(plan.only or ())}:
             chosen = set(map(id, kept))
             kept = [item for item in items if id(item) in chosen or item.nodeid in named]
@@ -124,7 +124,7 @@ class Selection:
         items[:] = kept
 
     def _hand_over(self, files: list[str], config: pytest.Config) -> None:
-        """The longest go first, so that the lanes end at about the same time."""
+        """Report the files for fresh processes, longest first so that the lanes end together."""
         estimates = Estimates(self._plan.timings(TIMINGS_FILE))
         files = sorted(files, key=lambda file: -estimates.of_module(self._set_aside[file]))
         self._plan.emit(FilesSetAside(files, config.getoption("maxfail") or 0, cov.is_on(config)))
@@ -132,9 +132,9 @@ class Selection:
     def _of_shard(
         self, items: list[pytest.Item], files: list[str], number: int, count: int
     ) -> tuple[list[pytest.Item], list[str]]:
-        """A file that needs a fresh process goes to one shard whole."""
+        """Return this shard's tests and files. A file that needs a fresh process is not split."""
         units = [f"@{group}" if (group := group_of(item)) else item.nodeid for item in items]
-        # We never use this runner's own timings, which another runner's would contradict.
+        # Not this runner's own timings: another runner's would differ, and so would its split.
         estimates = Estimates(self._plan.timings(SHARD_TIMINGS_FILE))
         seconds: dict[str, float] = defaultdict(float)
         for item, unit in sorted(zip(items, units, strict=True), key=lambda pair: pair[0].nodeid):
@@ -158,7 +158,7 @@ class Selection:
 
 
 def _without_split_groups(unchanged: set[str], items: list[pytest.Item]) -> set[str]:
-    """The tests of an `xdist_group` may need each other, so one that must run takes the rest."""
+    """Drop the tests whose `xdist_group` has a changed test, since they may need each other."""
     if not unchanged:
         return unchanged
     due = {group_of(item) for item in items if item.nodeid not in unchanged} - {None}

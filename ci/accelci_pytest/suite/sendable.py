@@ -1,4 +1,4 @@
-"""This module lets a worker send text with lone surrogates, on which xdist would crash."""
+"""Let a worker send text with lone surrogates, on which xdist would crash."""
 
 from typing import Any
 

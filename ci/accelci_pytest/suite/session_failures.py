@@ -14,14 +14,14 @@ _FAILED = "A conftest or a plugin failed the session; see pytest's output."
 
 
 class SharedTeardowns:
-    """pytest blames the teardown of a shared fixture on whichever test used it last."""
+    """Report the failed teardown of a shared fixture, which pytest blames on its last user."""
 
     def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan
         self._has_torn_down_shared = False
 
     def pytest_sessionstart(self) -> None:
-        """A finalizer of a class, a module or the session is as shared as a fixture of theirs."""
+        """Watch the finalizers of classes, modules and the session too, which are also shared."""
         add = pytest.Collector.addfinalizer
 
         def add_watched(node: pytest.Collector, finalizer: Callable[[], object]) -> None:
@@ -45,11 +45,11 @@ class SharedTeardowns:
 
 
 class _PytestsOwnStatus(int):
-    """pytest's own exit status, marked so that a conftest's equal one can be told from it."""
+    """An exit status that pytest chose, as opposed to an equal one that a conftest has set."""
 
 
 class ExitStatus:
-    """Code can fail a session by stopping it, by setting its status or by adding a failure.
+    """Report code that fails the session by stopping it, setting its status or adding a failure.
 
     xdist ignores all of that in a worker, though the worker is where the tests have run.
     """

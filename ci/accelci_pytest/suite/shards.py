@@ -1,4 +1,4 @@
-"""This module divides tests between runners, each of which works the split out alone."""
+"""Divide tests between runners, each of which works the split out alone."""
 
 import hashlib
 import heapq

@@ -19,16 +19,16 @@ _MAX_EXIT_SECONDS = 60
 
 
 class Watchdog:
-    """Nothing that a test does to its own process can switch this off."""
+    """Watch each worker from outside, so that no test can switch its deadline off."""
 
     def __init__(self, plan: PluginPlan) -> None:
         self._plan = plan
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        self.overdue: set[str] = set()  # These workers were ended at their deadline.
+        self.overdue: set[str] = set()  # The workers that were ended at their deadline.
         self._exit_allowed_at: dict[str, float] = {}
 
     def hold(self, worker: str) -> None:
-        """xdist keeps a worker that is done until all are, so its exit has no deadline yet."""
+        """Suspend a finished worker's deadline, since xdist keeps it alive until all are done."""
         self._exit_allowed_at[worker] = math.inf
 
     def release_all(self) -> None:

@@ -17,7 +17,7 @@ class WorkerEndings:
     def __init__(self, plan: PluginPlan, config: pytest.Config, watchdog: Watchdog) -> None:
         self._plan, self._config, self._watchdog = plan, config, watchdog
         self._ready: set[str] = set()
-        self._finished: list[str] = []  # The workers whose session has ended in order.
+        self._finished: list[str] = []  # The workers whose session has ended normally.
 
     @property
     def _session(self) -> Any:
@@ -84,7 +84,7 @@ class WorkerEndings:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, object, object]:
-        """xdist would kill a worker that is slow to exit, and would ignore its exit code."""
+        """Wait for the workers to exit. xdist would kill a slow one, and ignore its exit code."""
         processes = {w: p for w, p in self._watchdog.processes.items() if w in self._finished}
         for worker, process in processes.items():
             while (

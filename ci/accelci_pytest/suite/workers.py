@@ -14,7 +14,7 @@ class Workers:
         self._config = config
 
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        # execnet sets these before pytest loads. A replacement gets the dead worker's spec,
+        # execnet sets the variables before pytest loads. A replacement gets the dead worker's spec,
         # and with it the freed chip.
         for lane, (spec, env) in enumerate(zip(specs, self._plan.lanes, strict=False)):
             spec.env.update(env)
