@@ -28,7 +28,7 @@ def simulate(project: Path, name: str, *args: str, **env: str) -> dict[str, dict
 
 
 def changed(project: Path, base: str, head: str) -> dict[str, str] | None:
-    """Return each changed test's kind, or None if the head is not whole and everything must run."""
+    """Return each changed test's kind, or None if accelci cannot tell and everything must run."""
     argv = [sys.executable, "-m", "accelci", "changed", base, head, "--json"]
     done = subprocess.run(argv, cwd=project.parent, capture_output=True, text=True)
     if done.returncode == 3:

@@ -1,4 +1,4 @@
-"""Timing whole processes side by side, and reporting a goal as met or missed."""
+"""Time whole processes side by side, and report a goal as met or missed."""
 
 import os
 import statistics
@@ -23,7 +23,7 @@ def seconds(argv: list[str], codes: tuple[int, ...] = (0,), **options) -> float:
 
 
 def medians(commands: dict[str, list[str]], rounds: int, **options) -> dict[str, float]:
-    """The commands take turns, after one round that warms the caches."""
+    """Return each command's median time. They take turns, after a round that warms the caches."""
     times = [[seconds(argv, **options) for argv in commands.values()] for _ in range(rounds + 1)]
     return dict(zip(commands, map(statistics.median, zip(*times[1:], strict=True)), strict=True))
 
@@ -40,7 +40,10 @@ def goal(
 def switch_overhead(
     what: str, rounds: int, run: Callable[[str, int], float], at_most: float
 ) -> None:
-    """`run` gets "false" or "true", and the round's number. The two take turns at going first."""
+    """Time a setting off and on, which take turns at going first, and report the ratio.
+
+    `run` gets the setting's value, "false" or "true", and the round's number.
+    """
     times: dict[str, list[float]] = {"false": [], "true": []}
     for number in range(rounds):
         for switch in sorted(times, reverse=bool(number % 2)):

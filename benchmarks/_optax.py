@@ -16,7 +16,7 @@ class Optax:
     def __init__(self, folder: Path) -> None:
         self.project, self.python = optax.unpack(folder), str(optax.python(JAX))
         self._env = {**os.environ, "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
-        self.plain("--collect-only")  # This writes the bytecode.
+        self.plain("--collect-only")  # Write the bytecode before any timing.
 
     def plain(self, *args: str) -> float:
         argv = [self.python, "-m", "pytest", *args, *PATHS]

@@ -83,7 +83,7 @@ class Mutation(NamedTuple):
 
 
 def draw(project: Path, base: dict[str, dict]) -> list[Mutation]:
-    """Each mutation is of a line that some tests run. It gets a few of those, and any other."""
+    """Sample mutations of covered lines, each with a few covering tests and one random test."""
     users, generator = defaultdict(list), random.Random(0)
     for name, test in base.items():
         for file, line in test.get("lines", ()):
@@ -122,7 +122,7 @@ def try_out(project: Path, base: dict[str, dict], number: int, mutation: Mutatio
 
 
 def steady_tests(project: Path) -> dict[str, dict]:
-    """Return the quick tests that are left out of a copy with no mutation.
+    """Return the quick tests that count as unchanged in a copy with no mutation.
 
     Any other is selected whatever a mutation does, so it could never show a miss.
     """

@@ -41,7 +41,7 @@ def of_optax(optax: Optax) -> None:
 
 
 def of_the_example(folder: Path, python: str) -> None:
-    """Each of its programs is sharded, so without libtpu each needs the CPU's compiler again."""
+    """Time the transformer example. Without libtpu, its sharded programs each compile twice."""
     project = shutil.copytree(REPO / "examples/transformer", folder / "transformer")
     argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, *LEVEL_OPTIONS]
 

@@ -1,4 +1,4 @@
-"""Ten steps on sixteen hosts, beside one parallel-ssh call for each step."""
+"""Time ten steps on sixteen hosts, against one parallel-ssh call for each step."""
 
 import os
 import sys

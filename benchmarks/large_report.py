@@ -1,4 +1,4 @@
-"""The memory of `report` over a large matrix, beside that of reading all its records at once."""
+"""Measure the memory of `report` on a large matrix, against reading all its records at once."""
 
 import os
 import random
@@ -21,7 +21,7 @@ ALL_AT_ONCE = (
 
 
 def write_records(folder: Path, are_shards: bool) -> None:
-    """Shards have no test in common, which is the worst case for the sets of ids."""
+    """Write the records. Shards have no test in common, the worst case for the sets of ids."""
     generator = random.Random(0)
     kinds = [Outcome.PASSED, Outcome.SKIPPED, Outcome.FAILED]
     for number in range(RECORDS):
@@ -38,7 +38,7 @@ def write_records(folder: Path, are_shards: bool) -> None:
 
 
 def measure(*args: str) -> tuple[float, float]:
-    """Seconds, and the most megabytes that the process had."""
+    """Run Python, and return its seconds and its peak memory in megabytes."""
     start = time.perf_counter()
     run = subprocess.Popen([sys.executable, *args], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(run.pid, 0)

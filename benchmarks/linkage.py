@@ -1,4 +1,4 @@
-"""`accelci cudart.check` beside a readelf and nm loop, on unpacked real wheels."""
+"""Time `accelci cudart.check` against a readelf and nm loop, on unpacked real wheels."""
 
 import resource
 import subprocess

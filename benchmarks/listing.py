@@ -1,4 +1,4 @@
-"""Listing the sessions and the tasks, beside nox with a noxfile of one empty session."""
+"""Time listing the sessions and the tasks, against nox with a noxfile of one empty session."""
 
 import sys
 import tempfile

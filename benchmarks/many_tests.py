@@ -1,4 +1,4 @@
-"""Growth with the size of the suite: whole runs of empty tests, beside plain xdist."""
+"""Measure how time and memory grow with a suite of empty tests, against plain xdist."""
 
 import os
 import subprocess
@@ -18,7 +18,7 @@ COMMANDS = {
 
 
 def measure(args: list[str], folder: Path) -> tuple[float, float]:
-    """Seconds, and the megabytes of the largest process."""
+    """Run a module, and return its seconds and the peak megabytes of its largest process."""
     start, env = time.perf_counter(), {**os.environ, "ACCELCI_CACHE_DIR": ".cache"}
     run = subprocess.Popen(
         [sys.executable, "-m", *args], cwd=folder, env=env, stdout=subprocess.DEVNULL

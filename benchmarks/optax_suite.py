@@ -23,7 +23,7 @@ def main(folder: Path) -> None:
 
     usual = optax.plain("-n2")
     off_cold, on_cold = off(), on()
-    # They take turns at going first, so that a machine which slows down favours neither.
+    # On and off take turns at going first, so that a machine which slows down favours neither.
     rounds = [(off(), on()) if n % 2 else (on(), off())[::-1] for n in range(WARM_ROUNDS)]
     off_warm, on_warm = map(statistics.median, zip(*rounds, strict=True))
     record = json.loads((optax.project / "test-artifacts/tpu/run.json").read_text())

@@ -24,11 +24,11 @@ PROJECTS = (
     ("TOKAMAX", "TOKAMAX_PYTHON", 100, ["**/*tpu*_test.py", "**/*attention_kernel*_test.py",
                                         "**/*gmm_v2_test.py"]),
 )  # fmt: skip
-# These files have no TensorCore kernel, or none for a single chip.
+# Files with no TensorCore kernel, or none for a single chip.
 LEFT_OUT = re.compile("interpret|sparsecore|mask_test|info|distributed|sharded|all_gather|mpmd")
-# A test of these can take a minute, so each gives only a few.
+# A test in these files can take a minute, so only a few of each are sampled.
 SLOW, FEW = re.compile("ragged_paged|tpu_gmm|splash_attention_kernel|fusible"), 6
-# JAX's own lowering raises other errors than these.
+# accelci's own refusals. JAX's lowering raises other types of error.
 OUR_REFUSAL = re.compile(r"\(lowering level\) rejects .*: (JaxRuntimeError|MosaicError)")
 
 
@@ -47,7 +47,7 @@ def sample_of(listed: list[str], files: list[str], size: int) -> list[str]:
 def run(checkout: Path, python: str, size: int, patterns: list[str], tpu: str, out: Path) -> dict:
     env = os.environ | {"ACCELCI_CACHE_DIR": str(out / "cache"), "ACCELCI_ARTIFACTS": str(out)}
     env |= {"ACCELCI_CPU_TIME_LIMIT": "10", "TPU_SKIP_MDS_QUERY": "1"}
-    env |= {"ACCELCI_TEST_TIMEOUT": "90"}  # It stops Hypothesis, which would go on for minutes.
+    env |= {"ACCELCI_TEST_TIMEOUT": "90"}  # Hypothesis would go on for minutes.
 
     def accelci(*args: str) -> subprocess.CompletedProcess:
         argv = [sys.executable, "-m", "accelci", "test.tpu", "--python", python, "--no-libtpu"]

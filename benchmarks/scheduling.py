@@ -1,4 +1,4 @@
-"""Scheduling an uneven suite of sleeping tests on 8 workers, beside xdist's own schedulers."""
+"""Time an uneven suite of sleeping tests on 8 workers, against xdist's own schedulers."""
 
 import os
 import random
@@ -25,7 +25,7 @@ ACCELCI = [sys.executable, "-m", "accelci", "test.cpu", f"--workers={WORKERS}"]
 
 
 def ratios(folder: Path, seed: int) -> dict[str, float]:
-    """From the first test's start to the last one's end, over the least that is possible."""
+    """Return each scheduler's time from first test to last, divided by the lower bound."""
     generator = random.Random(seed)
     drawn = [generator.lognormvariate(0, 1.2) for _ in range(TESTS)]
     durations = [round(value * TOTAL_SECONDS / sum(drawn), 4) for value in drawn]

@@ -1,4 +1,4 @@
-"""From the command to the first test."""
+"""Measure the time from the command to the first test."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""This script writes the JSON schema of config. The code gives the types, and the manual the words.
+"""Write config's JSON schema, with types from the code and descriptions from the reference.
 
 Run it with `nox -s schema`.
 """

@@ -1,4 +1,4 @@
-"""This pytest plugin adds up how long a simulation's programs run on the CPU, in each worker."""
+"""A pytest plugin that adds up how long simulated programs run on the CPU, in each worker."""
 
 import os
 import time

@@ -1,6 +1,6 @@
-"""Add to RESULTS what each test's programs have computed, and which lines of optax it has run.
+"""Append to the file RESULTS a digest of each test's results, and the lines of optax that it ran.
 
-It shares nothing with fingerprints, which never look at a result.
+The plugin is independent of fingerprints, which never look at a result.
 """
 
 import hashlib
@@ -35,7 +35,7 @@ def pytest_collection_finish():
 
     run = pxla.ExecuteReplicated.__call__
     pxla.ExecuteReplicated.__call__ = lambda *args: _note_results(run(*args))
-    # `jax.debug_nans` would take this hook away for good, so it gets another place for its own.
+    # `jax.debug_nans` would overwrite this hook for good, so give it a separate state to set.
     hook_state = api._post_hook_state
     api._post_hook_state = type(hook_state)("nan_hook", None, include_in_jit_key=False)
 

@@ -1,4 +1,4 @@
-"""act runs a generated workflow on this machine, with local stand-ins for the actions it uses."""
+"""Run a generated workflow locally under act, with stand-ins for the actions that it uses."""
 
 import json
 import re
@@ -70,7 +70,7 @@ class Act:
         return sorted(path.name for path in (self.store / kind).iterdir())
 
     def run(self, event, payload=None, lost="", attempt=1, secrets=(), workflow=WORKFLOW, **env):
-        """The upload of the `lost` artifact does nothing. A first attempt starts a new run."""
+        """Run the workflow. The `lost` artifact is not uploaded. Attempt 1 clears the artifacts."""
         if attempt == 1:
             subprocess.run(["rm", "-rf", self.store / "artifacts"], check=True)
             (self.store / "artifacts").mkdir()

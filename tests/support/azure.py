@@ -1,4 +1,4 @@
-"""Azure Resource Manager, as far as one scale set goes."""
+"""A fake Azure Resource Manager with one scale set."""
 
 import re
 
@@ -13,7 +13,7 @@ def error(status, code, message="No.", **headers):
 
 
 class Azure(Endpoint):
-    """The ids have gaps, the names have a prefix of their own, and each page holds one item."""
+    """A scale set with gaps in its ids, a prefix of its own for names, and one item to a page."""
 
     def __init__(self, addresses):
         super().__init__()
@@ -22,7 +22,7 @@ class Azure(Endpoint):
         self.tags = {"team": "ml"}
         self.version = 1
         self.is_flexible = False
-        self.stateless = set()  # These instances report no PowerState.
+        self.stateless = set()  # The instances that report no PowerState.
         self.outcomes = {"start": [], "deallocate": []}  # Failed, Hung or Ignored, once each.
         self._operations = []
 

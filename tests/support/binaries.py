@@ -30,7 +30,7 @@ class Workshop:
         return path
 
     def runtime(self, soname, *flags):
-        """A small stand-in, for names that no wheel has."""
+        """Compile a tiny stand-in for the CUDA runtime, for sonames that no wheel has."""
         source = "int cudaMalloc(void) { return 0; } int cudaFutureCall(void) { return 0; }"
         return self.compile(f"runtimes/{soname}", source, f"-Wl,-soname,{soname}", *flags)
 

@@ -41,7 +41,7 @@ class Endpoint:
         self._server.server_close()
 
     def on(self, pattern, action, times=1):
-        """The action is an answer, or a function that may return one in place of the real one."""
+        """Inject a fault. `action` is a response, or a function that may return one."""
         self._faults.append([pattern, action, times])
 
     def count(self, pattern):

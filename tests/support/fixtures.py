@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def shared_answers(tmp_path_factory, worker_id):
-    """The tests of one run share libtpu's answers, as a user's runs do."""
+    """A cache of libtpu's answers that all tests of a run share, as a user's runs do."""
     base = tmp_path_factory.getbasetemp()
     folder = (base if worker_id == "master" else base.parent) / "answers"
     folder.mkdir(exist_ok=True)
@@ -38,7 +38,7 @@ def shared_answers(tmp_path_factory, worker_id):
 def scratch(tmp_path, shared_answers, request):
     (tmp_path / "cache/results").mkdir(parents=True)
     (tmp_path / "cache/results/compile-check").symlink_to(shared_answers)
-    # The space is on purpose.
+    # The space in the name exposes missing quotes.
     project = Scratch(tmp_path / "my project", tmp_path / "cache")
     if not request.node.get_closest_marker("libtpu"):
         project.env["ACCELCI_LIBTPU"] = "false"  # A fixture with an index on loopback lifts this.
@@ -47,7 +47,7 @@ def scratch(tmp_path, shared_answers, request):
 
 @pytest.fixture
 def one_tpu_worker(scratch):
-    """In a new venv, every worker spends seconds on compiling JAX's bytecode."""
+    """Use one worker, since in a new venv each spends seconds on compiling JAX's bytecode."""
     scratch.env["ACCELCI_TPU_WORKERS"] = "1"
 
 

@@ -5,7 +5,10 @@ from support.cloud import Endpoint
 
 
 class GitHubApi(Endpoint):
-    """The asking run has the id 1, as under act. It is the newest, and another label started it."""
+    """A fake API in which the calling run has the id 1, as under act.
+
+    That run is the newest, and an unrelated label started it.
+    """
 
     def __init__(self):
         super().__init__()

@@ -1,4 +1,4 @@
-"""GKE's node pool API. Its rules are written down here apart from accelci's catalog."""
+"""A fake of GKE's node pool API, with rules that are independent of accelci's catalog."""
 
 import math
 import re
@@ -16,7 +16,7 @@ def error(status, message):
 
 
 def objection(pool):
-    """What GKE is known to answer with 400."""
+    """Return why GKE would refuse the pool with a 400, as far as its rules are known."""
     machine, placement = pool["config"]["machineType"], pool.get("placementPolicy", {})
     scaling, count = pool.get("autoscaling", {}), pool.get("initialNodeCount", 0)
     if not re.fullmatch(r"[a-z](?:[-a-z0-9]{0,38}[a-z0-9])?", pool["name"]):

@@ -15,7 +15,7 @@ from support import wheels
 
 
 class Index:
-    """Like a nightly source, it gives no hashes or upload times, until a wheel has a date."""
+    """An index without hashes or upload times, like a nightly one, until a wheel has a date."""
 
     def __init__(self, folder):
         self.folder = folder

@@ -1,6 +1,6 @@
 """The real libtpu on a made-up host, in private mount and network namespaces.
 
-It gets as far as opening its chips, which are empty files. strace shows which ones it opens.
+libtpu gets as far as opening its chips, which are empty files. strace shows which it opens.
 """
 
 import json
@@ -44,7 +44,7 @@ for number, variables in enumerate(json.loads(sys.argv[1])):
 
 @dataclass
 class Start:
-    """This is what libtpu did in one process."""
+    """What libtpu did in one process."""
 
     opened: set[str]
     log: str

@@ -1,4 +1,4 @@
-"""These helpers run the linkage check on a few files."""
+"""Run the linkage check on a few files."""
 
 from accelci.cudart import check, collect, policy
 from accelci.errors import AccelciError

@@ -1,4 +1,4 @@
-"""A company's mirror on loopback. It refuses libtpu, and sends all else on to the real index."""
+"""A company's mirror on loopback, which refuses libtpu and redirects all else to the real index."""
 
 import functools
 import re

@@ -41,7 +41,7 @@ def make(jax, has_libtpu=False):
 
 
 def at_both_levels(*jaxes, quick=0):
-    """Give a test a `venv` for each JAX and level. The first few without libtpu are not slow."""
+    """Give a test a `venv` for each JAX and level. Without libtpu, `quick` of them are not slow."""
     cases = [
         pytest.param((jax, False), id=jax, marks=[] if number < quick else [pytest.mark.slow])
         for number, jax in enumerate(jaxes)

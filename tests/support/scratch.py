@@ -24,7 +24,7 @@ _STRAY = re.compile(
 
 
 def missing(what):
-    """Users get a skip with the reason. .ci/run installs everything, so there it is a failure."""
+    """Skip the test for lack of something, or fail it under .ci/run, which installs everything."""
     if os.environ.get("TESTS_NEED_EVERYTHING"):
         pytest.fail(f"needs {what}")
     pytest.skip(f"needs {what}")
@@ -79,7 +79,7 @@ class Scratch:
             "ACCELCI_LIBTPU_LINKS": str(root / "no-links"),
             "ACCELCI_SYSROOT": str(root / "sysroot"),
             "TPU_SKIP_MDS_QUERY": "1",
-            # In the shared one, a pytest would spend minutes deleting what an earlier suite left.
+            # In the shared /tmp, pytest would spend minutes deleting what an earlier suite left.
             "PYTEST_DEBUG_TEMPROOT": str(root.parent),
         }
         self.write("noxfile.py", "from accelci import sessions\nsessions.register()\n")

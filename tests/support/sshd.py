@@ -21,7 +21,7 @@ def make_key(path):
 
 
 def processes_naming(text):
-    """Those with the text in their command line or environment."""
+    """Return the processes that have the text in their command line or environment."""
     found = {}
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

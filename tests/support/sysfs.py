@@ -1,6 +1,6 @@
 """A sysfs and a /dev that show TPU chips, in as much detail as libtpu reads."""
 
-# Each has the device id, the subsystem's and the revision.
+# Each generation's device id, subsystem id and revision.
 PCI_IDS = {
     "v2": ("0x0027", "0x004e", "0x00"),
     "v3": ("0x0027", "0x004f", "0x00"),
@@ -38,7 +38,7 @@ def add_group(root, function, group):
 
 
 def add_tpu(root, generation, chips, numbers=None, reachable=None):
-    """`numbers` are those of the device nodes, in PCI order. Only the `reachable` ones exist."""
+    """Add chips whose device nodes have `numbers`, in PCI order. Only `reachable` nodes exist."""
     (root / "dev/vfio").mkdir(parents=True)
     (root / "dev/vfio/vfio").touch()
     add_function(root, "0000:00:01.0", "0x1ae0", "0x0042", kind="0x020000")  # A network card.

@@ -16,7 +16,7 @@ def add_to(scratch, chips):
 
 
 def openers(scratch):
-    """List the chip and the program of each opening."""
+    """List the chip and the program for each time that a chip was opened."""
     path = scratch.root / "opened.txt"
     return [tuple(line.split()) for line in path.read_text().splitlines()] if path.exists() else []
 
