@@ -1,4 +1,4 @@
-"""This module has the errors. Each class carries the exit code that users' scripts rely on."""
+"""accelci's errors. Each class carries the exit code that users' scripts rely on."""
 
 import contextlib
 import errno
@@ -13,7 +13,7 @@ _REMEDIES = {
 
 
 class AccelciError(Exception):
-    """Such an error is shown without a traceback, so its message names the cause and the fix."""
+    """An error that is shown without a traceback, so its message names the cause and the fix."""
 
     exit_code = 1
     is_in_summary = False  # The run's summary has said it, so it is not printed again.
@@ -40,7 +40,7 @@ class Unavailable(AccelciError):
 
 
 class LibtpuMissing(Unavailable):
-    """A source of packages has answered, and it refuses or lacks the libtpu that is wanted."""
+    """A package source is reachable, but refuses or lacks the wanted libtpu."""
 
     def __init__(self, cause: str, variable: str = "ACCELCI_INDEX") -> None:
         self.cause, self.remedy = cause, f"set {variable} to a source that has it"
@@ -48,7 +48,7 @@ class LibtpuMissing(Unavailable):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal ended the run. This is no Exception, so that nox starts no further session."""
+    """A signal ended the run. Not an Exception, so that nox starts no further session."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(signal_number).name}")
@@ -75,7 +75,7 @@ def exit_code_of(error: BaseException) -> int:
 
 
 def describe(error: BaseException) -> str:
-    """Return an error's message. One from the system gets its place and a remedy, as ours have."""
+    """Return an error's message. A disk or permission error also gets its path and a remedy."""
     if not isinstance(error, AccelciError | OSError | KeyboardInterrupt):
         return (
             f"Internal error: {type(error).__name__}: {error}\n"

@@ -1,4 +1,4 @@
-"""This module reads files as people save them, and writes files that are never seen half done."""
+"""Read text files in the encodings that people save them in, and write files atomically."""
 
 import contextlib
 import hashlib

@@ -1,7 +1,4 @@
-"""This module asks git the little that accelci needs.
-
-Without a repository, the answers are None.
-"""
+"""Query and copy git repositories. Without a repository, a query for a commit returns None."""
 
 import os
 import re
@@ -39,7 +36,8 @@ def state(folder: Path) -> tuple[str | None, bool | None]:
 
 
 def base_of_pull_request(folder: Path) -> str | None:
-    """A CI service tests a merge into the base, whose first parent even a shallow clone names."""
+    """Return the commit that a pull request is tested against."""
+    # CI tests a merge whose first parent is the base. Even a shallow clone's header names it.
     header = (_ask(folder, "cat-file", "commit", "HEAD") or "").partition("\n\n")[0]
     parents: list[str] = re.findall(r"^parent (\w+)$", header, re.M)
     provider = ci_providers.current()
@@ -84,7 +82,7 @@ def commit_named(folder: Path, ref: str) -> str | None:
 
 
 def copy_commit(checkout: Path, commit: str, target: Path) -> None:
-    """Check a commit out in a new repository that borrows the objects, and changes nothing here."""
+    """Check out a commit in a new clone that shares the objects. `checkout` is not changed."""
     # In a git hook, these variables would point the commands at the user's own index.
     env = {name: value for name, value in os.environ.items() if name not in _OF_A_REPOSITORY}
     commands: list[process.Argv] = [

@@ -18,7 +18,7 @@ from accelci.redact import HIDDEN
 _MIN_LENGTH = 8  # A shorter value would turn up by chance.
 _MIN_BESIDE_CUT = 4
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]{,14}|[A-Z_-]{,15}|\d+")
-# In machine learning, these are counts, seeds and the special words of a vocabulary.
+# Variables that only look secret: token counts, random seeds and a vocabulary's special tokens.
 _NO_SECRET = re.compile(
     r"\w*(TOKEN|KEY)\w*=\d+|(\w+_)?(BOS|EOS|PAD|UNK|SEP|CLS|MASK)_TOKEN=.*", re.I
 )
@@ -26,7 +26,7 @@ _RANDOM_RUN = re.compile(r"(?=[a-z+/]*[A-Z\d])(?=[A-Z+/]*[a-z\d])[A-Za-z\d+/]{16
 _UUID = re.compile(r"[\da-f]{8}-[\da-f-]{27}", re.I)
 _CUT = re.compile(r"\.{3,}")
 _PAIR = re.compile(r"(?:^|[;&,\s])([A-Za-z][\w.]*)=([^;&\s]+)")
-# A test may read a token from a file, so these are hidden wherever they come from.
+# Well-known token formats are always hidden, since a test may read a token from a file.
 _TOKEN = re.compile(
     r"""gh[oprsu]_[A-Za-z0-9]{36,} | github_pat_\w{50,} | glpat-[\w-]{20,}
     | hf_[A-Za-z0-9]{34,} | pypi-Ag[\w-]{60,} | sk-(?:proj|ant)-[\w-]{40,} | xox[abprs]-[\w-]{20,}
@@ -65,20 +65,20 @@ class Secrets:
         self._printed = sorted(printed - words)
         encoded = {form for value in values - words for form in _in_base64(value)}
         self._forms = sorted({*self._printed, *encoded}, key=len, reverse=True)
-        # A table has ordinary text between its secrets, which are among the values themselves.
+        # Skip JSON objects: they hold ordinary text too, and their secrets are in `values` already.
         plain = (value for value in values if not value.lstrip().startswith("{"))
         self._runs = sorted(
             {run for value in plain for run in _RANDOM_RUN.findall(value) + _UUID.findall(value)}
         )
 
     def hide_in_name(self, name: str) -> str:
-        """A password such as `postgres` is also an ordinary word, and must rename no test."""
+        """Hide whole secrets, except plain words: the password `postgres` must rename no test."""
         for form in self._forms:
             name = name.replace(form, HIDDEN)
         return redact.urls(_TOKEN.sub(HIDDEN, name))
 
     def hide(self, text: str) -> str:
-        """Hide parts of secrets too, since pytest and others shorten what they print."""
+        """Hide secrets and fragments of them, since pytest and others shorten what they print."""
         # All places are found first, since they may overlap.
         spans = [match.span() for match in _TOKEN.finditer(text)]
         spans += [span for form in self._forms for span in _places(text, form)]
@@ -91,7 +91,7 @@ class Secrets:
         return text
 
     def overwrite(self, data: mmap.mmap) -> bool:
-        """Hide the secrets in a binary file, where all else must stay in its place. Say if any."""
+        """Overwrite the secrets in a binary file with asterisks. Return whether there were any."""
         spans = [match.span() for match in _IN_BINARY.finditer(data)]
         for form in map(os.fsencode, self._forms):
             at = -1
@@ -103,7 +103,7 @@ class Secrets:
 
 
 class PiecewiseText:
-    """Redact text that comes some lines at a time. A private key may span several such pieces."""
+    """Redact text that arrives a few lines at a time. A private key may span several pieces."""
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
@@ -164,7 +164,7 @@ def _printed(value: str) -> Iterator[str]:
 
 
 def _in_base64(value: str) -> Iterator[str]:
-    """Yield the letters that depend on the value alone, for each place that it may have."""
+    """Yield the base64 characters that depend on the value alone, at each of three alignments."""
     data = os.fsencode(value)
     for before in range(3):
         text = base64.b64encode(bytes(before) + data).decode()
@@ -178,9 +178,10 @@ def _places(text: str, form: str) -> Iterator[Span]:
 
 
 def _pieces(text: str, run: str) -> Iterator[Span]:
-    """Yield where the text has a quarter or more of a random run, and at least eight letters."""
+    """Find the fragments of `run` in the text that have a quarter of its length, and 8 or more."""
     size = max(len(run) // 8, _MIN_LENGTH // 2)
-    for offset in range(0, len(run) - size + 1, size):  # Each such piece covers one of these.
+    # A fragment of twice this size contains at least one whole block.
+    for offset in range(0, len(run) - size + 1, size):
         for at, _ in _places(text, run[offset : offset + size]):
             before = _in_common(run[:offset][::-1], text[max(at - offset, 0) : at][::-1])
             after = _in_common(run[offset:], text[at : at + len(run)])
@@ -193,7 +194,7 @@ def _in_common(first: str, second: str) -> int:
 
 
 def _beside(cut: Span, text: str, form: str) -> Iterator[Span]:
-    """Yield the secret's start if it stands before the dots, and its end if it follows them."""
+    """Find a shortened secret: its start before the "..." at `cut`, and its end after it."""
     before, after = text[max(cut[0] - len(form), 0) : cut[0]], text[cut[1] : cut[1] + len(form)]
     if length := _overlap(before, form):
         yield cut[0] - length, cut[0]

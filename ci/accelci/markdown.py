@@ -1,4 +1,4 @@
-"""This module writes Markdown in which users' text stays text."""
+"""Write Markdown, escaping users' text so that it is never read as markup."""
 
 import re
 from collections.abc import Iterable, Sequence

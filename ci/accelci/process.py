@@ -1,7 +1,4 @@
-"""This module is the one supervisor.
-
-No process that it starts outlives accelci, however it ends.
-"""
+"""Start and supervise every child process, so that none outlives accelci, however it ends."""
 
 import contextlib
 import io
@@ -25,7 +22,7 @@ from accelci.errors import CheckFailed, Interrupted, Unavailable
 
 # GitHub allows 7.5 s after SIGINT, and the record still has to be written.
 GRACE_SECONDS = 3.0
-HELPER_SECONDS = 900  # For git and the questions to a Python, which should take a moment.
+HELPER_SECONDS = 900  # The time limit for commands that should be quick, such as git.
 
 # No handler sees SIGKILL, but the kernel closes our end of this shell's pipe.
 _GUARD = 'read group && { read released || kill -s KILL -- "-$group"; }'
@@ -42,7 +39,7 @@ class Output:
 
 @contextlib.contextmanager
 def cancellable() -> Iterator[None]:
-    """Raise Interrupted at the first signal, and let later ones leave the clean-up alone."""
+    """Raise Interrupted at the first signal, and ignore later ones so that clean-up finishes."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -85,7 +82,8 @@ def uninterrupted() -> Iterator[None]:
 
 
 def open_standard_streams() -> None:
-    """A closed stream's number would go to the next file that we or a child opened."""
+    """Open /dev/null on each of stdin, stdout and stderr that is closed."""
+    # A closed stream's number would go to the next file that we or a child opened.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -99,7 +97,7 @@ def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
 
 @contextlib.contextmanager
 def _guard() -> Iterator[IO[bytes]]:
-    """Write a process group's id to it, and that group dies if accelci does within the block."""
+    """Yield a pipe for a process group's id. If accelci dies in the block, the group is killed."""
     with subprocess.Popen(
         ["/bin/sh", "-c", _GUARD],
         stdin=subprocess.PIPE,
@@ -114,7 +112,8 @@ def _guard() -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _blocking_afterwards(descriptors: Sequence[int]) -> Iterator[None]:
-    """A command may make a pipe non-blocking, and the next one's writes to it would then fail."""
+    """Make the descriptors blocking when the block ends."""
+    # A command may make a pipe non-blocking, and the next command's writes to it would then fail.
     try:
         yield
     finally:
@@ -161,7 +160,7 @@ def started(
 
 
 def end_together(children: Sequence[subprocess.Popen[bytes]]) -> None:
-    """End each child's group. All share one period of grace."""
+    """Interrupt each child's process group, and kill them all after one shared grace period."""
     deadline = time.monotonic() + GRACE_SECONDS
     try:
         for child in (child for child in children if child.poll() is None):
@@ -188,7 +187,7 @@ def wait(child: subprocess.Popen[bytes], interactive: bool = False) -> int:
 
 
 def _wait_at_most(child: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """Return None at the deadline. 0 is no limit."""
+    """Return the exit code, or kill the child and return None after `seconds`. 0 is no limit."""
     is_late = threading.Event()
 
     def end() -> None:
@@ -255,7 +254,7 @@ def capture(
 
 @contextlib.contextmanager
 def output_on_stderr() -> Iterator[None]:
-    """Keep standard output free for a result, also of what the block's commands print."""
+    """Redirect stdout to stderr, for child processes too, to keep stdout free for a result."""
     sys.stdout.flush()
     own = os.dup(1)
     os.dup2(2, 1)

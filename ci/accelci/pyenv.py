@@ -1,4 +1,4 @@
-"""This module finds pyenv's Pythons. Its shims hide all but the active one from nox and from uv."""
+"""Find pyenv's Pythons. Its shims hide all but the active one from nox and from uv."""
 
 import os
 import re

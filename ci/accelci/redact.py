@@ -1,4 +1,4 @@
-"""Tell a credential by its place: in a URL, or under a name that looks secret."""
+"""Find and hide credentials by where they appear: in a URL, or under a name that looks secret."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 HIDDEN = "****"
 _WORD = r"[\w.%~+=!$*-]"
-# No part reads on past the next `://`, so the search takes linear time.
+# No part matches past the next `://`, so the search takes linear time.
 _USER_INFO = re.compile(
     rf"""(?<=://)
     (?!git@|(?:[\w-]+:)?\$\{{\w+\}}@)  # ssh's account name and a reference are no secrets.
@@ -27,7 +27,7 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(API|ACCESS|SECRET|PRIVATE)?KEYS?($|_)",
     re.I,
 )
-# XLA has passes, and PWD is a folder, so these count only after another word and not for XLA.
+# PWD alone is a folder, so endings need a word before them. In JAX and XLA, PASS is a compiler's.
 _SECRET_ENDING = re.compile(
     r"(?!_*(JAX|XLA)_).+_(PASS|PWD?|PAT|CREDS|SAS|JWT|COOKIE|WEBHOOK(_URL)?"
     r"|CONN(ECTION)?_?STR(ING)?)|SSHPASS|PAT",
@@ -42,14 +42,14 @@ def urls(text: str) -> str:
 
 
 def is_secret(variable: str, named: Collection[str] = ()) -> bool:
-    """`named` are the variables that config calls secret."""
+    """Tell whether a variable's name looks secret, or is among those `named` in config."""
     # JAX's keys are for random numbers, as in JAX_DEBUG_KEY_REUSE.
     name = variable.replace("KEY", "") if variable.startswith("JAX_") else variable
     return variable in named or bool(_SECRET_NAME.search(name) or _SECRET_ENDING.fullmatch(name))
 
 
 def _secret_in(previous: str, arg: str) -> str:
-    """Return the end of an argument, if that is the value of an option such as --api-token."""
+    """Return the value in `arg` of a secret option such as --api-token, or an empty string."""
     flag, equals, value = arg.partition("=")
     if equals and _is_secret_flag(flag):
         return value

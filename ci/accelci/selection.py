@@ -1,4 +1,4 @@
-"""Read and combine the choices of tests that pytest's arguments make."""
+"""Read and combine the pytest arguments that select tests."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module keeps other programs' text from steering the terminal that shows it."""
+"""Keep the escape sequences in other programs' output from controlling the terminal."""
 
 import re
 

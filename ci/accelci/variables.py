@@ -1,4 +1,4 @@
-"""This module merges environment variables from several sources."""
+"""Merge environment variables from several sources."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ _ADDED_TO = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 
 
 def layered(*layers: Mapping[str, str]) -> dict[str, str]:
-    """Merge the layers. Later ones win, but variables that hold lists of flags are added to."""
+    """Merge the layers. Later ones win, but lists of flags such as XLA_FLAGS are joined."""
     result: dict[str, str] = {}
     for layer in layers:
         for name, value in layer.items():

@@ -1,4 +1,4 @@
-"""This package has a module for each kind of accelerator, and the one table that lists them."""
+"""The kinds of accelerator: a module for each, and the table that lists them."""
 
 from accelci.accelerators import cpu, cuda, tpu
 from accelci.accelerators.interface import Accelerator, Hardware

@@ -1,4 +1,4 @@
-"""This module runs tests on the CPU, which JAX can show as any number of devices."""
+"""The CPU as an accelerator, which JAX can show as any number of devices."""
 
 import os
 from typing import Protocol
@@ -39,5 +39,5 @@ class CpuAccelerator(Accelerator):
 
 
 def with_cpu_devices(lane: Env, count: int) -> Env:
-    flag = f"--xla_force_host_platform_device_count={count}"  # An older JAX knows only this.
+    flag = f"--xla_force_host_platform_device_count={count}"  # For an older JAX.
     return {**lane, "JAX_NUM_CPU_DEVICES": str(count), "XLA_FLAGS": flag}

@@ -1,4 +1,4 @@
-"""This module runs tests on NVIDIA GPUs, with several workers on each."""
+"""NVIDIA GPUs, with several test workers on each."""
 
 from typing import Protocol
 

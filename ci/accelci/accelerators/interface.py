@@ -1,4 +1,4 @@
-"""What the rest of accelci may ask of an accelerator."""
+"""The interface that each kind of accelerator implements."""
 
 import abc
 import contextlib
@@ -15,9 +15,9 @@ Env = Mapping[str, str]
 
 @dataclass
 class Hardware:
-    """This is what a run's record says about the devices that it used."""
+    """The devices that a run used, as its record stores them."""
 
-    kind: str  # This is the accelerator's name.
+    kind: str  # The accelerator's name.
     type: str
     simulated: bool
     chips: int
@@ -25,21 +25,21 @@ class Hardware:
 
 
 class HardwareRequest(NamedTuple):
-    """The request holds the machine's facts, and the flags and settings that choose devices."""
+    """The machine's facts, and the flags and settings that choose devices."""
 
     machine: "Machine"
     sysroot: Path
     env: Env
     is_ci: bool
-    place: Callable[[str], str]  # This names a setting and where its value came from.
+    place: Callable[[str], str]  # Names a setting and its value's origin, for messages.
     workers: int | None
     simulate: str | None  # The type of hardware to simulate.
     required_type: str | None  # The type that the host must have.
-    settings: Any  # The project's. Each accelerator's module has a protocol of those it reads.
+    settings: Any  # The project's. Each accelerator's module has a protocol for the keys it reads.
 
 
 class PhaseDevices(NamedTuple):
-    """Each worker of a phase gets one lane's variables, and must then see this many devices."""
+    """The variables of each lane of a phase, and how many devices its worker must then see."""
 
     lanes: tuple[Env, ...]
     devices: int | None
@@ -49,36 +49,36 @@ class PhaseDevices(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """The target says which devices a run uses, and how its workers divide them."""
+    """The devices that a run uses, and how its workers divide them."""
 
     hardware: Hardware
-    backend: str  # JAX must run on this platform.
+    backend: str  # The platform that JAX must run on.
     single: PhaseDevices
     multi: PhaseDevices
-    defaults: Env = field(default_factory=dict)  # The user may override these variables.
-    fixed: Env = field(default_factory=dict)  # The user may not override these.
-    controller: Env = field(default_factory=dict)  # These hide the devices from xdist's controller.
+    defaults: Env = field(default_factory=dict)  # Variables that the user may override.
+    fixed: Env = field(default_factory=dict)  # Variables that the user may not override.
+    controller: Env = field(default_factory=dict)  # Hides the devices from xdist's controller.
     # Waits for the devices, and keeps other runs off them within the block.
     claim: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
-    notes: tuple[str, ...] = ()  # The user is told these before the run.
+    notes: tuple[str, ...] = ()  # Shown to the user before the run.
 
     @property
     def has_cpu_devices(self) -> bool:
-        """Tell whether the devices are made on the CPU, in a number that accelci sets."""
+        """Tell whether the devices are virtual CPU devices, whose number accelci sets."""
         return self.backend == "cpu"
 
 
 class JaxPackages(NamedTuple):
-    """These packages let JAX use an accelerator."""
+    """The packages that let JAX use an accelerator."""
 
-    extra: str = ""  # This extra of `jax` brings them in.
-    runtimes: tuple[str, ...] = ()  # These have version numbers of their own.
-    plugins: tuple[str, ...] = ()  # These must have jaxlib's version.
-    extras: Mapping[str, str] = {}  # JAX asks for these packages with these extras.
+    extra: str = ""  # The extra of `jax` that installs them.
+    runtimes: tuple[str, ...] = ()  # Packages with version numbers of their own.
+    plugins: tuple[str, ...] = ()  # Packages that must have jaxlib's version.
+    extras: Mapping[str, str] = {}  # By package, the extra that JAX requires of it.
 
 
 class Inventory(NamedTuple):
-    """The inventory is what `doctor` shows of one kind of accelerator."""
+    """What `doctor` shows of one kind of accelerator."""
 
     generation: str | None = None
     type: str | None = None
@@ -90,16 +90,16 @@ class Inventory(NamedTuple):
 
 class Accelerator(abc.ABC):
     name: str
-    unit: str  # This is what its chips are called, in the plural.
+    unit: str  # What its chips are called, in the plural.
     jax_platforms: str
     visibility_variable: str | None = None
-    package_prefix: str | None = None  # Packages whose names start so are for it alone.
-    usual_extras: Sequence[str] = ()  # Projects name their own extra for it so, best first.
+    package_prefix: str | None = None  # The prefix of the packages that only it needs.
+    usual_extras: Sequence[str] = ()  # Common names of a project's extra for it, best first.
     needs_jax = True
     runtime: str | None = None  # A package that drives it, and is released apart from JAX.
     has_types = False  # Its hardware comes in named types, which a run can require or simulate.
     has_hosted_runners = False  # A CI service's own runners can test it without any config.
-    lanes_are = "Workers"
+    lanes_are = "Workers"  # The subject of "... were busy 80% of the time".
     is_scarce = True  # Jobs that need it wait for those that do not.
 
     def __str__(self) -> str:
@@ -123,5 +123,8 @@ class Accelerator(abc.ABC):
         return [f"worker {number}" for number in range(len(lanes))]
 
     def rank_defaults(self, place_on_host: int, sharing: int) -> Env:
-        """Give a rank its part of a host's devices, unless the user has set these variables."""
+        """Return default variables that give a rank its part of a host's devices.
+
+        `sharing` is the number of ranks on the host.
+        """
         return {}

@@ -1,4 +1,4 @@
-"""This module runs tests on TPU chips, one worker on each, or on a simulation of them."""
+"""TPUs, real or simulated, with one test worker on each chip."""
 
 import functools
 import itertools
@@ -96,7 +96,7 @@ class TpuAccelerator(Accelerator):
                 claim.chips,
                 [found.chips[chip] for chip in chips],
                 _settings(request).chip_wait,
-                # A run on a part of the host does without that lock.
+                # On a part of the host's chips, libtpu does not take its lock.
                 needs_libtpu_lock=len(chips) == found.chips_on_bus,
             ),
             notes=tuple(filter(None, [found.missing_nodes, _slice_note(hosts)])),

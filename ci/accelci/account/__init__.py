@@ -1,1 +1,1 @@
-"""The account of what pytest collected, how each test ended, and how each process did."""
+"""Account for what pytest collected, and for how each test and each process ended."""

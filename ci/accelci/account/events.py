@@ -31,7 +31,7 @@ class Follower:
         self._folder, self._position = folder, 0
 
     def new(self) -> Iterator[Event]:
-        """Yield the events since the last call. A line that is not whole yet is left for later."""
+        """Yield the events since the last call. An incomplete line is left for the next call."""
         if not (path := self._folder / protocol.EVENTS_FILE).exists():
             return
         with path.open("rb") as lines:

@@ -2,9 +2,9 @@
 
 PASSED, FAILED, INTERRUPTED, INTERNAL_ERROR, USAGE_ERROR, NO_TESTS = range(6)
 NOT_FAILED = (PASSED, NO_TESTS)
-FOR_FAILED_TESTS = (FAILED, INTERRUPTED)  # xdist and a failed collection end with the second.
+FOR_FAILED_TESTS = (FAILED, INTERRUPTED)  # xdist and collection errors can give INTERRUPTED.
 
 
 def gravity(code: int) -> tuple[bool, bool, int]:
-    """Order the codes of several pytests. A negative code is a signal's."""
+    """Return a sort key that puts the worst code last. A negative code means a signal."""
     return code < 0, code != NO_TESTS, code

@@ -1,4 +1,4 @@
-"""Say what speaks against a phase or a rank, from its closed account."""
+"""Find the reasons to fail a finished phase or rank."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ class TestsFailed(CheckFailed):
 def beyond_failed_tests(
     phase: PhaseResult, place: str, may_leave_tests: bool
 ) -> Iterator[AccelciError]:
-    """`place` says where pytest ran, as in "in phase single"."""
+    """Yield what went wrong apart from failed tests. `place` is as in "in phase single"."""
     yield from map(CheckFailed, phase.problems)
     code, counts = phase.pytest_exit_code, phase.counts
     if code is not None and code < 0:

@@ -1,4 +1,4 @@
-"""Let a retry excuse a test's own failure, and nothing else."""
+"""Choose the tests to retry and merge the results. A retry excuses only a test's own failure."""
 
 from collections.abc import Iterable
 
@@ -8,13 +8,13 @@ from accelci_pytest.protocol import Event, Outcome, SharedTeardownFailed
 
 
 def candidates(phase: PhaseResult, events: Iterable[Event]) -> list[str]:
-    # Such a teardown has judged other tests too, which a retry would leave out.
+    # Any user of a shared fixture may have broken its teardown, and a retry would not run them all.
     shared = {event.id for event in events if isinstance(event, SharedTeardownFailed)}
     return [test.id for test in phase.tests if test.outcome.is_bad and test.id not in shared]
 
 
 def merge(phase: PhaseResult, retry: PhaseResult) -> None:
-    """A test that has passed now is flaky. Whatever else went wrong in the retry counts too."""
+    """Mark the tests that passed in the retry as flaky, and add its problems to the phase's."""
     passed = {test.id for test in retry.tests if test.outcome in (Outcome.PASSED, Outcome.FLAKY)}
     for test in phase.tests:
         if test.id in passed and test.outcome.is_bad:

@@ -1,4 +1,4 @@
-"""Give each collected test one outcome, and find what each pytest's ending says beyond those."""
+"""Give each collected test one outcome, and find the exit codes that those do not explain."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from accelci_pytest import protocol
 from accelci_pytest.protocol import Event, Outcome
 
 MAX_MESSAGE_LENGTH, _MAX_REASON_LENGTH = 4000, 200
-# A test has a report for each stage and subtest. The one that comes last here stands.
+# A test has a report for each stage and subtest. The outcome that is listed last here wins.
 _SEVERITY = (
     Outcome.UNFINISHED,
     Outcome.UNCHANGED,
@@ -31,9 +31,9 @@ _SEVERITY = (
 class PytestEnding(NamedTuple):
     """How the main process of one pytest ended."""
 
-    code: int  # A negative code is a signal's.
+    code: int  # A negative code means a signal.
     fresh_file: str | None = None
-    hang: str | None = None  # Where it was, if it was ended at its deadline.
+    hang: str | None = None  # Where it hung, if it was killed at its deadline.
 
 
 class DueTests:
@@ -54,7 +54,7 @@ class DueTests:
 
     @property
     def unstarted_files(self) -> list[str]:
-        """Each counts as one test."""
+        """List the files whose fresh process has not collected yet. Each counts as one test."""
         return sorted(self._set_aside - self._of_files.keys())
 
     @property
@@ -69,7 +69,7 @@ class Tally:
         self._phase, self._started, self._root, self._secrets = phase, started, root, secrets
         self._tests: dict[str, TestResult] = {}
         self._due = DueTests()
-        self._sessions: dict[str | None, int] = {}  # The status that pytest chose for each.
+        self._sessions: dict[str | None, int] = {}  # pytest's exit status, by fresh file.
         self._before_rerun: dict[str, Outcome] = {}
         self.others: list[Event] = []  # The events that concern the whole run.
 
@@ -103,7 +103,7 @@ class Tally:
         phase.collected = len(phase.tests) + len(self._without_outcome())
 
     def close(self, endings: Sequence[PytestEnding], only_lists: bool = False) -> None:
-        """Settle the account once no pytest runs. An interrupted phase has no endings."""
+        """Finalize the phase after every pytest has exited. If interrupted, it has no `endings`."""
         phase = self._phase
         shared = {e.id for e in self.others if isinstance(e, protocol.SharedTeardownFailed)}
         for name, failure in self._before_rerun.items():
@@ -117,7 +117,7 @@ class Tally:
         phase.pytest_exit_code = max(codes, key=exit_codes.gravity, default=None)
 
     def _judge(self, ending: PytestEnding, only_lists: bool) -> int:
-        """Object to an ending that failed tests do not explain. Return the code for the record."""
+        """Add a problem if failed tests do not explain the ending. Return the code to record."""
         code, status = ending.code, self._sessions.get(ending.fresh_file)
         pytest = f"pytest for {ending.fresh_file}" if ending.fresh_file else "pytest"
         has_failures = any(test.outcome.is_bad for test in self._tests.values())
@@ -127,7 +127,7 @@ class Tally:
         if code in exit_codes.NOT_FAILED and status is None and not only_lists:
             self._object(f"{pytest} exited with {code} before its session had ended.")
         elif status and code in (*exit_codes.NOT_FAILED, protocol.ONLY_TESTS_FAILED):
-            code = status  # Nothing that comes after a session makes it pass.
+            code = status  # A conftest must not turn a failed session into a pass.
             if code in exit_codes.FOR_FAILED_TESTS and not has_failures:
                 self._object(f"{pytest} exited with {code}, though no test has failed.")
         elif code in exit_codes.FOR_FAILED_TESTS:
@@ -135,7 +135,7 @@ class Tally:
         return code
 
     def _object(self, problem: str) -> None:
-        if problem not in self._phase.problems:  # Each worker may say the same.
+        if problem not in self._phase.problems:  # Several workers may report it.
             self._phase.problems.append(problem)
 
     def _without_outcome(self) -> list[str]:
@@ -145,13 +145,13 @@ class Tally:
 
     def _leave_out(self, names: Sequence[str]) -> None:
         for name in names:
-            if name not in self._tests:  # Each worker says the same.
+            if name not in self._tests:  # Every worker reports the same names.
                 self._tests[name] = TestResult(name, Outcome.UNCHANGED, worker="")
                 self._phase.tests.append(self._tests[name])
 
     def _begin_again(self, event: protocol.Repeated) -> None:
         test = self._tests.get(event.id)
-        if test is None:  # The plugin has reported nothing of the failed attempt.
+        if test is None:  # The rerun plugin did not report the failed attempt.
             self._phase.tests.append(test := TestResult(event.id))
             self._tests[event.id] = test
         self._before_rerun[event.id] = test.outcome if test.outcome.is_bad else Outcome.FAILED

@@ -23,11 +23,11 @@ class ChangedTest(NamedTuple):
 
 
 def of_jobs(bases: Sequence[JobRun], heads: Sequence[JobRun]) -> list[ChangedTest]:
-    """A test has changed if it has in any job of the head."""
+    """List the tests that have changed in at least one job of the head."""
     changed: dict[str, ChangedTest] = {}
     for head in heads:
         alike = [base for base in bases if identity(base.shards[0]) == identity(head.shards[0])]
-        candidates = alike or bases  # Against another job, the reason will say what differs.
+        candidates = alike or bases  # With no matching job, the reason will say what differs.
         base = next((each for each in candidates if not head.difference_from(each)), candidates[0])
         for test in of_job(base, head):
             changed.setdefault(test.id, test)

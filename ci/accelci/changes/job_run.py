@@ -11,9 +11,9 @@ from accelci.records.model import Record, RunStatus, TestResult
 
 
 def environment_of(record: Record) -> dict[str, object]:
-    """Return all but the project's code that can change a test's result, each under its name."""
+    """Return, by name, everything except the project's code that can change a test's result."""
     simulation, hardware = record.simulation, record.hardware
-    # A local package's version may change with every commit, and fingerprints see its code.
+    # A local package's version may change with every commit, and fingerprints cover its code.
     packages = {n: v for n, v in record.packages.items() if n not in record.local_packages}
     return {
         "TPU type": hardware and (hardware.type, hardware.devices, hardware.simulated),
@@ -27,7 +27,7 @@ def environment_of(record: Record) -> dict[str, object]:
         "simulation": simulation and (simulation.compile_only, list(simulation.parts_off)),
         **{f"setting {key}": value for key, value in record.settings.items()},
         **{f"value of ${n}": v for n, v in record.env.items() if not replay.is_the_machines(n)},
-        # Those that only choose or show tests, such as -k and -v, are left out.
+        # Arguments that only select or show tests, such as -k and -v, are left out.
         "list of pytest arguments": replay.arguments(record.pytest_args, trusted=False)[1],
     }
 
@@ -49,7 +49,7 @@ class JobRun:
 
     @functools.cached_property
     def results(self) -> Mapping[str, TestResult]:
-        """A module that gave no tests has a result, and so has a test that never started."""
+        """Map ids to results, including modules with an outcome and tests that never started."""
         results = {result.id: result for record in self.shards for result in record.results}
         phases = (phase for record in self.shards for phase in record.phases)
         unstarted = (name for phase in phases for name in phase.not_run)
@@ -59,7 +59,7 @@ class JobRun:
 
     @property
     def shortfall(self) -> str | None:
-        """Say why the run may have more tests than it lists, if it may."""
+        """Return why the run's list of tests may be incomplete, or None."""
         for record in self.shards:
             has_ended = record.status in (RunStatus.PASSED, RunStatus.FAILED)
             if not (has_ended and record.phases) or any(p.problems for p in record.phases):
@@ -71,19 +71,19 @@ class JobRun:
         return next(filter(None, (first_difference(self.shards[0], r) for r in self.shards)), None)
 
     def difference_from(self, base: "JobRun") -> str | None:
-        """Every shard of both runs must have had one environment."""
+        """Describe the first difference in environment among all the shards of both runs."""
         between_runs = first_difference(base.shards[0], self.shards[0])
         return between_runs or base.difference_between_shards or self.difference_between_shards
 
 
 def identity(record: Record) -> tuple[object, ...]:
-    """Return what the shards of a job share, and what it has at every commit."""
+    """Return a key for the record's job that is the same across shards and commits."""
     python = (record.python or "").rpartition(".")[0]
     return record.name, record.suite, record.hardware and record.hardware.type, python
 
 
 def of_records(records: Sequence[Record]) -> list[JobRun]:
-    """Group the runs of tests. If some are simulated, only those count, as they alone can tell."""
+    """Group test runs by job. If any are simulated, use only those, which have fingerprints."""
     runs = [record for record in newest_attempts(records) if not (record.build or record.cluster)]
     groups: dict[object, list[Record]] = {}
     for number, record in enumerate([run for run in runs if run.simulated] or runs):

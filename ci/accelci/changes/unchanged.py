@@ -1,6 +1,6 @@
-"""Decide which tests a hardware job may leave out, and check afterwards that it had the right.
+"""Decide which tests a hardware job may leave out, and verify that afterwards.
 
-The decision travels as a draft: the base's record of that job, with only those tests in it.
+The job gets the decision as a draft: the base's record of that job, with only those tests in it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,10 @@ class BaseRuns(NamedTuple):
 
 
 def objection(base: BaseRuns, head: JobRun) -> str | None:
-    """Say why these runs are no evidence. `head` is the twin's run of the pull request."""
+    """Return why these runs cannot justify leaving out tests, or None.
+
+    `head` is the simulated twin's run of the pull request.
+    """
     runs = {"hardware job of the base": base.hardware, "simulated job of the base": base.simulated}
     for name, run in {**runs, "simulated job": head}.items():
         if run.shortfall:
@@ -56,13 +59,14 @@ def draft(base: BaseRuns, head: JobRun) -> Record:
 
 
 def left_to_run(base: BaseRuns, head: JobRun, drafted: Record) -> set[str]:
-    """A test that only the hardware collects has no fingerprint, so it is always among them."""
+    """Return the ids of the tests that the hardware job must still run."""
+    # A test that only the hardware collects has no fingerprint, so it always runs.
     only_on_hardware = base.hardware.results.keys() - base.simulated.results.keys()
     return (head.results.keys() | only_on_hardware) - {test.id for test in drafted.tests}
 
 
 def settle(record: Record, drafted: Record) -> None:
-    """Give the tests that a run has left out their fingerprints, and add up what that has saved."""
+    """Copy the draft's fingerprints to the left-out tests, and add up the chip time saved."""
     assert drafted.unchanged is not None
     assert drafted.hardware is not None
     left_out = {test.id: test for test in record.tests if test.outcome is Outcome.UNCHANGED}
@@ -76,7 +80,7 @@ def settle(record: Record, drafted: Record) -> None:
 
 
 def without_start(drafted: Record, has_the_tests: bool) -> Record:
-    """Return the record of a job that need not start. One of its shards lists all the tests."""
+    """Return the record of a shard that need not start. Only one shard lists the job's tests."""
     record = replace(
         drafted,
         status=RunStatus.UNCHANGED,
@@ -96,7 +100,7 @@ def without_start(drafted: Record, has_the_tests: bool) -> Record:
 
 
 def problems(hardware: Sequence[Record], head: JobRun) -> Iterator[str]:
-    """Hold a job's shards against what its simulated twin has found in this very run."""
+    """Check what a hardware job left out against its simulated twin in the same workflow run."""
     left_out = [t for record in hardware for t in record.tests if t.outcome is Outcome.UNCHANGED]
     for test in left_out:
         now = head.results.get(test.id)

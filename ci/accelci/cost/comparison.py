@@ -1,4 +1,4 @@
-"""Find what has changed between two profiles.
+"""Find what has changed between two cost profiles.
 
 An eager operation counts only above the floors, since tests often give one random sizes.
 """
@@ -16,7 +16,8 @@ from accelci.cost.profiles import Profile, UsedProgram
 from accelci.records.cost import TinyOperations
 from accelci_pytest.protocol import Figures, Function, KernelFigures
 
-TINY = Function("tiny eager operations", file="", line=0, operation="any")  # Their sum in a test.
+# Stands for the sum of a test's tiny eager operations.
+TINY = Function("tiny eager operations", file="", line=0, operation="any")
 
 
 class Change(NamedTuple):
@@ -24,7 +25,7 @@ class Change(NamedTuple):
     metric: Metric
     base: int
     head: int
-    excused: int  # The part of a rise that is no cost.
+    excused: int  # The part of a rise that does not count towards an alarm.
     users: list[str]
 
     @property
@@ -32,7 +33,7 @@ class Change(NamedTuple):
         return 100 * (self.head - self.base) / self.base if self.base else None
 
     def in_floors(self, limits: Cost) -> float:
-        """Measure the change in a way that is the same for every metric."""
+        """Return the change as a multiple of its metric's floor, so that metrics compare."""
         return (self.head - self.base) / self.metric.floor(limits)
 
     def is_alarm(self, limits: Cost) -> bool:
@@ -42,7 +43,7 @@ class Change(NamedTuple):
         return 100 * rise > limits.max_increase * self.base
 
 
-_Difference = tuple[Metric, int, int, int]  # The fields of a `Change` that are about figures.
+_Difference = tuple[Metric, int, int, int]  # A `Change`'s metric, base, head and excused.
 
 
 @dataclass(frozen=True)
@@ -140,9 +141,10 @@ def _compare_function(old: FunctionInTest, new: FunctionInTest, found: _Findings
 def _kernel_differences(
     before: Sequence[KernelFigures], after: Sequence[KernelFigures]
 ) -> list[_Difference]:
-    """A kernel may be renamed as it grows, as when its name holds its block sizes."""
-    if not (before and after):  # A record of an older accelci lists none.
+    """Compare the VMEM of two programs' kernels."""
+    if not (before and after):  # A record of an older accelci lists no kernels.
         return []
+    # Kernels of different names are paired last, since a name may hold the block sizes.
     pairs, gone, added = matching.match(
         before, after, lambda k: k, lambda k: k.name, lambda _: None
     )
@@ -156,10 +158,11 @@ def _kernel_differences(
 
 
 def _is_sound(difference: _Difference, before: Figures, after: Figures) -> bool:
-    """A side that leaves out more, as its remarks say, seems cheaper than it is."""
+    """Tell whether a difference is real, and not due to a figure that is unknown or partial."""
     metric, old, new, _ = difference
     if metric.field in before.unknown or metric.field in after.unknown:
         return False
+    # Remarks say what a figure leaves out. The side that leaves out more seems cheaper than it is.
     lower, higher = (after, before) if new < old else (before, after)
     is_counted = metric.field in ("flops", "bytes_moved", "collectives")
     return not is_counted or set(lower.remarks) <= set(higher.remarks)
@@ -187,7 +190,7 @@ def _eager_operations(functions: Iterable[FunctionInTest]) -> dict[str, list[Fig
 
 def _differences(before: Mapping[Metric, int], after: Mapping[Metric, int]) -> list[_Difference]:
     old, new = Counter(before), Counter(after)
-    # A new donation saves its size, though results that served as scratch space no longer can.
+    # Donating saves memory, but temporaries may grow by as much, since they cannot use the results.
     saved = max(new[metrics.DONATED] - old[metrics.DONATED], 0)
     excused = Counter({metrics.DONATED: saved, metrics.TEMPORARIES: saved})
     return [(m, old[m], new[m], excused[m]) for m in {**old, **new} if old[m] != new[m]]
@@ -203,7 +206,8 @@ def _notable(programs: Iterable[UsedProgram], limits: Cost) -> list[UsedProgram]
 
 
 def _not_in(other: Profile, table: dict[tuple[Function, Figures], list[str]]) -> list[UsedProgram]:
-    """A program that has only moved from one test to another is neither new nor removed."""
+    """List the table's programs that `other` lacks."""
+    # A program that has only moved from one test to another is neither new nor removed.
     known = {program.figures for program in other.programs()} if table else set()
     programs = [UsedProgram(*key, users) for key, users in table.items() if key[1] not in known]
     return sorted(programs, key=lambda program: program.figures, reverse=True)

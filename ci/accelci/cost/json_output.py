@@ -1,4 +1,4 @@
-"""Give cost figures and their changes in full, as data for `--json`."""
+"""Convert cost figures and their changes to the data that `--json` prints."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from accelci_pytest.protocol import Function
 
 
 def _program_json(program: UsedProgram, profile: Profile) -> dict[str, Any]:
-    """A figure is null if the level lacks it, or could not find it for this program."""
+    """Convert a program. A figure is null if the level lacks it, or could not find it."""
     figures = program.figures._asdict()
     del figures["shapes"], figures["unknown"], figures["remarks"]
     figures["collectives"] = {k: {"count": n, "bytes": b} for k, n, b in figures["collectives"]}

@@ -30,7 +30,7 @@ class FigureTable:
     title: str
     columns: Sequence[str]
     entries: Sequence[FunctionRows]
-    ends_in_prose: bool = False  # In a terminal, such a last column gets a line of its own.
+    ends_in_prose: bool = False  # If so, a terminal shows the last column on its own lines.
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Matched(NamedTuple):
 def match(
     old: Iterable[T], new: Iterable[T], *keys: Callable[[T], object]
 ) -> tuple[list[tuple[T, T]], list[T], list[T]]:
-    """Pair the items that agree in the first key, then those left in the next. Return the rest."""
+    """Pair items by each key in turn. Return the pairs, the unpaired old and the unpaired new."""
     pairs, old, new = [], list(old), list(new)
     for key in keys:
         waiting: dict[object, list[T]] = {}
@@ -48,7 +48,7 @@ def _shapes(compiled: FunctionInTest) -> frozenset[str]:
     return frozenset(figures.shapes for figures in compiled.counts)
 
 
-# What says that functions are the same, from the surest to the least sure.
+# The keys that match functions, from the most reliable to the least.
 _SAME_FUNCTION: tuple[Callable[[FunctionInTest], object], ...] = (
     lambda c: (c.function.name, frozenset(c.counts.items())),
     lambda c: frozenset(c.counts.items()),  # It was only renamed.
@@ -89,7 +89,10 @@ def _used_by(profile: Profile, users: Iterable[str]) -> list[FunctionInTest]:
 def _across_lines(
     old: list[FunctionInTest], new: list[FunctionInTest]
 ) -> tuple[list[FunctionInTest], list[FunctionInTest]]:
-    """Two lambdas on one line are one function, so namesakes that are equal together are joined."""
+    """Merge the functions of one name, if together they have the same programs on both sides.
+
+    Two lambdas on one line count as one function, so reformatting can split or join them.
+    """
     before, after = _joined_by_name(old), _joined_by_name(new)
     same = {n: None for n in before if n in after and before[n].counts == after[n].counts}
     old, new = ([each for each in side if each.function.name not in same] for side in (old, new))

@@ -48,7 +48,7 @@ COLLECTIVES = Metric("collectives", "bytes", "collectives")
 VMEM = Metric("VMEM", "bytes", "kernels")
 COMPILATIONS = Metric("compilations", "count", "compilations")
 
-# Where each level gets a field from. A level lacks the fields that it does not list.
+# The source of each field at each level. A level lacks the fields that it does not list.
 SOURCES = {
     LevelName.COMPILER: {
         **dict.fromkeys(("hbm", "flops", "bytes_moved", "nanoseconds", "collectives"), "libtpu"),
@@ -67,7 +67,7 @@ SOURCES = {
 
 
 def values(figures: Figures) -> dict[Metric, int]:
-    """Each kind of collective gives two metrics: the bytes of its results, and its count."""
+    """Map each metric to its value. A kind of collective has two: result bytes and count."""
     plain = (HBM, DONATED, TEMPORARIES, FLOPS, BYTES_MOVED, TIME)
     return {
         **{metric: getattr(figures, metric.field) for metric in plain},

@@ -1,4 +1,4 @@
-"""Choose what a page says about cost figures, or about their changes."""
+"""Build the notes and tables that show cost figures, or their changes."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -55,7 +55,7 @@ def _row(figures: Figures, shown: Sequence[metrics.Metric]) -> tuple[str, ...]:
 
 
 def _kernels(programs: Sequence[UsedProgram]) -> FigureTable:
-    """Put the kernel that is nearest to its limit first."""
+    """Build the table of kernels, with the one nearest to its VMEM limit first."""
 
     def share(kernel: KernelFigures) -> float:
         return kernel.vmem / max(kernel.vmem_limit, 1)
@@ -97,7 +97,7 @@ def of_profile(profile: Profile) -> Page:
     near = [program for program in programs if program.is_near_the_limit]
     has_time = metrics.TIME.field in profile.sources
     again = [_entry(function, [user], [str(n)]) for n, function, user in _recompiled(profile)]
-    # Few FLOPs do not make a program cheap, so the largest are shown even if they come later.
+    # Few FLOPs do not make a program cheap, so those with the most memory are shown too.
     largest = heapq.nlargest(MAX_ENTRIES, programs, key=_memory) if not has_time else []
     largest = [program for program in largest if program not in programs[:MAX_ENTRIES]]
     tables = [
@@ -187,7 +187,7 @@ def _notes(comparison: Comparison, has_news: bool) -> Iterator[str]:
 
 
 def _bar_length(change: Change) -> float:
-    """A full bar is a doubling or more."""
+    """Return the length of a change's bar, which is full at 100% or more."""
     return _BAR_WIDTH * (1 if change.percent is None else min(abs(change.percent) / 100, 1))
 
 

@@ -16,7 +16,7 @@ from accelci_pytest.protocol import Figures, Function, LevelName
 
 NEAR_THE_LIMIT = 0.8
 
-# For each function, this counts how often a program with such figures was compiled.
+# For each function, how often a program with each set of figures was compiled.
 Usage = dict[Function, Counter[Figures]]
 
 
@@ -70,13 +70,13 @@ class Profile:
 
     @property
     def shortfall(self) -> str | None:
-        """Say why the profile may lack programs, if it may."""
+        """Return why the profile may lack programs, or None."""
         if any(record.status is not RunStatus.PASSED for record in self.records):
             return "has not passed"
         return too_few_shards(self.records)
 
     def programs(self) -> list[UsedProgram]:
-        """List the distinct programs, the slowest first, or else by their FLOPs."""
+        """List the distinct programs, the most expensive first: by time, then by FLOPs."""
         users: dict[tuple[Function, Figures], list[str]] = {}
         for user, usage in self.usage.items():
             for function, counts in usage.items():
@@ -91,7 +91,7 @@ def _expense(figures: Figures) -> tuple[int, int, Figures]:
 
 
 def _level(record: Record) -> LevelName:
-    return record.level or LevelName.COMPILER  # Before there were levels, only libtpu gave figures.
+    return record.level or LevelName.COMPILER  # An older record's figures are libtpu's.
 
 
 def _python(record: Record) -> str:
@@ -102,7 +102,7 @@ def _tpu(record: Record) -> str:
     return record.hardware.type if record.hardware else ""
 
 
-# These say which jobs are the same, from the strictest to the loosest.
+# The keys that match jobs, from the strictest to the loosest.
 _SAMENESS: tuple[Callable[[Record], object], ...] = (
     lambda r: (r.name, r.suite, _tpu(r), _python(r)),
     lambda r: (r.flavor, r.suite, _tpu(r)),
@@ -159,7 +159,7 @@ def _tiny(records: Sequence[Record]) -> dict[str, TinyOperations]:
 def paired(
     bases: Sequence[Profile], heads: Sequence[Profile]
 ) -> Iterator[tuple[Profile | None, Profile]]:
-    """Yield each job of the head, with the newest of the base's jobs that are most like it.
+    """Yield (base, head) for each job of the head. The base is the newest of the best matches.
 
     A base of another level is yielded only if there is no other, so that the caller can say why.
     """

@@ -1,1 +1,1 @@
-"""This package knows what TPUs exist and what this machine has. Nothing here opens a device."""
+"""List the TPU types and detect this machine's hardware, without opening a device."""

@@ -1,4 +1,4 @@
-"""This module is the one TPU catalog. It lists the generations, their slices and their names."""
+"""The catalog of TPU generations, their slices and their names."""
 
 import dataclasses
 import functools
@@ -19,18 +19,18 @@ _BELOW_A_CUBE = ((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4))
 _V7X_SLICES = ((1, 1, 1), *_BELOW_A_CUBE)
 
 
-CHIPS_PER_SLICE_HOST = 4  # This holds in every slice of several hosts.
+CHIPS_PER_SLICE_HOST = 4  # The same in every multi-host slice.
 
 
 @dataclass(frozen=True)
 class OnGke:
-    label: str  # This is the value of cloud.google.com/gke-tpu-accelerator.
-    machine: str  # The number of chips follows this, as in ct5p-hightpu-4t.
+    label: str  # The value of cloud.google.com/gke-tpu-accelerator.
+    machine: str  # The machine type without its chip count, as in ct5p-hightpu for ct5p-hightpu-4t.
     single_host_chips: tuple[int, ...] = (4,)
-    # These two are given where they differ for a slice of several hosts.
+    # The label and the machine type of a multi-host slice, where they differ.
     slice_label: str | None = None
     slice_machine: str | None = None
-    needs_workload_policy: bool = False  # Such a policy takes the place of COMPACT placement.
+    needs_workload_policy: bool = False  # Instead of COMPACT placement.
 
 
 _ON_GKE = {
@@ -46,7 +46,11 @@ _ON_GKE = {
 
 @dataclass(frozen=True)
 class CoreMemory:
-    """The capacities are from JAX's `tpu_info`. A v4, v5p, v6e and v7x printed their limits."""
+    """The on-chip memory of one TensorCore.
+
+    The capacities are from JAX's `tpu_info`. The default limits of v4, v5p, v6e and v7x are those
+    that real chips printed.
+    """
 
     vmem_mib: int
     default_vmem_limit_mib: int  # What one kernel may use, unless a flag or the kernel says more.
@@ -68,10 +72,10 @@ _CORE_MEMORY = {
 class Generation:
     name: str
     cloud_name: str
-    device_kind: str  # What JAX's devices call themselves.
+    device_kind: str  # As JAX's devices report it.
     cores_per_chip: int
     devices_per_chip: int  # JAX shows the two cores of a v4 or v5p chip as one device.
-    hbm_gib: float  # libtpu lets a program use this much on one JAX device.
+    hbm_gib: float  # What libtpu lets a program use on one JAX device.
     pci_device: int
     listed_topologies: tuple[Topology, ...]
     max_cube_chips: int = 0  # Larger slices are any box of 4x4x4 cubes, up to this size.
@@ -79,7 +83,7 @@ class Generation:
     pci_subsystem: int | None = None
     uses_vfio: bool = True
     is_numbered_by_slot: bool = False  # Otherwise libtpu numbers chips by their nodes' names.
-    matrix_unit_takes_vectors: bool = False  # It also rounds a matrix times a vector.
+    matrix_unit_takes_vectors: bool = False  # If so, matrix-vector products are rounded too.
 
     @property
     def libtpu_name(self) -> str:
@@ -116,7 +120,7 @@ GENERATIONS = {
         ),
     )
 }
-# Of tpu7 we know the slices and the machines, but not enough to find or to simulate its chips.
+# tpu7's slices and machine types are known, but not enough to detect or simulate its chips.
 FOR_POOLS = GENERATIONS | {
     "v7": dataclasses.replace(GENERATIONS["v7x"], name="v7", cloud_name="tpu7", max_cube_chips=256)
 }
@@ -142,7 +146,7 @@ class TpuType:
 
     @property
     def name(self) -> str:
-        """Return a name that `parse` reads back as this very slice."""
+        """Return a name that `parse` reads back as the same slice."""
         if usual_topologies(self.generation)[self.chips] != self.topology:
             return f"{self.generation.name}-{topology_name(self.topology)}"
         return type_name(self.generation, self.chips)

@@ -38,7 +38,8 @@ def chips(
 
 
 def _claim(chip: tpu.Chip, claims: contextlib.ExitStack) -> bool:
-    """Lock the chip's sysfs folder: every user can, no file is left, and the chip stays shut."""
+    """Try to lock the chip until `claims` closes, and return whether that succeeded."""
+    # Any user can lock the sysfs folder, and doing so leaves no file and does not open the device.
     descriptor = os.open(chip.sysfs, os.O_RDONLY)
     claims.callback(os.close, descriptor)
     try:

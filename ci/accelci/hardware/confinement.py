@@ -1,4 +1,4 @@
-"""This module writes the variables that tell libtpu which chips and which peers a process has."""
+"""Build the variables that tell libtpu which chips and which peers a process has."""
 
 import math
 import re
@@ -50,7 +50,7 @@ def can_be_confined(chips: int) -> bool:
 
 
 def to_chips(chips: Sequence[int], bounds: str | None = None) -> dict[str, str]:
-    """Confine a process that has no peers. Other processes may use the other chips."""
+    """Return the variables that confine a lone process to `chips`, leaving the others free."""
     return {
         "TPU_VISIBLE_CHIPS": _listed(chips),
         BOUNDS: bounds or _listed(_PARTS_OF_A_HOST[len(chips)]),
@@ -60,7 +60,7 @@ def to_chips(chips: Sequence[int], bounds: str | None = None) -> dict[str, str]:
 
 
 def hosts_in_slice(env: Mapping[str, str]) -> int | None:
-    """Count the slice's hosts from GKE's variables. A TPU VM has none, and asks its metadata."""
+    """Count the slice's hosts from GKE's variables. Return None without them, as on a TPU VM."""
     lists = (env.get(name) for name in ("TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"))
     counts = [len({a.partition(":")[0] for a in text.split(",")}) for text in lists if text]
     counts += [volume(env["TPU_HOST_BOUNDS"])] if env.get("TPU_HOST_BOUNDS") else []
@@ -69,10 +69,10 @@ def hosts_in_slice(env: Mapping[str, str]) -> int | None:
 
 @dataclass(frozen=True)
 class ProcessGrid:
-    """The processes of one JAX job divide a slice into equal boxes of chips."""
+    """The division of a slice into equal boxes of chips, one for each process of a JAX job."""
 
     tpu: catalog.TpuType
-    addresses: Sequence[str]  # These are the hosts, in the order of their worker numbers.
+    addresses: Sequence[str]  # The hosts, in the order of their worker numbers.
     processes_per_host: int
     host_chips: Sequence[int]
 
@@ -106,11 +106,11 @@ class ProcessGrid:
         return _PARTS_OF_A_HOST.get(len(self.host_chips) // self.processes_per_host, (x, y, z))
 
     def variables(self, rank: int) -> dict[str, str]:
-        if self.processes_per_host == 1:  # The host's own variables or metadata say all of this.
+        if self.processes_per_host == 1:  # The host's own variables or metadata suffice.
             return {}
         shape = (*self.tpu.topology, 1)[:3]
         if (self.tpu.name, len(self.addresses)) == ("v5e-8", 1):
-            shape = (4, 2, 1)  # JAX's own tests find this host's chips wired so.
+            shape = (4, 2, 1)  # The layout that JAX's own tests find on such a host.
         count, place = math.prod(self.box), rank % self.processes_per_host
         ports = range(_FIRST_PORT, _FIRST_PORT + self.processes_per_host)
         hosts = ["localhost"] if len(self.addresses) == 1 else self.addresses

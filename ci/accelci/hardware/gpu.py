@@ -1,4 +1,4 @@
-"""This module finds NVIDIA GPUs through NVML, which creates no CUDA context."""
+"""Find NVIDIA GPUs through NVML, which creates no CUDA context."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -11,16 +11,16 @@ from accelci.errors import Unavailable
 
 @dataclass(frozen=True)
 class Gpu:
-    selector: str  # CUDA_VISIBLE_DEVICES calls the GPU by this text.
+    selector: str  # The GPU's entry in CUDA_VISIBLE_DEVICES.
     uuid: str
     name: str
     memory: int
     index: int
-    mig_name: str | None = None  # This is the older spelling, MIG-GPU-<uuid>/<instance>/<compute>.
+    mig_name: str | None = None  # The older form of a MIG id, MIG-GPU-<uuid>/<instance>/<compute>.
 
 
 def detect() -> list[Gpu]:
-    """List every GPU. One in MIG mode counts as its instances."""
+    """List every GPU. For a GPU in MIG mode, list its instances instead."""
     import pynvml
 
     try:
@@ -37,7 +37,7 @@ def detect() -> list[Gpu]:
 
 
 def _usable(nvml: Any) -> list[Gpu]:
-    """CUDA leaves a GPU that this process may not open out of its numbering, and so do we."""
+    """List the GPUs that this process can open. As in CUDA, the others get no number."""
     found: list[list[Gpu]] = []
     errors = []
     for index in range(nvml.nvmlDeviceGetCount()):
@@ -76,7 +76,7 @@ def _devices(nvml: Any, handle: Any, index: int) -> Iterator[Gpu]:
 
 
 def visible(gpus: Sequence[Gpu], mask: str | None) -> list[Gpu]:
-    """List what CUDA would see under this CUDA_VISIBLE_DEVICES. It stops at the first bad entry."""
+    """List the GPUs that CUDA_VISIBLE_DEVICES=`mask` selects. CUDA stops at an invalid entry."""
     if mask is None:
         return list(gpus)
     chosen: list[Gpu] = []
@@ -90,6 +90,6 @@ def visible(gpus: Sequence[Gpu], mask: str | None) -> list[Gpu]:
             ]
         if len(matches) != 1 or any(gpu.uuid == matches[0].uuid for gpu in chosen):
             break
-        # The entry goes on unchanged, since CUDA and NVML may number the GPUs differently.
+        # Pass the entry on unchanged, since CUDA and NVML may number the GPUs differently.
         chosen.append(replace(matches[0], selector=entry))
     return chosen

@@ -1,4 +1,4 @@
-"""This module finds the CPUs and memory that this process may use, within a container's limits."""
+"""Find the CPUs and memory that this process may use, within a container's limits."""
 
 import contextlib
 import math
@@ -38,7 +38,7 @@ class Machine:
 
 
 def _cgroups(sysroot: Path) -> Iterator[Path]:
-    """Yield our cgroups and their ancestors, since a limit at any level binds."""
+    """Yield our cgroups and their ancestors, since a limit at any level applies."""
     with contextlib.suppress(OSError):
         for line in (sysroot / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""This module finds this host's TPU chips in sysfs, and who holds them in procfs."""
+"""Find this host's TPU chips in sysfs, and the processes that hold them in procfs."""
 
 import contextlib
 import fcntl
@@ -13,7 +13,7 @@ from accelci.hardware import catalog
 from accelci.hardware.machine import ChipHolder
 
 GOOGLE_PCI_VENDOR = 0x1AE0
-# JAX knows these as TPUs too. The last two are of the eighth generation.
+# PCI ids that JAX treats as TPUs and the catalog lacks. The last two are the eighth generation's.
 _UNCATALOGUED_IDS = (0x0056, 0x007C, 0x0083)
 _STORAGE_AND_NETWORK_CLASSES = (0x01, 0x02)
 LIBTPU_LOCK_FILE = Path("/tmp/libtpu_lockfile")
@@ -22,7 +22,7 @@ _FLOCK = struct.Struct("hhqqi0q")  # Linux's `struct flock` has type, whence, st
 
 @dataclass(frozen=True)
 class Chip:
-    index: int  # This is libtpu's number for the chip, as in TPU_VISIBLE_CHIPS.
+    index: int  # libtpu's number for the chip, as in TPU_VISIBLE_CHIPS.
     sysfs: Path
     nodes: tuple[Path, ...]
 
@@ -30,7 +30,7 @@ class Chip:
 @dataclass(frozen=True)
 class Tpu:
     generation: catalog.Generation
-    chips: tuple[Chip, ...]  # Each of these has its device node here.
+    chips: tuple[Chip, ...]  # Only those that have a device node.
     chips_on_bus: int
 
     @property
@@ -39,7 +39,7 @@ class Tpu:
 
     @property
     def missing_nodes(self) -> str | None:
-        """Say how to get the chips that are on the bus and have no device node."""
+        """Return advice if some chips on the bus have no device node."""
         if len(self.chips) == self.chips_on_bus:
             return None
         nodes = "/dev/vfio" if self.generation.uses_vfio else "/dev/accelN"
@@ -52,7 +52,7 @@ class Tpu:
 
 
 def detect(sysroot: Path, extra_ids: Mapping[str, str]) -> Tpu | None:
-    """Find the chips that libtpu would, in its order. A TPU that cannot be used is an error."""
+    """Find the chips that libtpu would, in its order. Raise for a TPU that cannot be used."""
     known = {
         int(device, 16): catalog.parse_generation(name, "tpu-pci-ids")
         for device, name in extra_ids.items()
@@ -87,10 +87,11 @@ def detect(sysroot: Path, extra_ids: Mapping[str, str]) -> Tpu | None:
 
 
 def _refuse_unknown_chips(functions: Iterable[Path], sysroot: Path) -> None:
-    """Google's disks and network cards have the same vendor id, and may be bound to VFIO too."""
+    """Raise if one of Google's PCI functions seems to be a TPU that the catalog lacks."""
     for function in functions:
         device = _read_id(function / "device") or 0
         is_passed_through = any(node.exists() for node in _vfio_nodes([function], sysroot))
+        # Google's disks and network cards have the same vendor id, and may be bound to VFIO too.
         is_ordinary = (_read_id(function / "class") or 0) >> 16 in _STORAGE_AND_NETWORK_CLASSES
         if device in _UNCATALOGUED_IDS or (is_passed_through and not is_ordinary):
             raise Unavailable(
@@ -126,7 +127,7 @@ def _vfio_nodes(functions: Iterable[Path], sysroot: Path) -> tuple[Path, ...]:
 
 
 def _accel_node(function: Path, position: int, sysroot: Path) -> Path:
-    """The driver says which node is whose. Where it does not, they are in PCI order."""
+    """Return a chip's /dev/accelN as the driver reports it, or else by PCI order."""
     for address in (sysroot / "sys/class/accel").glob("accel*/pci_address"):
         if address.read_text().strip() == function.name:
             return sysroot / "dev" / address.parent.name
@@ -165,7 +166,7 @@ def lock_holder() -> str | None:
 
 
 def _program_of(pid: int) -> str:
-    """Return the name alone, since another process's arguments may hold secrets."""
+    """Return a process's name without its arguments, which may hold secrets."""
     try:
         return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
     except OSError:

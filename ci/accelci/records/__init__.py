@@ -1,1 +1,1 @@
-"""This package defines what a run leaves behind, and reads and writes it."""
+"""Define, read and write a run's record and its other artifacts."""

@@ -1,6 +1,6 @@
-"""The one door into a run's artifacts folder. Whatever passes it is redacted first.
+"""Write the files of a run's artifacts folder, redacting each first.
 
-pytest and the steps write elsewhere, so no kill can leave a secret in the folder.
+pytest and cluster steps write elsewhere, so even a killed run leaves no secret in the folder.
 """
 
 import contextlib
@@ -28,13 +28,13 @@ class Artifacts:
     secrets: Secrets
 
     def save(self, record: Record) -> Record:
-        """Write the record, and return it as it was written. A run does so as it goes."""
+        """Write a redacted copy of the record, and return that copy. A run saves repeatedly."""
         redacted = redaction.of_record(record, self.secrets)
         storage.write(redacted, self.folder)
         return redacted
 
     def write(self, name: str, text: str) -> None:
-        """Write a file that accelci has made, in whose format a plain word must stay."""
+        """Write a generated file. Secrets that are plain words stay, to keep its format valid."""
         files.write_text(self.folder / name, self.secrets.hide_in_name(text))
 
     def write_junit(self, name: str, source: Path) -> None:
@@ -57,7 +57,7 @@ class Artifacts:
             yield append
 
     def add(self, name: PurePosixPath, source: IO[bytes]) -> None:
-        """Add a file of the user's. It gets another name if its own is taken."""
+        """Copy in a file of the user's, under a numbered name if its own is taken."""
         wanted = self.folder / self.secrets.hide_in_name(str(name))
         path = self._free(wanted)
         with files.replacing(path) as scratch:
@@ -74,7 +74,7 @@ class Artifacts:
         return next(each for each in _numbered(path / name) if not each.exists())
 
     def _copy(self, source: IO[bytes], target: Path, is_xml: bool) -> bool:
-        """Return whether anything was hidden."""
+        """Copy with the secrets hidden, and return whether there were any."""
         is_binary = b"\0" in source.read(_BLOCK)
         source.seek(0)
         with target.open("wb") as file:

@@ -10,6 +10,6 @@ def recency(record: Record) -> tuple[int, str]:
 
 
 def newest_attempts(records: Sequence[Record]) -> list[Record]:
-    """Leave out the records of a job that has been run again since."""
+    """Keep only the records of each job's latest attempt, and those that belong to no job."""
     newest = {r.job: r.attempt for r in sorted(records, key=recency) if r.job}
     return [record for record in records if not record.job or record.attempt == newest[record.job]]

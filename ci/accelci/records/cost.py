@@ -26,13 +26,14 @@ class TinyOperations(NamedTuple):
 
 @dataclass
 class CostResult:
-    """Each function, set of figures and program stands here once, and is used by its position."""
+    """A run's cost figures. Functions, figures and programs are stored once and used by index."""
 
     functions: list[Function] = field(default_factory=list)
     figures: list[Figures] = field(default_factory=list)
-    programs: list[tuple[int, int]] = field(default_factory=list)  # Each has those two positions.
-    # This lists the programs of each test, shared fixture and module.
+    # Each program as its indices in `functions` and `figures`.
+    programs: list[tuple[int, int]] = field(default_factory=list)
+    # The programs of each test, shared fixture and module.
     uses: dict[str, list[int]] = field(default_factory=dict)
-    # Where one of these was compiled several times, this has the program and the count.
+    # By the same keys, each program that was compiled several times, and how often.
     repeats: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    tiny: dict[str, TinyOperations] = field(default_factory=dict)  # The other tables lack these.
+    tiny: dict[str, TinyOperations] = field(default_factory=dict)  # Not in the other tables.

@@ -46,12 +46,12 @@ def is_whole(path: Path) -> bool:
 def amend(
     path: Path, prefix: str | None, gone: Iterable[TestResult], changed: Iterable[TestResult]
 ) -> None:
-    """Drop the tests that are `gone`, and say of the `changed` ones what the record does."""
-    # pytest leaves a case without a name for a crash that a plugin has run again.
+    """Drop the tests that are `gone`, and give the `changed` ones their result from the record."""
+    # pytest leaves a case without a name for a crashed test that a plugin has run again.
     dropped = {("", ""), *(_names(test, prefix) for test in gone)}
     waiting = {_names(test, prefix): test for test in changed}
     document = xunit2.JUnitXml()
-    # Removing the cases one by one would take junitparser a time of the square of their number.
+    # Removing the cases one by one would take junitparser quadratic time.
     for old in xunit2.JUnitXml.fromfile(str(path)):
         suite = xunit2.TestSuite(old.name)
         suite.extend(list(old.iterchildren(junitparser.Properties)))
@@ -74,7 +74,7 @@ def _restate(case: junitparser.TestCase, test: TestResult) -> None:
     own = [result for result in case.result if not isinstance(result, junitparser.Skipped)]
     if test.outcome is Outcome.FLAKY:
         case.result = []
-        # Maven's Surefire marks them so, which most readers of JUnit files know.
+        # Mark a flaky test as Maven's Surefire does, which most JUnit readers understand.
         for result in own or [junitparser.Failure(_xml_text(test.message or ""))]:
             is_error = isinstance(result, junitparser.Error)
             kind = xunit2.FlakyError if is_error else xunit2.FlakyFailure
@@ -93,9 +93,8 @@ def add_properties(path: Path, facts: Mapping[str, str]) -> None:
     tree = ElementTree.parse(path)
     for suite in tree.iter("testsuite"):
         if (properties := suite.find("properties")) is None:
-            suite.insert(
-                0, properties := ElementTree.Element("properties")
-            )  # Schemas want it first.
+            # The JUnit schemas require the properties to come first.
+            suite.insert(0, properties := ElementTree.Element("properties"))
         for name, value in facts.items():
             ElementTree.SubElement(
                 properties, "property", name=f"accelci.{name}", value=_xml_text(value)
@@ -104,7 +103,7 @@ def add_properties(path: Path, facts: Mapping[str, str]) -> None:
 
 
 def join(parts: Sequence[Path], path: Path) -> None:
-    """Make one file of several pytests' files, unless one of those is not whole."""
+    """Merge the files of several pytest processes. Do nothing if any of them is incomplete."""
     if not parts or not all(map(is_whole, parts)):
         return
     if len(parts) == 1:

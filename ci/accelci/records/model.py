@@ -22,10 +22,10 @@ from accelci_pytest.protocol import (
     StrEnum,
 )
 
-# `repro` hands such text to a process, and no argument or variable can hold a NUL.
+# Text that `repro` passes to a process. No argument or variable can hold a NUL.
 ProcessText = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 
-REPRO_NAME = "repro"  # A run that repeats a record has this name.
+REPRO_NAME = "repro"  # The name of a run that reproduces a record.
 _MAX_NAMED = 3
 
 
@@ -36,7 +36,7 @@ class RunStatus(StrEnum):
     ERROR = "error"
     INTERRUPTED = "interrupted"
     LISTED = "listed"  # pytest only listed something, as it does for --collect-only.
-    UNCHANGED = "unchanged"  # The job did not start, since every test of it is unchanged.
+    UNCHANGED = "unchanged"  # The job did not start, since all its tests are unchanged.
 
     @property
     def is_green(self) -> bool:
@@ -56,21 +56,21 @@ class StepStatus(StrEnum):
 class TestResult:
     id: str
     outcome: Outcome = Outcome.UNFINISHED
-    start: float = 0  # The test began this many seconds into its phase.
+    start: float = 0  # In seconds since the start of its phase.
     seconds: float = 0
-    setup_seconds: float = 0  # These are a part of `seconds`.
+    setup_seconds: float = 0  # Included in `seconds`.
     worker: str = "main"
     lane: int = 0
     message: str | None = None
     file: str | None = None
     line: int | None = None
-    # These are the project's lines that led to the failure, innermost first.
+    # The project's lines that led to the failure, innermost first.
     frames: list[tuple[str, int]] = field(default_factory=list)
-    advice: str | None = None  # accelci found this out afterwards. The message ends with it too.
-    # A simulated test's own. One that is unchanged has that with which it passed on the hardware.
+    advice: str | None = None  # accelci's diagnosis of the failure, also appended to `message`.
+    # Set by a simulated run. An unchanged test has the fingerprint of its last pass on hardware.
     fingerprint: str | None = None
-    no_fingerprint: str | None = None  # Why it has none, in a run that keeps them.
-    skip_reason: str | None = None  # An `xfail` that keeps the test from running has one too.
+    no_fingerprint: str | None = None  # Why there is none, in a run that keeps fingerprints.
+    skip_reason: str | None = None  # Also set by an `xfail` that keeps the test from running.
 
     def advise(self, advice: str) -> None:
         self.advice, self.message = advice, f"{self.message or ''}\n\n{advice}".lstrip()
@@ -85,7 +85,7 @@ class TestResult:
 
     @property
     def error(self) -> str:
-        """Return the message without the hosts that it starts with under `--multi-host`."""
+        """Return the message without the "Host N: " prefix that `--multi-host` adds."""
         return re.sub(r"\AHosts? [\d, and]+: ", "", self.message or "")
 
     @property
@@ -100,19 +100,19 @@ class PhaseResult:
     pytest_exit_code: int | None = None
     seconds: float = 0
     collected: int = 0
-    split: str | None = None  # Shards that divided the tests alike have the same digest here.
+    split: str | None = None  # A digest of how the tests were divided between the shards.
     tests_in_all_shards: int | None = None
     backend: Backend | None = None
-    tests: list[TestResult] = field(default_factory=list)  # Each worker's are in its order.
+    tests: list[TestResult] = field(default_factory=list)  # In order within each worker.
     collection_errors: list[TestResult] = field(default_factory=list)
-    # Each of these was skipped as a whole, or went on with stand-in values.
+    # The modules that were skipped as a whole, or whose import went on with stand-in values.
     skipped_modules: list[TestResult] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)  # The collected tests without an outcome.
 
     @property
     def modules(self) -> list[TestResult]:
-        """List the modules that gave no tests. Each counts as one."""
+        """List the modules that have an outcome of their own. Each counts as one test."""
         return self.collection_errors + self.skipped_modules
 
     @property
@@ -123,9 +123,9 @@ class PhaseResult:
 
 @dataclass
 class CompileCheckResult:
-    """Each distinct program counts once, however many tests used it."""
+    """The compile check's totals. A distinct program counts once, however many tests used it."""
 
-    off: str | None = None  # This says why the check did not run.
+    off: str | None = None  # Why the check did not run.
     libtpu: str | None = None
     compiled: int = 0
     rejected: int = 0
@@ -133,7 +133,7 @@ class CompileCheckResult:
     from_cache: int = 0
     rejected_reasons: dict[str, int] = field(default_factory=dict)
     not_checked_reasons: dict[str, int] = field(default_factory=dict)
-    compiler_failure: str | None = None  # This says why libtpu could not be asked about a program.
+    compiler_failure: str | None = None  # Why libtpu gave no verdict on a program.
     kernels: int = 0  # The accepted Pallas kernels, of distinct code or shapes.
     kernel_names: dict[str, int] = field(default_factory=dict)
     min_kernels: int = 0
@@ -150,17 +150,17 @@ class CompileCheckResult:
 
 @dataclass
 class SimulationResult:
-    """Each `off` field says why that part of the simulation was off, if it was."""
+    """How a run was simulated. Each `*_off` field says why that part was off, if it was."""
 
     identity_off: str | None = None
     precision_off: str | None = None
     compile_only: bool = False
     interpreter_off: str | None = None
-    level: LevelName | None = None  # A record from before there were levels has none.
+    level: LevelName | None = None  # None in older records.
     without_libtpu: str | None = None  # At the lowering level: why, and how to get libtpu.
-    # The tests with a subprocess outside the simulation. An empty id is one outside any test.
+    # The tests with a subprocess outside the simulation. An empty id means no test.
     subprocess_users: list[str] = field(default_factory=list)
-    hosts: int = 1  # The processes that each multi-device test ran in.
+    hosts: int = 1  # How many processes each multi-device test ran in.
 
     @property
     def subprocess_note(self) -> str | None:
@@ -185,8 +185,8 @@ class SimulationResult:
 
 @dataclass
 class UnchangedResult:
-    since: str  # The commit at which the tests that were left out have passed on this hardware.
-    chip_seconds: float = 0  # What they took then, on all the chips that they held.
+    since: str  # The commit at which the left-out tests passed on this hardware.
+    chip_seconds: float = 0  # Their durations at that commit, times the chips that they held.
 
 
 @dataclass
@@ -201,8 +201,8 @@ class BuildResult:
 class RankResult:
     rank: int
     host: str
-    exit_code: int | None = None  # A rank that was stopped has none.
-    pytest: PhaseResult | None = None  # The account of a step that runs pytest.
+    exit_code: int | None = None  # None if the rank was stopped.
+    pytest: PhaseResult | None = None  # Only for a step that runs pytest.
 
 
 @dataclass
@@ -240,11 +240,11 @@ class Record:
     dirty: bool | None = None
     shard: str | None = None
     suite: str | None = None
-    job: str | None = None  # This entry of the workflow's matrix made the run.
-    runner_digest: str | None = None  # Only a job with `only-changed` has one.
-    attempt: int = 1  # A CI service counts up each time that a job is run again.
-    pytest_args: list[ProcessText] = field(default_factory=list)  # These came as flags.
-    env: dict[str, ProcessText] = field(default_factory=dict)  # These can change a result.
+    job: str | None = None  # The entry of the workflow's matrix that made the run.
+    runner_digest: str | None = None  # A digest of the runner's config, only with `only-changed`.
+    attempt: int = 1  # The CI service increases it each time that the job is run again.
+    pytest_args: list[ProcessText] = field(default_factory=list)  # From the command line.
+    env: dict[str, ProcessText] = field(default_factory=dict)  # Those that can affect a result.
     settings: dict[str, str] = field(default_factory=dict)
     python: str | None = None
     platform: str = ""
@@ -254,7 +254,7 @@ class Record:
     lock: ProcessText | None = None
     phases: list[PhaseResult] = field(default_factory=list)
     utilisation: float | None = None
-    max_skipped: float = 100  # This per cent of the tests may be skipped.
+    max_skipped: float = 100  # The percentage of tests that may be skipped.
     compile_check: CompileCheckResult | None = None
     simulation: SimulationResult | None = None
     cost: CostResult | None = None
@@ -272,7 +272,7 @@ class Record:
 
     @property
     def results(self) -> list[TestResult]:
-        """List the tests, and once each the modules that gave none."""
+        """List the modules with an outcome of their own, each once, and then the tests."""
         modules = {module.id: module for phase in self.phases for module in phase.modules}
         return [*modules.values(), *self.tests]
 
@@ -293,7 +293,7 @@ class Record:
 
     @property
     def level(self) -> LevelName | None:
-        """Return the level of a simulated run. Before there were levels, only libtpu checked."""
+        """Return a simulated run's level. For an older record, infer it from libtpu's presence."""
         if self.simulation and self.simulation.level:
             return self.simulation.level
         had_libtpu = self.simulated and libtpu_version(self.packages)
@@ -301,7 +301,7 @@ class Record:
 
     @property
     def level_text(self) -> str:
-        """Return what follows the name of the hardware."""
+        """Return a suffix for the hardware's name, such as " (lowering level, 2 hosts)"."""
         result, check = self.simulation, self.compile_check
         if result is None or result.level is None:
             return ""
@@ -355,7 +355,7 @@ def describe_counts(counts: Counter[Outcome]) -> str:
 
 
 def describe_unchanged(records: Sequence[Record]) -> str | None:
-    """Say how many tests these runs have left out, since when, and what that has saved."""
+    """Say how many tests these runs have left out, since which commit, and the time saved."""
     count = sum(record.counts[Outcome.UNCHANGED] for record in records)
     results = [record.unchanged for record in records if record.unchanged]
     if not (count and results):

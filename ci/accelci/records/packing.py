@@ -13,7 +13,10 @@ _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 class PackedRecord(Record):
-    """Its phases hold no tests. It unpacks their ids, outcomes and reasons for skipping."""
+    """A record whose tests are compressed, and keep only their id, outcome and skip reason.
+
+    Read them from `tests` and `failures`, since the phases' own lists are empty.
+    """
 
     _tests = _failures = zlib.compress(b"[]")
     _counts: tuple[tuple[Outcome, int], ...] = ()

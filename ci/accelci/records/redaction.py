@@ -1,4 +1,4 @@
-"""This module makes the copy of a record from which every artifact and summary is written."""
+"""Make the redacted copy of a record, from which every artifact and summary is written."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

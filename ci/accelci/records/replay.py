@@ -1,4 +1,4 @@
-"""Say what a record keeps in order to run again, and what of it is safe to use."""
+"""Choose what a record stores for `repro`, and what is safe to reuse from an untrusted one."""
 
 import dataclasses
 import fnmatch
@@ -15,7 +15,7 @@ _MATTERS = re.compile(
     r"(JAX|XLA|LIBTPU|TPU|TF|NCCL|CUDA|OMP|PJRT)_\w+|ENABLE_PJRT_COMPATIBILITY|PYTEST_ADDOPTS"
     r"|PYTHON(HASHSEED|WARNINGS|OPTIMIZE|PATH)|LD_(PRELOAD|LIBRARY_PATH)"
 )
-# These change how JAX computes. The others describe the recorded machine, or load something.
+# The variables that change how JAX computes. The others describe the machine, or load something.
 _PORTABLE = re.compile(r"(JAX|XLA|LIBTPU|TF_CPP|OMP)_\w+|PYTHON(HASHSEED|OPTIMIZE)")
 _OF_THE_MACHINE = re.compile(
     r"(TPU|CUDA|NCCL)_\w+|TF_BUILD|JAX_PLATFORMS|ENABLE_PJRT_COMPATIBILITY"
@@ -32,7 +32,7 @@ _WITH_VALUE = ("-k", "-m", "--deselect", "--ignore", "--ignore-glob", "--maxfail
                "--capture", "--show-capture", "--code-highlight", "--verbosity", "--durations-min",
                "--log-level", "--log-cli-level", "--timeout", "--assert")  # fmt: skip
 
-# These settings change a test's result. The value says whether a record may choose it.
+# The settings that can change a test's result, and whether `repro` takes each from the record.
 _SETTINGS = {
     "enable_x64": True,
     "multi_device_marker": True,
@@ -91,7 +91,7 @@ def settings_of(settings: config.Settings, flavor: config.Flavor | None) -> dict
 def with_recorded_settings(settings: config.Settings, record: Record) -> config.Settings:
     kinds, changes = config.values.field_types(config.Settings), {}
     if record.simulated and "tpu-identity" not in record.settings:
-        # The first release simulated neither, and its failures may depend on that.
+        # Such a record was made with both off, and its failures may depend on that.
         settings = dataclasses.replace(settings, tpu_identity=False, tpu_precision=False)
     for name in filter(_SETTINGS.get, _SETTINGS):
         key = key_name(name)
@@ -124,7 +124,10 @@ def environment(
 
 
 def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]:
-    """Set apart the arguments that only select and show tests, since -p can run anything."""
+    """Split pytest's arguments into those to keep and those to leave out.
+
+    Unless `trusted`, keep only those that select and show tests, since -p can run anything.
+    """
     if trusted:
         return list(args), []
     kept: list[str] = []
@@ -145,7 +148,7 @@ def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]
 
 
 def _selector(test: str) -> str:
-    """A test whose id held a secret can be found only by its module."""
+    """Return the test's id, or only its module if a secret was redacted from the id."""
     return test.partition("::")[0] if redact.HIDDEN in test else test
 
 
@@ -160,7 +163,7 @@ def failed_tests(record: Record) -> dict[str, list[str]]:
 
 
 def tests_that_ran(record: Record) -> dict[str, list[str]] | None:
-    """List each phase's tests that were not left out as unchanged, if there are any."""
+    """List each phase's tests that were not left out as unchanged. Return None if none ran."""
     ran: dict[str, list[str]] = {
         phase.name: [_selector(t.id) for t in phase.tests if t.outcome is not Outcome.UNCHANGED]
         for phase in record.phases

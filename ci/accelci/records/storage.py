@@ -1,4 +1,4 @@
-"""This module writes run.json, and reads it from a file, a folder or an artifact's zip."""
+"""Write run.json, and read it from a file, a folder or an artifact's zip."""
 
 import json
 import zipfile
@@ -26,7 +26,8 @@ def write_file(record: Record, path: Path) -> None:
     data = {"version": FORMAT_VERSION, "counts": counts, **vars(record)}
     indent = 1 if counts.total() < 1000 else None  # Indenting is ten times slower.
     data.pop("cost", None)
-    cost = json.dumps(record.cost, default=vars, separators=(",", ":"))  # It is only numbers.
+    # The cost figures are mostly numbers, so they are never indented.
+    cost = json.dumps(record.cost, default=vars, separators=(",", ":"))
     text = json.dumps(data, default=vars, indent=indent).removesuffix("}").rstrip()
     files.write_text(path, f'{text},\n "cost": {cost}\n}}\n')
 
@@ -81,7 +82,7 @@ def _parse(text: str, name: str) -> Record:
     if (version := data["version"]) != FORMAT_VERSION:
         raise UsageError(f"{name} has record format {version!r}. Upgrade accelci to read it.")
     try:
-        return msgspec.convert(data, Record)  # It passes over the keys that it does not know.
+        return msgspec.convert(data, Record)  # Unknown keys are ignored.
     except (msgspec.ValidationError, UnicodeError) as error:
         raise UsageError(
             f"{name} cannot be read: {error}. If a newer accelci wrote it, upgrade this one."

@@ -1,6 +1,6 @@
-"""This module stores test durations.
+"""Store test durations.
 
-They only steer the order of tests, so a bad file counts as none.
+They only steer the order of tests, so a bad file is treated as empty.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ def add(timings: Timings, record: Record) -> None:
     for test in (test for test in record.tests if test.outcome is not Outcome.UNCHANGED):
         by_module.setdefault(test.id.partition("::")[0], []).append(test)
     for module, tests in by_module.items():
-        # The set-up that only some tests paid is that of fixtures which the module shares.
+        # Set-up time above the median is taken to be that of the module's shared fixtures.
         usual = statistics.median_low(test.setup_seconds for test in tests)
         timings.modules[module] = round(max(test.setup_seconds for test in tests) - usual, 4)
         for test in tests:
@@ -55,8 +55,8 @@ def _seconds(pairs: Iterable[tuple[str, object]]) -> dict[str, float]:
 
 
 def merge(path: Path, record: Record) -> None:
-    """Add a record's durations to what the file has now, since another run may have written."""
-    with contextlib.suppress(OSError):  # filelock's Timeout is one too.
+    """Add a record's durations to the file, re-reading it since another run may have written."""
+    with contextlib.suppress(OSError):  # Includes filelock's Timeout.
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock"), timeout=2):
             timings = read(path)
