@@ -5,6 +5,7 @@ import contextlib
 import html
 import itertools
 import json
+import math
 import mmap
 import operator
 import os
@@ -82,10 +83,12 @@ class Secrets:
         # All places are found first, since they may overlap.
         spans = [match.span() for match in _TOKEN.finditer(text)]
         spans += [span for form in self._forms for span in _places(text, form)]
-        spans += [span for run in self._runs for span in _pieces(text, run)]
+        spans += [span for run in self._runs for span in _fragments(text, run)]
         for cut in _CUT.finditer(text) if self._printed else ():
-            spans += [span for form in self._printed for span in _beside(cut.span(), text, form)]
-        text = redact.urls(_without(spans, text))
+            spans += [
+                span for form in self._printed for span in _around_cut(cut.span(), text, form)
+            ]
+        text = redact.urls(_hide_spans(spans, text))
         for word in self._words:
             text = word.sub(HIDDEN, text)
         return text
@@ -168,7 +171,7 @@ def _in_base64(value: str) -> Iterator[str]:
     data = os.fsencode(value)
     for before in range(3):
         text = base64.b64encode(bytes(before) + data).decode()
-        yield text[-(-before * 8 // 6) : (before + len(data)) * 8 // 6]
+        yield text[math.ceil(before * 8 / 6) : (before + len(data)) * 8 // 6]
 
 
 def _places(text: str, form: str) -> Iterator[Span]:
@@ -177,23 +180,23 @@ def _places(text: str, form: str) -> Iterator[Span]:
         yield at, at + len(form)
 
 
-def _pieces(text: str, run: str) -> Iterator[Span]:
+def _fragments(text: str, run: str) -> Iterator[Span]:
     """Find the fragments of `run` in the text that have a quarter of its length, and 8 or more."""
     size = max(len(run) // 8, _MIN_LENGTH // 2)
     # A fragment of twice this size contains at least one whole block.
     for offset in range(0, len(run) - size + 1, size):
         for at, _ in _places(text, run[offset : offset + size]):
-            before = _in_common(run[:offset][::-1], text[max(at - offset, 0) : at][::-1])
-            after = _in_common(run[offset:], text[at : at + len(run)])
+            before = _common_prefix_length(run[:offset][::-1], text[max(at - offset, 0) : at][::-1])
+            after = _common_prefix_length(run[offset:], text[at : at + len(run)])
             if before + after >= 2 * size:
                 yield at - before, at + after
 
 
-def _in_common(first: str, second: str) -> int:
+def _common_prefix_length(first: str, second: str) -> int:
     return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
-def _beside(cut: Span, text: str, form: str) -> Iterator[Span]:
+def _around_cut(cut: Span, text: str, form: str) -> Iterator[Span]:
     """Find a shortened secret: its start before the "..." at `cut`, and its end after it."""
     before, after = text[max(cut[0] - len(form), 0) : cut[0]], text[cut[1] : cut[1] + len(form)]
     if length := _overlap(before, form):
@@ -211,7 +214,7 @@ def _overlap(first: str, second: str) -> int:
     return 0
 
 
-def _without(spans: Iterable[Span], text: str) -> str:
+def _hide_spans(spans: Iterable[Span], text: str) -> str:
     parts, position = [], 0
     for start, end in sorted(spans):
         if start >= position:

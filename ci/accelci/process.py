@@ -163,9 +163,10 @@ def end_together(children: Sequence[subprocess.Popen[bytes]]) -> None:
     """Interrupt each child's process group, and kill them all after one shared grace period."""
     deadline = time.monotonic() + GRACE_SECONDS
     try:
-        for child in (child for child in children if child.poll() is None):
-            # SIGINT is the signal on which pytest still writes its reports.
-            _signal_group(child, signal.SIGINT)
+        for child in children:
+            if child.poll() is None:
+                # SIGINT is the signal on which pytest still writes its reports.
+                _signal_group(child, signal.SIGINT)
         for child in children:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(max(deadline - time.monotonic(), 0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-_ADDED_TO = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
+_FLAG_LISTS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 
 
 def layered(*layers: Mapping[str, str]) -> dict[str, str]:
@@ -10,5 +10,7 @@ def layered(*layers: Mapping[str, str]) -> dict[str, str]:
     result: dict[str, str] = {}
     for layer in layers:
         for name, value in layer.items():
-            result[name] = f"{result.get(name, '')} {value}".strip() if name in _ADDED_TO else value
+            result[name] = (
+                f"{result.get(name, '')} {value}".strip() if name in _FLAG_LISTS else value
+            )
     return result

@@ -134,7 +134,7 @@ class TpuAccelerator(Accelerator):
         if found is None:
             return Inventory(notes=["No TPU was found."])
         nodes = (node for chip in found.chips for node in chip.nodes)
-        shut = [f"{n} cannot be opened." for n in nodes if not os.access(n, os.R_OK | os.W_OK)]
+        denied = [f"{n} cannot be opened." for n in nodes if not os.access(n, os.R_OK | os.W_OK)]
         in_slice = _slice_note(confinement.hosts_in_slice(request.env) or 1)
         return Inventory(
             generation=found.generation.name,
@@ -142,7 +142,7 @@ class TpuAccelerator(Accelerator):
             chips=len(found.chips),
             devices=len(found.chips) * found.generation.devices_per_chip,
             holders=tpu.holders(found.chips),
-            notes=list(filter(None, [found.missing_nodes, in_slice, tpu.lock_holder(), *shut])),
+            notes=list(filter(None, [found.missing_nodes, in_slice, tpu.lock_holder(), *denied])),
         )
 
     def jax_packages(self, platform: str, cuda_version: int) -> JaxPackages:
@@ -189,7 +189,8 @@ def _slice_note(hosts: int | None) -> str | None:
 
 def _mismatch(required: "TpuType", found: "Tpu", visible: str, hosts: int | None) -> Unavailable:
     asks = f"--tpu asks for a {required.name}"
-    has_several_hosts = required.fewest_hosts > 1 or required.chips == (hosts or 1) * 4 > 4
+    is_this_slice = hosts is not None and hosts > 1 and required.chips == hosts * 4
+    has_several_hosts = required.fewest_hosts > 1 or is_this_slice
     if required.generation == found.generation and has_several_hosts:
         return Unavailable(
             f"{asks}, which has several hosts, but tests run on one. Pass --tpu {visible} to test "

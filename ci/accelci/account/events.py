@@ -3,7 +3,7 @@
 import itertools
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -47,6 +47,11 @@ class Follower:
 
 def read(folder: Path) -> Iterator[Event]:
     return Follower(folder).new()
+
+
+def failed_shared_teardowns(events: Iterable[Event]) -> set[str]:
+    """Return the ids of the tests in whose teardown a shared fixture failed."""
+    return {event.id for event in events if isinstance(event, protocol.SharedTeardownFailed)}
 
 
 def add(folder: Path, event: Event) -> None:

@@ -5,6 +5,6 @@ NOT_FAILED = (PASSED, NO_TESTS)
 FOR_FAILED_TESTS = (FAILED, INTERRUPTED)  # xdist and collection errors can give INTERRUPTED.
 
 
-def gravity(code: int) -> tuple[bool, bool, int]:
+def severity(code: int) -> tuple[bool, bool, int]:
     """Return a sort key that puts the worst code last. A negative code means a signal."""
     return code < 0, code != NO_TESTS, code

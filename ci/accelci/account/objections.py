@@ -29,8 +29,11 @@ def beyond_failed_tests(
     if not may_leave_tests and (counts[Outcome.NOT_RUN] or counts[Outcome.UNFINISHED]):
         is_at_maxfail = code in exit_codes.FOR_FAILED_TESTS and any(o.is_bad for o in counts)
         lost = [t.id for t in phase.tests if t.outcome is Outcome.UNFINISHED] + phase.not_run
-        names = ", ".join(lost[:_MAX_NAMED]) + ", ..." * bool(lost[_MAX_NAMED:])
-        yield (TestsFailed if is_at_maxfail else CheckFailed)(
+        names = ", ".join(lost[:_MAX_NAMED])
+        if len(lost) > _MAX_NAMED:
+            names += ", ..."
+        error_type = TestsFailed if is_at_maxfail else CheckFailed
+        yield error_type(
             f"pytest stopped without running every test: {describe_counts(counts)}. "
             f"No outcome {place} for {names}"
         )

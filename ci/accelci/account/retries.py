@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from accelci.account import objections
+from accelci.account.events import failed_shared_teardowns
 from accelci.records.model import PhaseResult
-from accelci_pytest.protocol import Event, Outcome, SharedTeardownFailed
+from accelci_pytest.protocol import Event, Outcome
 
 
 def candidates(phase: PhaseResult, events: Iterable[Event]) -> list[str]:
     # Any user of a shared fixture may have broken its teardown, and a retry would not run them all.
-    shared = {event.id for event in events if isinstance(event, SharedTeardownFailed)}
+    shared = failed_shared_teardowns(events)
     return [test.id for test in phase.tests if test.outcome.is_bad and test.id not in shared]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from accelci import terminal_text
 from accelci.account import exit_codes
+from accelci.account.events import failed_shared_teardowns
 from accelci.known_secrets import Secrets
 from accelci.records.model import PhaseResult, TestResult
 from accelci_pytest import protocol
@@ -80,7 +81,7 @@ class Tally:
                 case protocol.StageEnded():
                     self._add_stage(event)
                 case protocol.Repeated():
-                    self._begin_again(event)
+                    self._begin_rerun(event)
                     self.others.append(event)
                 case protocol.Collected():
                     self._due.note(event)
@@ -97,7 +98,7 @@ class Tally:
                 case protocol.Backend():
                     phase.backend = event
                 case protocol.SuiteProblem():
-                    self._object(event.message)
+                    self._add_problem(event.message)
                 case _:
                     self.others.append(event)
         phase.collected = len(phase.tests) + len(self._without_outcome())
@@ -105,16 +106,17 @@ class Tally:
     def close(self, endings: Sequence[PytestEnding], only_lists: bool = False) -> None:
         """Finalize the phase after every pytest has exited. If interrupted, it has no `endings`."""
         phase = self._phase
-        shared = {e.id for e in self.others if isinstance(e, protocol.SharedTeardownFailed)}
+        shared = failed_shared_teardowns(self.others)
         for name, failure in self._before_rerun.items():
             if (test := self._tests.get(name)) and not test.outcome.is_bad:
-                is_saved = test.outcome in (Outcome.PASSED, Outcome.XPASSED) and name not in shared
-                test.outcome, test.skip_reason = Outcome.FLAKY if is_saved else failure, None
+                is_flaky = test.outcome in (Outcome.PASSED, Outcome.XPASSED) and name not in shared
+                test.outcome = Outcome.FLAKY if is_flaky else failure
+                test.skip_reason = None
         phase.not_run = self._without_outcome()
         if phase.tests_in_all_shards is not None:
             phase.tests_in_all_shards += self._due.in_fresh_files
         codes = [self._judge(ending, only_lists) for ending in endings]
-        phase.pytest_exit_code = max(codes, key=exit_codes.gravity, default=None)
+        phase.pytest_exit_code = max(codes, key=exit_codes.severity, default=None)
 
     def _judge(self, ending: PytestEnding, only_lists: bool) -> int:
         """Add a problem if failed tests do not explain the ending. Return the code to record."""
@@ -122,26 +124,27 @@ class Tally:
         pytest = f"pytest for {ending.fresh_file}" if ending.fresh_file else "pytest"
         has_failures = any(test.outcome.is_bad for test in self._tests.values())
         if ending.hang is not None:
-            self._object(f"{pytest} hung, or needs more than test-timeout.\n{ending.hang}".strip())
+            self._add_problem(
+                f"{pytest} hung, or needs more than test-timeout.\n{ending.hang}".strip()
+            )
             return exit_codes.FAILED
         if code in exit_codes.NOT_FAILED and status is None and not only_lists:
-            self._object(f"{pytest} exited with {code} before its session had ended.")
+            self._add_problem(f"{pytest} exited with {code} before its session had ended.")
         elif status and code in (*exit_codes.NOT_FAILED, protocol.ONLY_TESTS_FAILED):
             code = status  # A conftest must not turn a failed session into a pass.
             if code in exit_codes.FOR_FAILED_TESTS and not has_failures:
-                self._object(f"{pytest} exited with {code}, though no test has failed.")
+                self._add_problem(f"{pytest} exited with {code}, though no test has failed.")
         elif code in exit_codes.FOR_FAILED_TESTS:
-            self._object(f"{pytest} exited with {code} for a reason other than a failed test.")
+            self._add_problem(f"{pytest} exited with {code} for a reason other than a failed test.")
         return code
 
-    def _object(self, problem: str) -> None:
+    def _add_problem(self, problem: str) -> None:
         if problem not in self._phase.problems:  # Several workers may report it.
             self._phase.problems.append(problem)
 
     def _without_outcome(self) -> list[str]:
-        return [name for name in self._due.ids if name not in self._tests] + (
-            self._due.unstarted_files
-        )
+        tests = [name for name in self._due.ids if name not in self._tests]
+        return tests + self._due.unstarted_files
 
     def _leave_out(self, names: Sequence[str]) -> None:
         for name in names:
@@ -149,11 +152,11 @@ class Tally:
                 self._tests[name] = TestResult(name, Outcome.UNCHANGED, worker="")
                 self._phase.tests.append(self._tests[name])
 
-    def _begin_again(self, event: protocol.Repeated) -> None:
+    def _begin_rerun(self, event: protocol.Repeated) -> None:
         test = self._tests.get(event.id)
         if test is None:  # The rerun plugin did not report the failed attempt.
-            self._phase.tests.append(test := TestResult(event.id))
-            self._tests[event.id] = test
+            test = self._tests[event.id] = TestResult(event.id)
+            self._phase.tests.append(test)
         self._before_rerun[event.id] = test.outcome if test.outcome.is_bad else Outcome.FAILED
         test.outcome = Outcome.UNFINISHED
         test.message = test.message or self._text(event.failure or "")[:MAX_MESSAGE_LENGTH]
@@ -174,7 +177,8 @@ class Tally:
         reason = stage.skip_reason and self._text(stage.skip_reason).partition("\n")[0]
         test.outcome, test.skip_reason = stage.outcome, reason and reason[:_MAX_REASON_LENGTH]
         if details := stage.details:
-            root, limit = self._root, None if details.is_ours else MAX_MESSAGE_LENGTH
+            root = self._root
+            limit = None if details.is_ours else MAX_MESSAGE_LENGTH
             test.message = self._text(details.message)[:limit]
             test.file, test.line = os.path.relpath(details.file, root), details.line
             test.frames = [(os.path.relpath(file, root), line) for file, line in details.frames]

@@ -26,7 +26,7 @@ def environment_of(record: Record) -> dict[str, object]:
         "runner": record.runner_digest,
         "simulation": simulation and (simulation.compile_only, list(simulation.parts_off)),
         **{f"setting {key}": value for key, value in record.settings.items()},
-        **{f"value of ${n}": v for n, v in record.env.items() if not replay.is_the_machines(n)},
+        **{f"value of ${n}": v for n, v in record.env.items() if not replay.describes_machine(n)},
         # Arguments that only select or show tests, such as -k and -v, are left out.
         "list of pytest arguments": replay.arguments(record.pytest_args, trusted=False)[1],
     }
@@ -52,10 +52,9 @@ class JobRun:
         """Map ids to results, including modules with an outcome and tests that never started."""
         results = {result.id: result for record in self.shards for result in record.results}
         phases = (phase for record in self.shards for phase in record.phases)
-        unstarted = (name for phase in phases for name in phase.not_run)
-        return {
-            name: TestResult(name, no_fingerprint="it did not run") for name in unstarted
-        } | results
+        not_run = (name for phase in phases for name in phase.not_run)
+        unstarted = {name: TestResult(name, no_fingerprint="it did not run") for name in not_run}
+        return unstarted | results
 
     @property
     def shortfall(self) -> str | None:
@@ -78,8 +77,7 @@ class JobRun:
 
 def identity(record: Record) -> tuple[object, ...]:
     """Return a key for the record's job that is the same across shards and commits."""
-    python = (record.python or "").rpartition(".")[0]
-    return record.name, record.suite, record.hardware and record.hardware.type, python
+    return record.name, record.suite, record.hardware and record.hardware.type, record.python_minor
 
 
 def of_records(records: Sequence[Record]) -> list[JobRun]:

@@ -73,9 +73,10 @@ def settle(record: Record, drafted: Record) -> None:
     chip_seconds = 0.0
     for phase in drafted.phases:
         chips = drafted.hardware.chips if phase.name is PhaseName.MULTI else 1
-        for test in (test for test in phase.tests if test.id in left_out):
-            left_out[test.id].fingerprint = test.fingerprint
-            chip_seconds += chips * test.seconds
+        for test in phase.tests:
+            if test.id in left_out:
+                left_out[test.id].fingerprint = test.fingerprint
+                chip_seconds += chips * test.seconds
     record.unchanged = replace(drafted.unchanged, chip_seconds=round(chip_seconds, 3))
 
 
@@ -93,7 +94,7 @@ def without_start(drafted: Record, has_the_tests: bool) -> Record:
         phases=[],
     )
     for phase in drafted.phases:
-        tests = [TestResult(test.id, test.outcome) for test in phase.tests if has_the_tests]
+        tests = [TestResult(test.id, test.outcome) for test in phase.tests] if has_the_tests else []
         record.phases.append(PhaseResult(phase.name, collected=len(tests), tests=tests))
     settle(record, drafted)
     return record

@@ -126,8 +126,10 @@ def _compare_function(old: FunctionInTest, new: FunctionInTest, found: _Findings
             theirs = (f"in the base, {r}" for r in before.remarks if r not in after.remarks)
             _add(found.partly_compared, new, [after._replace(remarks=(*after.remarks, *theirs))])
             is_new_remark = not set(after.remarks) <= set(before.remarks)
-            is_heads_lack = after.unknown or is_new_remark
-            (found.lacking_in_head if is_heads_lack else found.lacking_in_base).add(new.function)
+            if after.unknown or is_new_remark:
+                found.lacking_in_head.add(new.function)
+            else:
+                found.lacking_in_base.add(new.function)
         elif not every:
             found.unchanged.add((new.function, after))
     if old.counts.total() != new.counts.total():
@@ -183,8 +185,9 @@ def _compare_tiny(base: Profile, head: Profile, matched: Matched, found: _Findin
 
 def _eager_operations(functions: Iterable[FunctionInTest]) -> dict[str, list[Figures]]:
     of_users: dict[str, list[Figures]] = {}
-    for each in (each for each in functions if each.function.is_plain_operation):
-        of_users.setdefault(each.user, []).extend(each.counts.elements())
+    for each in functions:
+        if each.function.is_plain_operation:
+            of_users.setdefault(each.user, []).extend(each.counts.elements())
     return of_users
 
 

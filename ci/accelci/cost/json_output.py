@@ -34,8 +34,9 @@ def _job_json(profile: Profile) -> dict[str, Any]:
 def of_profile(profile: Profile) -> dict[str, Any]:
     programs = profile.programs()
     most: dict[Function, int] = {}
-    for function, counts in (pair for usage in profile.usage.values() for pair in usage.items()):
-        most[function] = max(most.get(function, 0), counts.total())
+    for usage in profile.usage.values():
+        for function, counts in usage.items():
+            most[function] = max(most.get(function, 0), counts.total())
     return {
         **_job_json(profile),
         "toolchain": profile.toolchain,

@@ -40,6 +40,10 @@ class Page:
     tables: Sequence[FigureTable]
     chart: str = ""
 
+    @property
+    def filled_tables(self) -> list[FigureTable]:
+        return [table for table in self.tables if table.entries]
+
 
 def _left_out(table: FigureTable) -> list[str]:
     more = len(table.entries) - MAX_ENTRIES
@@ -48,9 +52,9 @@ def _left_out(table: FigureTable) -> list[str]:
 
 def as_text(page: Page) -> str:
     lines = [line for text in (page.title, *page.notes) for line in _wrapped(text, "")]
-    for table in (table for table in page.tables if table.entries):
+    for table in page.filled_tables:
         entries = table.entries[:MAX_ENTRIES]
-        count = len(table.columns) - table.ends_in_prose
+        count = len(table.columns) - 1 if table.ends_in_prose else len(table.columns)
         every = [table.columns, *(row for entry in entries for row in entry.rows)]
         widths = [max(len(row[column]) for row in every) for column in range(count)]
 
@@ -76,12 +80,12 @@ def as_markdown(page: Page) -> str:
     parts = [f"### {markdown.text(page.title)}", markdown.text(" ".join(page.notes))]
     if page.chart:
         parts.append(markdown.code(page.chart))
-    for table in (table for table in page.tables if table.entries):
-        rows = [
-            (*((e.name, e.place, e.used_by) if row is e.rows[0] else [""] * 3), *row)
-            for e in table.entries[:MAX_ENTRIES]
-            for row in e.rows
-        ]
+    for table in page.filled_tables:
+        rows = []
+        for entry in table.entries[:MAX_ENTRIES]:
+            first, *others = entry.rows
+            rows.append((entry.name, entry.place, entry.used_by, *first))
+            rows += [("", "", "", *row) for row in others]
         cells = markdown.table(("function", "at", "test", *table.columns), rows)
         parts += [f"**{table.title}**", cells, *_left_out(table)]
     return "\n\n".join(parts) + "\n"

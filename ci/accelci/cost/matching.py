@@ -62,7 +62,7 @@ _SAME_FUNCTION: tuple[Callable[[FunctionInTest], object], ...] = (
 
 def functions(base: Profile, head: Profile) -> Matched:
     groups = [
-        _across_lines(_used_by(base, [user]), _used_by(head, [user]))
+        _merge_same_named(_used_by(base, [user]), _used_by(head, [user]))
         for user in sorted(base.users & head.users)
     ]
     # A test that only one side has may have been renamed, so all of those are matched together.
@@ -86,7 +86,7 @@ def _used_by(profile: Profile, users: Iterable[str]) -> list[FunctionInTest]:
     ]
 
 
-def _across_lines(
+def _merge_same_named(
     old: list[FunctionInTest], new: list[FunctionInTest]
 ) -> tuple[list[FunctionInTest], list[FunctionInTest]]:
     """Merge the functions of one name, if together they have the same programs on both sides.

@@ -13,13 +13,12 @@ class Metric(NamedTuple):
     field: str  # Its name in `Figures` and in `--json`.
 
     def floor(self, limits: Cost) -> float:
+        count = limits.floor_compilations if self == COMPILATIONS else limits.floor_collectives
         floors = {
             "bytes": limits.floor_mib * 2**20,
             "flops": limits.floor_gflops * 1e9,
             "nanoseconds": limits.floor_microseconds * 1000,
-            "count": limits.floor_compilations
-            if self == COMPILATIONS
-            else limits.floor_collectives,
+            "count": count,
         }
         return floors[self.unit]
 
@@ -69,13 +68,12 @@ SOURCES = {
 def values(figures: Figures) -> dict[Metric, int]:
     """Map each metric to its value. A kind of collective has two: result bytes and count."""
     plain = (HBM, DONATED, TEMPORARIES, FLOPS, BYTES_MOVED, TIME)
-    return {
-        **{metric: getattr(figures, metric.field) for metric in plain},
-        **{COLLECTIVES._replace(name=kind): size for kind, _, size in figures.collectives},
-        **{
-            Metric(f"{kind} count", "count", "collectives"): n for kind, n, _ in figures.collectives
-        },
-    }
+    result = {metric: getattr(figures, metric.field) for metric in plain}
+    for kind, _, size in figures.collectives:
+        result[COLLECTIVES._replace(name=kind)] = size
+    for kind, count, _ in figures.collectives:
+        result[Metric(f"{kind} count", "count", "collectives")] = count
+    return result
 
 
 def values_of_tiny(sums: TinyOperations) -> dict[Metric, int]:

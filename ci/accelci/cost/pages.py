@@ -25,7 +25,7 @@ _BAR_WIDTH, _CHART_ROWS = 20, 8
 
 
 def _place(function: Function) -> str:
-    return function.file and f"{function.file}:{function.line}"
+    return f"{function.file}:{function.line}" if function.file else ""
 
 
 def _entry(function: Function, users: Sequence[str], *rows: Sequence[str]) -> FunctionRows:
@@ -129,7 +129,7 @@ def _notes_on_profile(profile: Profile, programs: Sequence[UsedProgram]) -> Iter
 
 
 def _programs_text(count: int) -> str:
-    return f"{count} program{'s' * (count != 1)}"
+    return f"{count} program{'' if count == 1 else 's'}"
 
 
 def _percent(change: Change) -> str:
@@ -180,7 +180,8 @@ def _notes(comparison: Comparison, has_news: bool) -> Iterator[str]:
         yield f"No change in {_programs_text(comparison.unchanged)}."
     if differing := comparison.toolchain_changes:
         listed = ", ".join(f"{name} ({old} to {new})" for name, (old, new) in differing.items())
-        yield f"The runs differ in {listed}." + " That is the likely cause." * has_news
+        cause = " That is the likely cause." if has_news else ""
+        yield f"The runs differ in {listed}.{cause}"
     for side, profile in (("base", comparison.base), ("head", comparison.head)):
         if profile.shortfall:
             yield f"The {side} {profile.shortfall}, so it may lack programs."

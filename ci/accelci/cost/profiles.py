@@ -60,12 +60,12 @@ class Profile:
     @property
     def toolchain(self) -> dict[str, str]:
         record = self.records[0]
+        libtpu = libtpu_version(record.packages) if self.level is LevelName.COMPILER else None
         return {
             "TPU type": record.hardware.type if record.hardware else "none",
             "jax": record.packages.get("jax", "none"),
             "jaxlib": record.packages.get("jaxlib", "none"),
-            "libtpu": (self.level is LevelName.COMPILER and libtpu_version(record.packages))
-            or "none",
+            "libtpu": libtpu or "none",
         }
 
     @property
@@ -94,24 +94,20 @@ def _level(record: Record) -> LevelName:
     return record.level or LevelName.COMPILER  # An older record's figures are libtpu's.
 
 
-def _python(record: Record) -> str:
-    return (record.python or "").rpartition(".")[0]
-
-
 def _tpu(record: Record) -> str:
     return record.hardware.type if record.hardware else ""
 
 
 # The keys that match jobs, from the strictest to the loosest.
-_SAMENESS: tuple[Callable[[Record], object], ...] = (
-    lambda r: (r.name, r.suite, _tpu(r), _python(r)),
+_JOB_KEYS: tuple[Callable[[Record], object], ...] = (
+    lambda r: (r.name, r.suite, _tpu(r), r.python_minor),
     lambda r: (r.flavor, r.suite, _tpu(r)),
     lambda r: (r.suite, _tpu(r)),
 )
 
 
 def _job(record: Record) -> object:
-    return _SAMENESS[0](record), str(_level(record))
+    return _JOB_KEYS[0](record), str(_level(record))
 
 
 def of_records(records: Sequence[Record]) -> list[Profile]:
@@ -167,9 +163,9 @@ def paired(
     for head in heads:
         alike = [
             base
-            for sameness in _SAMENESS
+            for key in _JOB_KEYS
             for base in bases
-            if sameness(base.records[0]) == sameness(head.records[0])
+            if key(base.records[0]) == key(head.records[0])
         ]
         yield min(alike, key=lambda base: base.level is not head.level, default=None), head
 

@@ -101,25 +101,18 @@ class Generation:
 GENERATIONS = {
     generation.name: generation
     for generation in (
-        Generation(
-            "v2", "v2", "TPU v2", 2, 2, 7.48, 0x27, _PODS_2D, pci_subsystem=0x4E, uses_vfio=False
-        ),
+        Generation("v2", "v2", "TPU v2", 2, 2, 7.48, 0x27, _PODS_2D,
+                   pci_subsystem=0x4E, uses_vfio=False),
         Generation("v3", "v3", "TPU v3", 2, 2, 15.48, 0x27, _V3_PODS, uses_vfio=False),
-        Generation(
-            *("v4", "v4", "TPU v4", 2, 1, 30.75, 0x5E, _BELOW_A_CUBE, 4096),
-            uses_vfio=False,
-            has_boxes_in_any_order=True,
-        ),
+        Generation("v4", "v4", "TPU v4", 2, 1, 30.75, 0x5E, _BELOW_A_CUBE, 4096,
+                   uses_vfio=False, has_boxes_in_any_order=True),
         Generation("v5e", "v5litepod", "TPU v5 lite", 1, 1, 15.75, 0x63, _LITE_PODS),
         Generation("v5p", "v5p", "TPU v5", 2, 1, 95.73, 0x62, _BELOW_A_CUBE, 8960),
         Generation("v6e", "v6e", "TPU v6 lite", 1, 1, 31.24, 0x6F, _LITE_PODS),
-        Generation(
-            *("v7x", "tpu7x", "TPU7x", 2, 2, 94.74, 0x76, _V7X_SLICES, 9216),
-            is_numbered_by_slot=True,
-            matrix_unit_takes_vectors=True,
-        ),
+        Generation("v7x", "tpu7x", "TPU7x", 2, 2, 94.74, 0x76, _V7X_SLICES, 9216,
+                   is_numbered_by_slot=True, matrix_unit_takes_vectors=True),
     )
-}
+}  # fmt: skip
 # tpu7's slices and machine types are known, but not enough to detect or simulate its chips.
 FOR_POOLS = GENERATIONS | {
     "v7": dataclasses.replace(GENERATIONS["v7x"], name="v7", cloud_name="tpu7", max_cube_chips=256)
@@ -196,8 +189,9 @@ def parse(text: str, place: str, known: Mapping[str, Generation] = GENERATIONS) 
     generation = parse_generation(match[1], f"{place} {text}", known)
     numbers = tuple(map(int, match[2].split("x")))
     chips = math.prod(numbers) / (generation.cores_per_chip if len(numbers) == 1 else 1)
-    is_turned = generation.has_boxes_in_any_order and min(numbers) >= 4
-    if (tuple(sorted(numbers)) if is_turned else numbers) in topologies(generation):
+    takes_any_order = generation.has_boxes_in_any_order and min(numbers) >= 4
+    as_listed = tuple(sorted(numbers)) if takes_any_order else numbers
+    if as_listed in topologies(generation):
         return TpuType(generation, numbers)
     if len(numbers) == 1 and chips in usual_topologies(generation):
         return with_chips(generation, int(chips), place)
@@ -213,8 +207,9 @@ def with_chips(generation: Generation, chips: int, place: str) -> TpuType:
 
 def _nearest(generation: Generation, chips: float) -> str:
     usual = usual_topologies(generation)
+    by_distance = sorted(usual, key=lambda size: abs(size - chips))
     names = (
         f"{type_name(generation, size)} ({topology_name(usual[size])})"
-        for size in sorted(sorted(usual, key=lambda size: abs(size - chips))[:2])
+        for size in sorted(by_distance[:2])
     )
     return f"Did you mean {' or '.join(names)}?"

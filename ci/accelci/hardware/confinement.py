@@ -63,7 +63,8 @@ def hosts_in_slice(env: Mapping[str, str]) -> int | None:
     """Count the slice's hosts from GKE's variables. Return None without them, as on a TPU VM."""
     lists = (env.get(name) for name in ("TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"))
     counts = [len({a.partition(":")[0] for a in text.split(",")}) for text in lists if text]
-    counts += [volume(env["TPU_HOST_BOUNDS"])] if env.get("TPU_HOST_BOUNDS") else []
+    if bounds := env.get("TPU_HOST_BOUNDS"):
+        counts.append(volume(bounds))
     return max(counts, default=1 if env.get("TPU_SKIP_MDS_QUERY") else None)
 
 
@@ -100,22 +101,27 @@ class ProcessGrid:
         return cls(tpu, addresses, processes_per_host, host_chips or range(chips))
 
     @property
+    def _slice_shape(self) -> Box:
+        x, y, z = (*self.tpu.topology, 1)[:3]
+        return x, y, z
+
+    @property
     def box(self) -> Box:
         """Return the shape of one process's chips."""
-        x, y, z = (*self.tpu.topology, 1)[:3]
-        return _PARTS_OF_A_HOST.get(len(self.host_chips) // self.processes_per_host, (x, y, z))
+        chips = len(self.host_chips) // self.processes_per_host
+        return _PARTS_OF_A_HOST.get(chips, self._slice_shape)
 
     def variables(self, rank: int) -> dict[str, str]:
         if self.processes_per_host == 1:  # The host's own variables or metadata suffice.
             return {}
-        shape = (*self.tpu.topology, 1)[:3]
+        shape = self._slice_shape
         if (self.tpu.name, len(self.addresses)) == ("v5e-8", 1):
             shape = (4, 2, 1)  # The layout that JAX's own tests find on such a host.
         count, place = math.prod(self.box), rank % self.processes_per_host
         ports = range(_FIRST_PORT, _FIRST_PORT + self.processes_per_host)
         hosts = ["localhost"] if len(self.addresses) == 1 else self.addresses
         return {
-            **to_chips(self.host_chips[place * count :][:count]),
+            **to_chips(self.host_chips[place * count : (place + 1) * count]),
             "TPU_PROCESS_BOUNDS": _listed([a // b for a, b in zip(shape, self.box, strict=True)]),
             "TPU_PROCESS_ADDRESSES": ",".join(f"{host}:{port}" for host in hosts for port in ports),
             "TPU_PROCESS_PORT": str(ports[place]),

@@ -45,12 +45,14 @@ class Artifacts:
     @contextlib.contextmanager
     def log(self, name: str) -> Iterator[Callable[[str], str]]:
         """Yield a function that appends whole lines to a log, and returns what it has written."""
-        (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         redacting = PiecewiseText(self.secrets)
         with path.open("a", encoding="utf-8", errors="replace") as file:
 
             def append(lines: str) -> str:
-                file.write(text := redacting.hide(terminal_text.without_colour(lines)))
+                text = redacting.hide(terminal_text.without_colour(lines))
+                file.write(text)
                 file.flush()
                 return text
 
@@ -59,7 +61,7 @@ class Artifacts:
     def add(self, name: PurePosixPath, source: IO[bytes]) -> None:
         """Copy in a file of the user's, under a numbered name if its own is taken."""
         wanted = self.folder / self.secrets.hide_in_name(str(name))
-        path = self._free(wanted)
+        path = self._unused_path(wanted)
         with files.replacing(path) as scratch:
             is_changed = self._copy(source, scratch, is_xml=name.suffix == ".xml")
         if is_changed:
@@ -67,8 +69,9 @@ class Artifacts:
         if path != wanted:
             log.warning(f"{files.shown(wanted)} is taken, so the result is in {files.shown(path)}.")
 
-    def _free(self, wanted: Path) -> Path:
-        path, (*folders, name) = self.folder, wanted.relative_to(self.folder).parts
+    def _unused_path(self, wanted: Path) -> Path:
+        *folders, name = wanted.relative_to(self.folder).parts
+        path = self.folder
         for folder in folders:
             path = next(each for each in _numbered(path / folder) if not each.is_file())
         return next(each for each in _numbered(path / name) if not each.exists())
@@ -80,16 +83,19 @@ class Artifacts:
         with target.open("wb") as file:
             if is_binary:
                 return self._copy_binary(source, file)
-            if is_xml and (document := junit.without_secrets(own := source.read(), self.secrets)):
-                file.write(document)
-                return document != own
+            if is_xml:
+                original = source.read()
+                if document := junit.without_secrets(original, self.secrets):
+                    file.write(document)
+                    return document != original
             source.seek(0)
             return self._copy_text(source, file)
 
     def _copy_text(self, source: IO[bytes], target: IO[bytes]) -> bool:
         redacting, is_changed = PiecewiseText(self.secrets), False
         while lines := b"".join(source.readlines(_BLOCK)):
-            target.write(redacted := os.fsencode(redacting.hide(os.fsdecode(lines))))
+            redacted = os.fsencode(redacting.hide(os.fsdecode(lines)))
+            target.write(redacted)
             is_changed |= redacted != lines
         return is_changed
 

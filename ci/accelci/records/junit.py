@@ -34,7 +34,8 @@ def _names(test: TestResult, prefix: str | None = None) -> tuple[str, str]:
     """Return the name and the class name that pytest gives a test, under its --junit-prefix."""
     path, _, rest = test.id.partition("::")
     address, bracket, parameters = rest.partition("[")
-    *scopes, name = [path.replace("/", ".").removesuffix(".py"), *address.split("::") * bool(rest)]
+    module = path.replace("/", ".").removesuffix(".py")
+    *scopes, name = [module, *address.split("::")] if rest else [module]
     name = _NOT_XML.sub(lambda match: f"#x{ord(match[0]):02X}", name + bracket + parameters)
     return name, _xml_text(".".join([prefix, *scopes] if prefix else scopes))
 
@@ -93,8 +94,8 @@ def add_properties(path: Path, facts: Mapping[str, str]) -> None:
     tree = ElementTree.parse(path)
     for suite in tree.iter("testsuite"):
         if (properties := suite.find("properties")) is None:
-            # The JUnit schemas require the properties to come first.
-            suite.insert(0, properties := ElementTree.Element("properties"))
+            properties = ElementTree.Element("properties")
+            suite.insert(0, properties)  # The JUnit schemas require it to come first.
         for name, value in facts.items():
             ElementTree.SubElement(
                 properties, "property", name=f"accelci.{name}", value=_xml_text(value)

@@ -167,7 +167,7 @@ class SimulationResult:
         if not (users := self.subprocess_users):
             return None
         names = [user or "code outside the tests" for user in users[:_MAX_NAMED]]
-        more = f" and {len(users) - _MAX_NAMED} more" if users[_MAX_NAMED:] else ""
+        more = f" and {len(users) - _MAX_NAMED} more" if len(users) > _MAX_NAMED else ""
         return (
             f"A subprocess of {', '.join(names)}{more} ran outside the simulation. JAX sees a "
             "plain CPU there, and no program is checked."
@@ -267,6 +267,11 @@ class Record:
         return title_of(self.name, self.suite)
 
     @property
+    def python_minor(self) -> str:
+        """Return a version such as "3.13", or an empty string if none was recorded."""
+        return (self.python or "").rpartition(".")[0]
+
+    @property
     def tests(self) -> list[TestResult]:
         return [test for phase in self.phases for test in phase.tests]
 
@@ -311,9 +316,10 @@ class Record:
 
     @property
     def simulation_facts(self) -> dict[str, str]:
-        why = self.simulation and self.simulation.without_libtpu
-        facts = {"hardware": self.hardware_text, "level": self.level, "libtpu": why}
-        facts["subprocesses"] = self.simulation and self.simulation.subprocess_note
+        facts: dict[str, str | None] = {"hardware": self.hardware_text, "level": self.level}
+        if self.simulation:
+            facts["libtpu"] = self.simulation.without_libtpu
+            facts["subprocesses"] = self.simulation.subprocess_note
         return {name: str(value) for name, value in facts.items() if value}
 
     @property
@@ -363,7 +369,7 @@ def describe_unchanged(records: Sequence[Record]) -> str | None:
     since = " or ".join(sorted({result.since[:12] for result in results}))
     minutes = sum(result.chip_seconds for result in results) / 60
     return (
-        f"Left out as unchanged since {since}: {count} test{'s' * (count > 1)}. "
+        f"Left out as unchanged since {since}: {count} test{'s' if count > 1 else ''}. "
         f"That saved {minutes:.1f} chip minutes, by the timings of that commit."
     )
 

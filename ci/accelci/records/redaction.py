@@ -11,9 +11,6 @@ from accelci.records.model import PhaseResult, Record, StepResult, TestResult
 def of_record(record: Record, secrets: Secrets) -> Record:
     """Hide the secrets in every field that holds a user's or another program's text."""
 
-    def in_values(table: Mapping[str, str]) -> dict[str, str]:
-        return {key: secrets.hide_in_name(value) for key, value in table.items()}
-
     def in_keys(counts: Mapping[str, int]) -> dict[str, int]:
         return {secrets.hide(reason): count for reason, count in counts.items()}
 
@@ -39,14 +36,18 @@ def of_record(record: Record, secrets: Secrets) -> Record:
         error=record.error and secrets.hide(record.error),
         pytest_args=list(map(secrets.hide_in_name, record.pytest_args)),
         lock=record.lock and secrets.hide_in_name(record.lock),
-        env=in_values(record.env),
-        settings=in_values(record.settings),
+        env=_of_values(record.env, secrets),
+        settings=_of_values(record.settings, secrets),
         phases=[_of_phase(phase, secrets) for phase in record.phases],
         compile_check=check,
         simulation=simulation,
         cluster=cluster,
         cost=record.cost and _of_cost(record.cost, secrets),
     )
+
+
+def _of_values(table: Mapping[str, str], secrets: Secrets) -> dict[str, str]:
+    return {key: secrets.hide_in_name(value) for key, value in table.items()}
 
 
 def _of_step(step: StepResult, secrets: Secrets) -> StepResult:
@@ -73,7 +74,7 @@ def _of_phase(phase: PhaseResult, secrets: Secrets) -> PhaseResult:
         tests=_of_tests(phase.tests, secrets),
         collection_errors=_of_tests(phase.collection_errors, secrets),
         skipped_modules=_of_tests(phase.skipped_modules, secrets),
-        lanes=[{k: secrets.hide_in_name(v) for k, v in lane.items()} for lane in phase.lanes],
+        lanes=[_of_values(lane, secrets) for lane in phase.lanes],
         not_run=list(map(secrets.hide_in_name, phase.not_run)),
         problems=list(map(secrets.hide, phase.problems)),
     )

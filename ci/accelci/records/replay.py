@@ -11,7 +11,7 @@ from accelci.config.values import key_name
 from accelci.records.model import Record
 from accelci_pytest.protocol import Outcome
 
-_MATTERS = re.compile(
+_AFFECTS_RESULTS = re.compile(
     r"(JAX|XLA|LIBTPU|TPU|TF|NCCL|CUDA|OMP|PJRT)_\w+|ENABLE_PJRT_COMPATIBILITY|PYTEST_ADDOPTS"
     r"|PYTHON(HASHSEED|WARNINGS|OPTIMIZE|PATH)|LD_(PRELOAD|LIBRARY_PATH)"
 )
@@ -20,7 +20,9 @@ _PORTABLE = re.compile(r"(JAX|XLA|LIBTPU|TF_CPP|OMP)_\w+|PYTHON(HASHSEED|OPTIMIZ
 _OF_THE_MACHINE = re.compile(
     r"(TPU|CUDA|NCCL)_\w+|TF_BUILD|JAX_PLATFORMS|ENABLE_PJRT_COMPATIBILITY"
 )
-_REACHES_OUT = re.compile(r"dir|path|dump|file|plugin|address|librar|endpoint|/|\\|\.so\b", re.I)
+_MAY_LOAD_OR_WRITE = re.compile(
+    r"dir|path|dump|file|plugin|address|librar|endpoint|/|\\|\.so\b", re.I
+)
 
 _SWITCHES = re.compile(
     r"-[xqvls]+|-r\w+|--(strict-(markers|config)|runxfail|doctest-modules|exitfirst|quiet|verbose"
@@ -59,11 +61,10 @@ _SETTINGS = {
 
 
 def matters(name: str, settings: config.Settings) -> bool:
-    return bool(_MATTERS.fullmatch(name)) or _is_configured(name, settings)
+    return bool(_AFFECTS_RESULTS.fullmatch(name)) or _is_configured(name, settings)
 
 
-def is_the_machines(name: str) -> bool:
-    """Tell whether a variable only describes the machine that ran."""
+def describes_machine(name: str) -> bool:
     return bool(_OF_THE_MACHINE.fullmatch(name))
 
 
@@ -84,7 +85,7 @@ def settings_of(settings: config.Settings, flavor: config.Flavor | None) -> dict
     chosen["pytest-args"] = redact.arguments([*settings.pytest_args, *flavor.pytest_args])
     chosen["before-test"] = list(map(redact.arguments, settings.before_test))
     for name, value in (settings.env | flavor.env).items():
-        chosen[f"env.{name}"] = "****" if redact.is_secret(name) else value
+        chosen[f"env.{name}"] = redact.HIDDEN if redact.is_secret(name) else value
     return {key: redact.urls(json.dumps(value)) for key, value in chosen.items()}
 
 
@@ -93,9 +94,9 @@ def with_recorded_settings(settings: config.Settings, record: Record) -> config.
     if record.simulated and "tpu-identity" not in record.settings:
         # Such a record was made with both off, and its failures may depend on that.
         settings = dataclasses.replace(settings, tpu_identity=False, tpu_precision=False)
-    for name in filter(_SETTINGS.get, _SETTINGS):
+    for name, is_replayed in _SETTINGS.items():
         key = key_name(name)
-        if key in record.settings:
+        if is_replayed and key in record.settings:
             try:
                 value = json.loads(record.settings[key])
             except ValueError:
@@ -111,8 +112,8 @@ def environment(
     env = {name: value for name, value in own.items() if not _PORTABLE.fullmatch(name)}
     left_out = []
     for name, value in record.env.items():
-        is_safe = _PORTABLE.fullmatch(name) and not _REACHES_OUT.search(f"{name}={value}")
-        if is_the_machines(name) or own.get(name) == value == env.get(name):
+        is_safe = _PORTABLE.fullmatch(name) and not _MAY_LOAD_OR_WRITE.search(f"{name}={value}")
+        if describes_machine(name) or own.get(name) == value == env.get(name):
             continue
         if name.isidentifier() and (
             trusted or is_safe or own.get(name) == value or _is_configured(name, settings)
@@ -136,14 +137,16 @@ def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]
     while remaining:
         group = [remaining.pop(0)]
         flag = group[0]
-        takes_next = flag[:1] == "-" and "=" not in flag and not _SWITCHES.fullmatch(flag)
+        takes_next = flag.startswith("-") and "=" not in flag and not _SWITCHES.fullmatch(flag)
         if takes_next and remaining and not remaining[0].startswith("-"):
             group.append(remaining.pop(0))
         is_path = not re.match(r"[-/~]|$", flag) and ".." not in flag.partition("::")[0].split("/")
         is_option = flag.partition("=")[0] in _WITH_VALUE and (len(group) == 2 or "=" in flag)
-        # pytest reads further arguments from @FILE.
-        is_safe = is_path or is_option or _SWITCHES.fullmatch(flag)
-        (kept if is_safe and group[-1][:1] != "@" else left_out).extend(group)
+        reads_file = group[-1].startswith("@")  # pytest reads further arguments from @FILE.
+        if (is_path or is_option or _SWITCHES.fullmatch(flag)) and not reads_file:
+            kept += group
+        else:
+            left_out += group
     return kept, left_out
 
 

@@ -22,8 +22,9 @@ MAX_BYTES = 256 * 2**20
 
 def add(timings: Timings, record: Record) -> None:
     by_module: dict[str, list[TestResult]] = {}
-    for test in (test for test in record.tests if test.outcome is not Outcome.UNCHANGED):
-        by_module.setdefault(test.id.partition("::")[0], []).append(test)
+    for test in record.tests:
+        if test.outcome is not Outcome.UNCHANGED:
+            by_module.setdefault(test.id.partition("::")[0], []).append(test)
     for module, tests in by_module.items():
         # Set-up time above the median is taken to be that of the module's shared fixtures.
         usual = statistics.median_low(test.setup_seconds for test in tests)
