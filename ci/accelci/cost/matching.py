@@ -51,12 +51,12 @@ def _shapes(compiled: FunctionInTest) -> frozenset[str]:
 # The keys that match functions, from the most reliable to the least.
 _SAME_FUNCTION: tuple[Callable[[FunctionInTest], object], ...] = (
     lambda c: (c.function.name, frozenset(c.counts.items())),
-    lambda c: frozenset(c.counts.items()),  # It was only renamed.
+    lambda c: frozenset(c.counts.items()),  # Renamed only.
     lambda c: (c.function.name, c.function.file, _shapes(c)),
     lambda c: (c.function.name, _shapes(c)),
     lambda c: (c.function.name, c.function.file),
     lambda c: c.function.name,
-    lambda c: (c.function.operation, _shapes(c)),  # It was renamed and changed.
+    lambda c: (c.function.operation, _shapes(c)),  # Renamed and changed.
 )
 
 
