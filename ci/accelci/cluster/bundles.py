@@ -55,7 +55,9 @@ def write_tree(root: Path, paths: Collection[Path], target: Path, with_plugin: b
     with tarfile.open(target, "w") as archive:
         for path in paths:
             archive.add(path, f"tree/{path.relative_to(root)}", recursive=False, filter=_anonymous)
-        for path in sorted(plugin.rglob("*.py")) if with_plugin else ():
+        if not with_plugin:
+            return
+        for path in sorted(plugin.rglob("*.py")):
             if (name := path.relative_to(plugin)).parts[0] != "simulation":
                 archive.add(
                     path.resolve(), f"{PLUGIN_FOLDER}/{plugin.name}/{name}", filter=_anonymous

@@ -35,9 +35,9 @@ class ClusterTpu:
 
 def listed_hosts(cluster: Cluster, place: str) -> int | None:
     """Count the hosts without asking a file or a cloud."""
-    of_slice = cluster.tpu and catalog.parse(cluster.tpu, f"{place}.tpu").fewest_hosts
+    of_slice = catalog.parse(cluster.tpu, f"{place}.tpu").fewest_hosts if cluster.tpu else None
     named = sum(len(line.split(",")) for line in cluster.hosts)
-    return cluster.nodes or named or of_slice or None
+    return cluster.nodes or named or of_slice
 
 
 def simulated(
@@ -46,10 +46,11 @@ def simulated(
     """Without `tpu`, take the slice of the default generation that has as many hosts."""
     is_one_host = nodes == 1 or not cluster.traits.is_remote
     if cluster.tpu:
-        return ClusterTpu(catalog.parse(cluster.tpu, f"{place}.tpu"), True, is_one_host)
+        named = catalog.parse(cluster.tpu, f"{place}.tpu")
+        return ClusterTpu(named, is_simulated=True, is_one_host=is_one_host)
     usual = catalog.parse(project.settings.default_simulation, project.place("default_simulation"))
     if is_one_host and usual.fewest_hosts == 1:
-        return ClusterTpu(usual, True, is_one_host)
+        return ClusterTpu(usual, is_simulated=True, is_one_host=is_one_host)
     chips = catalog.CHIPS_PER_SLICE_HOST * (1 if is_one_host else nodes)
     if chips not in catalog.usual_topologies(usual.generation):
         log.warning(
@@ -57,7 +58,8 @@ def simulated(
             'CPUs with no compile check. If they are a slice, name it, as in tpu = "v5p-32".'
         )
         return None
-    return ClusterTpu(catalog.with_chips(usual.generation, chips, place), True, is_one_host)
+    fitting = catalog.with_chips(usual.generation, chips, place)
+    return ClusterTpu(fitting, is_simulated=True, is_one_host=is_one_host)
 
 
 def real(project: config.Project, cluster: Cluster, place: str) -> ClusterTpu | None:
@@ -68,7 +70,8 @@ def real(project: config.Project, cluster: Cluster, place: str) -> ClusterTpu | 
         s for s in enabled if s.processes_per_node > 1 or (is_one_host and cluster.nodes != 1)
     ]
     if cluster.tpu and not is_one_host:
-        return ClusterTpu(catalog.parse(cluster.tpu, f"{place}.tpu"), False, is_one_host)
+        named = catalog.parse(cluster.tpu, f"{place}.tpu")
+        return ClusterTpu(named, is_simulated=False, is_one_host=False)
     if not sharing:
         return None
     if not is_one_host:
@@ -83,4 +86,4 @@ def real(project: config.Project, cluster: Cluster, place: str) -> ClusterTpu | 
     here = catalog.with_chips(found.generation, len(chips), place)
     if cluster.tpu and catalog.parse(cluster.tpu, f"{place}.tpu") != here:
         raise Unavailable(f"{place}.tpu is {cluster.tpu}, but this machine has a {here.name}.")
-    return ClusterTpu(here, False, is_one_host, tuple(chips))
+    return ClusterTpu(here, is_simulated=False, is_one_host=True, visible_chips=tuple(chips))

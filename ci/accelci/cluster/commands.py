@@ -25,10 +25,15 @@ def split_python(run: Sequence[str]) -> tuple[list[str], list[str]] | None:
     while words and words[0].startswith("-"):
         word = words.pop(0)
         if joined := re.fullmatch(r"-([bBdEiIOPqsSuvx]*)([mc])(.*)", word, re.S):
-            interpreter += [f"-{joined[1]}"] * bool(joined[1])
-            words = [f"-{joined[2]}", *filter(None, [joined[3]]), *words]
-            return (interpreter, words) if words[1:] else None
-        interpreter += [word, words.pop(0)] if word in ("-X", "-W") and words else [word]
+            flags, option, value = joined.groups()
+            if flags:
+                interpreter.append(f"-{flags}")
+            if value:
+                words.insert(0, value)
+            return (interpreter, [f"-{option}", *words]) if words else None
+        interpreter.append(word)
+        if word in ("-X", "-W") and words:
+            interpreter.append(words.pop(0))
     return (interpreter, words) if words else None
 
 

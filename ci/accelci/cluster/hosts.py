@@ -97,19 +97,18 @@ class Hosts:
 
     def _keeper_command(self, token: str, evicts: str) -> str:
         cluster, here = self.cluster, Path(__file__).parent
+        base = tempfile.gettempdir() if self.is_local else (cluster.remote_dir or "")
+        containers = {step.container for step in cluster.steps if step.container and step.enabled}
         values = {
             "sweeper": (here / "sweep.sh").read_text(),
             "run": token,
             "owner": lease.owner(),
             "evicts": evicts,
-            "base": tempfile.gettempdir() if self.is_local else cluster.remote_dir or "",
+            "base": base.removeprefix("~/"),  # The keeper starts there.
             "shared": "" if self.is_local else "yes",
-            "containers": " ".join(
-                {s.container for s in cluster.steps if s.container and s.enabled}
-            ),
+            "containers": " ".join(containers),
             "patience": f"{cluster.heartbeat_timeout / 2:g}",
         }
-        values["base"] = values["base"].removeprefix("~/")  # The keeper starts there.
         lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
         engine = shlex.join(cluster.container_exec)
         lines.append(f'in_container() {{ timeout -s KILL {CONTAINER_SECONDS} {engine} "$@"; }}')

@@ -36,8 +36,10 @@ def find(root: Path, cluster: Cluster, place: str) -> Login:
         raise UsageError(f"{place}.key: {key} is not a private key. Name the file without .pub.")
     if key and key.stat().st_uid == os.getuid() and key.stat().st_mode & 0o077:
         raise UsageError(f"ssh refuses a key that others can read. Run `chmod 600` on {key}.")
-    own = file(cluster.ssh_config, "ssh-config") or (usual_config.is_file() and usual_config)
-    return Login(key, file(cluster.known_hosts, "known-hosts"), own or None)
+    own_config = file(cluster.ssh_config, "ssh-config")
+    if own_config is None and usual_config.is_file():
+        own_config = usual_config
+    return Login(key, file(cluster.known_hosts, "known-hosts"), own_config)
 
 
 def _quoted(path: Path, expands: bool = True) -> str:

@@ -85,9 +85,8 @@ def launch(
             env |= {"OMPI_MCA_plm_rsh_agent": agent, "PRTE_MCA_plm_ssh_agent": agent}
             # The socket goes into the run's folder, where a container sees it too, for this step
             # only.
-            forward = (
-                f"{head.folder}/agent{scripts.number}:{stack.enter_context(_agent(hosts, access))}"
-            )
+            agent_socket = stack.enter_context(_agent(hosts, access))
+            forward = f"{head.folder}/agent{scripts.number}:{agent_socket}"
             shell = hosts.ssh(head.node, "-S", "none", "-R", forward, "-oExitOnForwardFailure=yes")
         lines = [writing(f"{folder}/{name}", text) for name, text in written.items()]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
@@ -101,10 +100,10 @@ def _write_rank_scripts(hosts: Hosts, scripts: Scripts) -> None:
     cases = []
     for host in hosts.all:
         setting = scripts.setting(host)
-        # The daemon that starts a rank was given its own host's variables.
-        misplaced = f'[ "$NODE_RANK" = {host.index} ] || {{ echo "{_MISPLACED}"; exit 1; }}\n'
         rank = f"exec 2>&1; echo {_greeting(scripts.signature)}\n"
-        rank += misplaced * (not hosts.is_local)
+        if not hosts.is_local:
+            # The daemon that starts a rank was given its own host's variables.
+            rank += f'[ "$NODE_RANK" = {host.index} ] || {{ echo "{_MISPLACED}"; exit 1; }}\n'
         rank += f"{setting}trap : TERM\n{scripts.reporting(scripts.command(host))}exit $code\n"
         texts = {f"{host.folder}/setting.sh": setting, f"{host.folder}/rank.sh": rank}
         cases.append(f"{host.index}) {' && '.join(writing(*pair) for pair in texts.items())} ;;")

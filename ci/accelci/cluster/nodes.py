@@ -52,11 +52,16 @@ def parse(lines: Iterable[str], cluster: Cluster, place: str) -> list[Node]:
     # Several servers on one address, as behind forwarded ports, are told apart by the port.
     names = Counter(node.name for node in nodes)
     nodes = [replace(n, name=f"{n.name}-{n.port or 22}") if names[n.name] > 1 else n for n in nodes]
-    for keys in ([(n.address, n.port or 22) for n in nodes], [(n.name,) for n in nodes]):
-        ((key, count),) = Counter[tuple[object, ...]](keys).most_common(1)
-        if count > 1:
-            raise UsageError(f"{place} lists {key[0]} twice. List each host once.")
+    _refuse_duplicates(nodes, place)
     return nodes
+
+
+def _refuse_duplicates(nodes: list[Node], place: str) -> None:
+    (address, _), address_count = Counter((n.address, n.port or 22) for n in nodes).most_common()[0]
+    name, name_count = Counter(node.name for node in nodes).most_common()[0]
+    if address_count > 1 or name_count > 1:
+        repeated = address if address_count > 1 else name
+        raise UsageError(f"{place} lists {repeated} twice. List each host once.")
 
 
 def _is_name(text: str) -> bool:

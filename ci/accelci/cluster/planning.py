@@ -33,7 +33,7 @@ class ClusterPlan:
 
     @property
     def accelerator(self) -> Accelerator:
-        return ACCELERATORS[self.cluster.accelerator or CPU.name]
+        return _accelerator(self.cluster)
 
     @property
     def is_simulated(self) -> bool:
@@ -58,13 +58,17 @@ def for_machines(named: NamedCluster) -> ClusterPlan:
         access = login.find(named.root, cluster, named.place)
     else:
         cluster = dataclasses.replace(cluster, accelerator=cluster.accelerator or CPU.name)
-    platforms = cluster.accelerator and ACCELERATORS[cluster.accelerator].jax_platforms
+    platforms = _accelerator(cluster).jax_platforms if cluster.accelerator else None
     nodes = provider.listed_nodes()
     return ClusterPlan(named.name, cluster, provider, nodes, access, {}, platforms)
 
 
+def _accelerator(cluster: Cluster) -> Accelerator:
+    return ACCELERATORS[cluster.accelerator or CPU.name]
+
+
 def _has_tpus(cluster: Cluster) -> bool:
-    return ACCELERATORS[cluster.accelerator or CPU.name].has_types
+    return _accelerator(cluster).has_types
 
 
 def _as_local(named: NamedCluster) -> Cluster:
@@ -150,6 +154,10 @@ def show(plan: ClusterPlan) -> None:
     rows = [("step", "on", "limit", "note", "command")]
     for step in cluster.steps:
         on = step.on + (f" in {step.container}" if step.container else "")
-        note = "disabled" if not step.enabled else "may fail" if step.continue_on_error else ""
+        note = ""
+        if not step.enabled:
+            note = "disabled"
+        elif step.continue_on_error:
+            note = "may fail"
         rows.append((step.name, on, f"{step.timeout:g} s", note, redact.command(step.run)))
     log.table(rows)

@@ -67,11 +67,13 @@ def _objections(scripts: Scripts, result: StepResult, max_skipped: float) -> Ite
             yield f"{who}: {error}".removesuffix(".")
         if not account.counts:
             yield f"{who} ran no test"
+    if len(accounts) != len(result.ranks):
+        return
     # The ranks of one job run the same tests together. Other nodes may each skip the others' part.
     groups = [[account] for account in accounts.values()]
     if not scripts.step.is_one_job:
         groups = [list(accounts.values())]
-    for group in groups if len(accounts) == len(result.ranks) else ():
+    for group in groups:
         results = [test for account in group for test in account.modules + account.tests]
         ran = {test.id for test in results if not test.was_skipped}
         skipped = {test.id for test in results} - ran

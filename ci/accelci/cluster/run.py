@@ -35,7 +35,9 @@ class Payload:
 
     @property
     def venv_on_hosts(self) -> str | None:
-        return "venv" if self.venv_archive else str(self.venv.folder) if self.venv else None
+        if self.venv_archive:
+            return "venv"
+        return str(self.venv.folder) if self.venv else None
 
 
 class RankSimulation(Protocol):
@@ -83,9 +85,10 @@ class Deployment:
             finally:
                 result.seconds = round(time.monotonic() - start, 3)
             is_too_late = time.monotonic() >= end_of_life
-            left_out = (self._simulation and self._simulation.left_out()) or self._caveat
-            if result.cause is None and left_out:
-                result.status, result.cause = StepStatus.WARNING, left_out
+            left_out = self._simulation.left_out() if self._simulation else None
+            caveat = left_out or self._caveat
+            if result.cause is None and caveat:
+                result.status, result.cause = StepStatus.WARNING, caveat
             elif result.cause is None:
                 result.status = StepStatus.PASSED
             elif (step.continue_on_error or code in step.warn_exit_codes) and not is_too_late:
@@ -93,7 +96,7 @@ class Deployment:
                 log.warning(f"The step {step.name} failed, which is allowed: {result.cause}.")
             else:
                 result.status = StepStatus.FAILED
-                limit = " The cluster's max-lifetime is over." * is_too_late
+                limit = " The cluster's max-lifetime is over." if is_too_late else ""
                 raise CheckFailed(f"The step {step.name} failed: {result.cause}.{limit}")
 
     def _step(self, step: Step, number: int, seconds: float, result: StepResult) -> int | None:
@@ -107,6 +110,7 @@ class Deployment:
             log.warning(f"The ranks of {step.name} are not simulated, and see plain CPUs.")
         scripts = Scripts(
             cluster=plan.cluster,
+            accelerator=plan.accelerator,
             step=step,
             number=number,
             hosts=hosts.all,
@@ -119,14 +123,14 @@ class Deployment:
             grid=None if self._simulation else grid,
             simulation=simulation,
         )
-        has_junit = step.is_one_job and commands.is_plain_pytest(step.run)
         if scripts.pytest_args is None and commands.mentions_pytest(step.run):
             log.warning(
                 f"Only the exit code of {step.name} is judged. Start its `run` with pytest."
             )
-        for rank, host in enumerate(scripts.ranks if has_junit else ()):
-            name = f"{transfer.folder_of(host)}/{scripts.junit_name(rank)}"
-            self._due_junit[name] = f"rank {rank} of {step.name}"
+        if step.is_one_job and commands.is_plain_pytest(step.run):
+            for rank, host in enumerate(scripts.ranks):
+                name = f"{transfer.folder_of(host)}/{scripts.junit_name(rank)}"
+                self._due_junit[name] = f"rank {rank} of {step.name}"
         self._caveat, started = None, time.time()
         code = steps.run(hosts, plan.access, scripts, seconds, self._artifacts, result)
         return self._judge_tests(scripts, result, started, code) if scripts.runs_tests else code
@@ -165,7 +169,8 @@ class Deployment:
             # A rank that hangs in a collective cannot write its own report.
             if not junit.is_whole(self._artifacts.folder / name):
                 stopped = TestResult(f"accelci::{rank}", Outcome.ERROR, message=_NO_REPORT)
-                junit.write_new(scratch := self._hosts.scratch / "junit.xml", [stopped], 0)
+                scratch = self._hosts.scratch / "junit.xml"
+                junit.write_new(scratch, [stopped], 0)
                 self._artifacts.write_junit(name, scratch)
         return problems
 

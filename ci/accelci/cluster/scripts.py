@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from accelci import selection
-from accelci.accelerators import ACCELERATORS, CPU
+from accelci.accelerators import CPU, Accelerator
 from accelci.cluster import commands
 from accelci.cluster.bundles import PLUGIN_FOLDER
 from accelci.cluster.hosts import Host
@@ -25,6 +25,7 @@ def writing(path: str, text: str) -> str:
 @dataclass(frozen=True)
 class Scripts:
     cluster: Cluster
+    accelerator: Accelerator
     step: Step
     number: int
     hosts: Sequence[Host]
@@ -92,7 +93,8 @@ class Scripts:
         folder, head = self.folder(host), self.hosts[0].address
         env = {"PYTHONUNBUFFERED": "1"}
         if self.step.is_one_job:
-            coordinator = f"{f'[{head}]' if ':' in head else head}:{self.coordinator_port}"
+            address = f"[{head}]" if ":" in head else head
+            coordinator = f"{address}:{self.coordinator_port}"
             env |= {
                 "JAX_COORDINATOR_ADDRESS": coordinator,
                 # By default, it would listen on every interface.
@@ -170,8 +172,7 @@ class Scripts:
 
     def _variables(self, rank: int) -> str:
         sharing = len(self.ranks) if self.is_local else self.step.processes_per_node
-        accelerator = ACCELERATORS[self.cluster.accelerator or CPU.name]
-        defaults = accelerator.rank_defaults(rank % sharing, sharing)
+        defaults = self.accelerator.rank_defaults(rank % sharing, sharing)
         fixed = {"JAX_PROCESS_ID": str(rank), **(self.grid.variables(rank) if self.grid else {})}
         words = [f'{name}="${{{name}:-{value}}}"' for name, value in defaults.items()]
         return " ".join([*words, *(f"{n}={shlex.quote(value)}" for n, value in fixed.items())])

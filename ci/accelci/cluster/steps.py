@@ -23,6 +23,7 @@ DRAIN_SECONDS = 1
 CANCEL_SECONDS = 2.5
 _SHARED_SESSIONS = 8  # sshd allows a connection ten, and two are taken.
 _ABORTED = 128 + signal.SIGABRT  # JAX aborts when it loses a peer.
+_KILLED_OR_CRASHED = (128 + signal.SIGKILL, 128 + signal.SIGSEGV)
 
 
 class _Watch:
@@ -90,9 +91,11 @@ class _Watch:
 
         def order(failure: tuple[int | None, int | None]) -> int:
             rank, code = failure
-            if rank is None or code == _ABORTED:
-                return 3 if rank is None else 2
-            return 0 if code is None or code in (137, 139) else 1
+            if rank is None:
+                return 3
+            if code == _ABORTED:
+                return 2
+            return 0 if code is None or code in _KILLED_OR_CRASHED else 1
 
         return min(self.failures, key=order) if self._scripts.step.is_one_job else self.failures[0]
 
@@ -148,10 +151,11 @@ def run(
 def _start(
     stack: contextlib.ExitStack, hosts: Hosts, access: Login | None, scripts: Scripts
 ) -> dict[Stream, int | None]:
-    step, started = scripts.step, dict[Stream, int | None]()
+    step = scripts.step
     if step.on == "mpi":
         argv, script = stack.enter_context(mpi.launch(hosts, access, scripts))
         return {stack.enter_context(_started(argv, script, guarded=True)): None}
+    started: dict[Stream, int | None] = {}
     for rank, host in enumerate(scripts.ranks):
         script = scripts.whole(host, rank, scripts.command(host))
         if hosts.is_local or step.container or step.is_one_job:
@@ -170,7 +174,9 @@ def _ending(code: int | None) -> str:
         return "could not start or was killed; see its output"
     with contextlib.suppress(ValueError):
         return f"exited with {code} ({signal.Signals(code - 128).name})"
-    return f"exited with {code}" + " (command not found)" * (code == 127)
+    if code == 127:
+        return "exited with 127 (command not found)"
+    return f"exited with {code}"
 
 
 @contextlib.contextmanager

@@ -67,14 +67,17 @@ def _as_glob(pattern: str) -> str:
 def collect(hosts: Hosts, artifacts: Artifacts, is_cancelled: bool) -> list[str]:
     """Fetch each host's results into its own folder, and return what could not be fetched."""
     seconds = CANCEL_SECONDS if is_cancelled else hosts.cluster.transfer_timeout
-    last_call, lost = time.monotonic() + 2 * CANCEL_SECONDS, list[str]()
-    patterns, names = hosts.cluster.collect, set[tuple[int, PurePosixPath]]()
+    last_call = time.monotonic() + 2 * CANCEL_SECONDS
+    patterns = hosts.cluster.collect
+    lost: list[str] = []
+    names: set[tuple[int, PurePosixPath]] = set()
 
     def keep(host: Host, name: PurePosixPath, source: IO[bytes]) -> None:
         if (host.index, name) in names:  # Several patterns may match one file.
             return
         names.add((host.index, name))
-        size, _ = source.seek(0, os.SEEK_END), source.seek(0)
+        size = source.seek(0, os.SEEK_END)
+        source.seek(0)
         if is_cancelled and (size > _CANCEL_BYTES or time.monotonic() > last_call):
             lost.append(f"There was no time to redact {name} of {host.name}.")
             return

@@ -28,7 +28,7 @@ class Cell:
 
     @property
     def label(self) -> str:
-        mode = self.mode and f"cudart-{self.mode}"
+        mode = f"cudart-{self.mode}" if self.mode else None
         return "/".join(filter(None, [*self.axes.values(), self.build_type, mode]))
 
     def values(self, build: CudaBuild) -> list[AxisValue]:
@@ -47,7 +47,8 @@ def cells(build: CudaBuild) -> Iterator[Cell]:
     for *chosen, build_type in itertools.product(*build.axes.values(), build.types):
         axes = dict(zip(build.axes, chosen, strict=True))
         has_cuda = all(build.axes[axis][value].cuda for axis, value in axes.items())
-        for mode in build.mode_flags if has_cuda else [None]:
+        modes = build.mode_flags if has_cuda else [None]
+        for mode in modes:
             coordinates = {**axes, "type": build_type, "mode": mode}.items()
             if not any(exclusion.items() <= coordinates for exclusion in build.exclude):
                 yield Cell(axes, build_type, mode)
@@ -78,33 +79,28 @@ def recipe(
     flags = [*build.args, *build.types[cell.build_type], *build.mode_flags.get(cell.mode or "", ())]
     flags += [flag for value in values for flag in value.args]
 
-    if flags and build.commands and not any("{args}" in command for command in build.commands):
+    if flags and build.commands and not any("{args}" in argv for argv in build.commands):
         raise UsageError(
             f'cuda-build: put the word "{{args}}" in a command, to pass on {flags[0]}.'
         )
 
-    def commands(templates: Sequence[Command]) -> tuple[Command, ...]:
-        return tuple(
-            tuple(
-                filled(word)
-                for part in template
-                for word in (flags if part == "{args}" else [part])
-            )
-            for template in templates
-        )
+    def command(template: Command) -> Command:
+        argv: list[str] = []
+        for word in template:
+            argv += flags if word == "{args}" else [word]
+        return tuple(map(filled, argv))
 
     env = {"BUILD_TYPE": cell.build_type, "CUDART_MODE": cell.mode or ""}
     if build.system == "autotools":
+        type_flags = _COMPILER_FLAGS.get(cell.build_type, "")
         for name in ("CFLAGS", "CXXFLAGS"):
-            env[name] = (
-                f"{_COMPILER_FLAGS.get(cell.build_type, '')} {inherited.get(name, '')}".strip()
-            )
+            env[name] = f"{type_flags} {inherited.get(name, '')}".strip()
     for layer in (build.env, *(value.env for value in values)):
         env |= {name: filled(text) for name, text in layer.items()}
     bootstrap, steps, test = _templates(build, cell, source)
-    return Recipe(
-        env, bootstrap, commands(steps), commands(test if build.test is None else build.test)
-    )
+    if build.test is not None:
+        test = build.test
+    return Recipe(env, bootstrap, tuple(map(command, steps)), tuple(map(command, test)))
 
 
 def _templates(

@@ -48,8 +48,7 @@ class Report:
             ("unknown", Unavailable, "Could not be judged"),
         ):
             if paths := [file.path for file in self.files if file.verdict == verdict]:
-                more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
-                raise error(f"{problem}: {', '.join(paths[:5])}{more}.")
+                raise error(f"{problem}: {policy.listed(paths, limit=5)}.")
         if self.mode in ("static", "shared") and all(f.linkage != self.mode for f in self.files):
             raise CheckFailed(
                 f"No file is linked to the {self.mode} CUDA runtime, so this is no {self.mode} "

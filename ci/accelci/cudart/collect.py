@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,11 +52,11 @@ def binaries(patterns: Sequence[str], root: Path, scratch: Path) -> list[Binary]
             raise UsageError(f"No binary matched: there is no {pattern!r} in {root.absolute()}.")
         for name in names:
             path = str(root / name)
-            files = (
-                _walk(name, path, set())
-                if Path(path).is_dir()
-                else [(name, path, Path(path).is_file())]
-            )
+            files: Iterable[tuple[str, str, bool]]
+            if Path(path).is_dir():
+                files = _walk(name, path, set())
+            else:
+                files = [(name, path, Path(path).is_file())]
             for file in files:
                 found += _binaries_in(*file, was_named=file[0] == pattern, scratch=scratch)
     return found

@@ -47,7 +47,9 @@ class Resolver:
         found = {path: self._closure(path, own) for path, own in binaries.items()}
         unreached = {path: {chain[-1] for chain in c.out_of_reach} for path, c in found.items()}
         for path, closure in found.items():
-            for user in found if closure.out_of_reach else ():
+            if not closure.out_of_reach:
+                continue
+            for user in found:
                 if str(path) in found[user].loaded:
                     lost = unreached[user]
                     closure.out_of_reach = [c for c in closure.out_of_reach if c[-1] in lost]
@@ -60,12 +62,13 @@ class Resolver:
             chain, location, needer, inherited = queue.popleft()
             # DT_RPATH also serves the libraries below; DT_RUNPATH does not, and switches it off.
             rpath = inherited if needer.runpath else _expand(needer.rpath, location) + inherited
-            first, last = [] if needer.runpath else rpath, _expand(needer.runpath, location)
+            active_rpath = [] if needer.runpath else rpath
+            runpath = _expand(needer.runpath, location)
             for name in needer.needed:
                 if name in seen or names.is_driver(name):
                     continue
                 seen.add(name)
-                found, is_reached = self._find(name, first, last, location, own)
+                found, is_reached = self._find(name, active_rpath, runpath, location, own)
                 if found and is_reached:
                     result.loaded.add(os.path.realpath(found[0]))
                 elif found:
@@ -87,7 +90,8 @@ class Resolver:
         """dlopen searches as the loader does. A file may try several names, and any will do."""
         if not own.imports_dlopen or own.dlopen_names & set(own.needed):
             return []
-        rpath, runpath = _expand(() if own.runpath else own.rpath, path), _expand(own.runpath, path)
+        rpath = [] if own.runpath else _expand(own.rpath, path)
+        runpath = _expand(own.runpath, path)
         found = {name: self._find(name, rpath, runpath, path, own) for name in own.dlopen_names}
         if any(library and is_reached for library, is_reached in found.values()):
             return []

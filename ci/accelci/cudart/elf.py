@@ -43,6 +43,7 @@ class Elf:
         if magic != MAGIC or size_class not in (1, 2) or order not in (1, 2):
             raise Damaged("corrupt: not an ELF header")
         self.is_64 = size_class == 2
+        self.symbol_size = 24 if self.is_64 else 16
         self.order = "<" if order == 1 else ">"
         header = file.unpack(self.layout("HH4x3I6x5H", "HH4x3Q6x5H"), 16, "the ELF header")
         self.kind, self.machine, _, self._phoff, self._shoff = header[:5]
@@ -103,7 +104,7 @@ class Elf:
 
         Reading whole columns makes this quick.
         """
-        width = 24 if self.is_64 else 16
+        width = self.symbol_size
         for start in range(0, table.size - table.size % width, width * _SYMBOLS_AT_ONCE):
             count = min(_SYMBOLS_AT_ONCE, (table.size - start) // width)
             offsets = array.array("I", table.read(start, count * width))[:: width // 4]
@@ -149,7 +150,7 @@ class Dynamic:
         return tuple(map(self.strings.string, self._tags.get(tag, ())))
 
     def symbol_table(self) -> Window:
-        size = self._symbol_count() * (24 if self._elf.is_64 else 16)
+        size = self._symbol_count() * self._elf.symbol_size
         return self._at(DT_SYMTAB).part(0, size, "the symbol table")
 
     def _symbol_count(self) -> int:
@@ -174,7 +175,10 @@ class Dynamic:
         for tag, size_tag in ((DT_RELA, DT_RELASZ), (DT_REL, DT_RELSZ), (DT_JMPREL, DT_PLTRELSZ)):
             if tag in self._tags and self._value(size_tag):
                 has_addend = (self._value(DT_PLTREL) if tag == DT_JMPREL else tag) == DT_RELA
-                layout = self._elf.layout("4xI" + "4x" * has_addend, "8xQ" + "8x" * has_addend)
+                if has_addend:
+                    layout = self._elf.layout("4xI4x", "8xQ8x")
+                else:
+                    layout = self._elf.layout("4xI", "8xQ")
                 table = self._at(tag).part(0, self._value(size_tag), "the relocations")
                 yield from (
                     info >> (32 if self._elf.is_64 else 8) for (info,) in table.rows(layout)

@@ -16,6 +16,7 @@ DEVICE_MACHINES = (190, 224)  # These machine numbers mean NVIDIA and AMD GPU co
 _LIKE_THE_RUNTIME = re.compile(rb"cuda[A-Z]")
 _LIBRARY_NAME = re.compile(rb"libcudart\.so(\.\d+)*(?=\0)")
 _WEAK = 2
+_STUB_SOURCE = b"cudart_stub.cc"
 _LTO_MARK = "__gnu_lto_slim"
 _NO_STRINGS = (".nv_fatbin", "__nv_relfatbin", ".eh_frame", ".eh_frame_hdr", ".gcc_except_table")
 
@@ -100,7 +101,7 @@ def _read_elf(file: elf.Elf, facts: Facts, as_dependency: bool) -> None:
     _scan(_data(sections) if has_rodata else loads, facts)
     if facts.imports_dlopen and not (facts.dlopen_names or facts.has_stub or facts.embeds_runtime):
         tables = (section.content for section in sections if section.kind == elf.SHT_STRTAB)
-        facts.has_stub = any(any(table.find_all(b"cudart_stub.cc")) for table in tables)
+        facts.has_stub = any(any(table.find_all(_STUB_SOURCE)) for table in tables)
 
 
 def _read_dynamic(file: elf.Elf, dynamic: elf.Dynamic, facts: Facts) -> None:
@@ -114,9 +115,10 @@ def _read_dynamic(file: elf.Elf, dynamic: elf.Dynamic, facts: Facts) -> None:
     facts.versioned = set(runtimes.values())
     table = dynamic.symbol_table()
     _read_symbols(file, table, dynamic.strings, facts)
-    for number, (name, _, section) in enumerate(file.symbols(table) if runtimes else ()):
-        if not section and dynamic.version_index(number) in runtimes:
-            facts.calls.add(dynamic.strings.string(name))
+    if runtimes:
+        for number, (name, _, section) in enumerate(file.symbols(table)):
+            if not section and dynamic.version_index(number) in runtimes:
+                facts.calls.add(dynamic.strings.string(name))
     facts.lookalikes -= facts.calls
 
 
@@ -171,6 +173,6 @@ def _scan(regions: Iterable[Window], facts: Facts) -> None:
         for offset in region.find_all(b"cudart"):
             text = region.read(max(offset - 3, 0), 48)
             facts.embeds_runtime |= FINGERPRINT in text
-            facts.has_stub |= b"cudart_stub.cc" in text
+            facts.has_stub |= _STUB_SOURCE in text
             if match := _LIBRARY_NAME.match(text):
                 facts.dlopen_names.add(match[0].decode())

@@ -92,23 +92,24 @@ def _needs_directly(closure: Closure) -> bool:
     return any(len(chain) == 1 for chain in closure.runtimes)
 
 
-def _listed(symbols: list[str]) -> str:
-    more = len(symbols) - _MAX_LISTED_SYMBOLS
-    return ", ".join(symbols[:_MAX_LISTED_SYMBOLS]) + (f" and {more} more" if more > 0 else "")
+def listed(items: list[str], limit: int = _MAX_LISTED_SYMBOLS) -> str:
+    more = len(items) - limit
+    return ", ".join(items[:limit]) + (f" and {more} more" if more > 0 else "")
 
 
 def _mode_findings(facts: Facts, closure: Closure, rules: Rules) -> Iterator[Finding]:
     mode = rules.mode or ""
-    for chain in closure.runtimes if mode in _NEEDED_FIXES else ():
-        message = f"Needs the runtime at load time (DT_NEEDED): {' -> '.join(chain)}."
-        first = f"Rebuild {chain[-2]}, or do without it. " if len(chain) > 1 else ""
-        yield Finding("needed", "fail", message, first + _NEEDED_FIXES[mode], chain=chain)
+    if mode in _NEEDED_FIXES:
+        for chain in closure.runtimes:
+            message = f"Needs the runtime at load time (DT_NEEDED): {' -> '.join(chain)}."
+            first = f"Rebuild {chain[-2]}, or do without it. " if len(chain) > 1 else ""
+            yield Finding("needed", "fail", message, first + _NEEDED_FIXES[mode], chain=chain)
     calls = rules.objected(facts.calls - closure.provided)
     if calls and not (_needs_directly(closure) and mode in ("", "shared")):
         fix = _UNRESOLVED_FIXES.get(mode, "")
         if not facts.is_linked and mode in ("static", "shared"):
             fix = "Check the library that it is linked into, and leave this out with --exclude."
-        message = f"Leaves runtime symbols undefined: {_listed(calls)}."
+        message = f"Leaves runtime symbols undefined: {listed(calls)}."
         yield Finding("unresolved", "fail" if mode else "warning", message, fix, tuple(calls))
     if facts.embeds_runtime and mode in _EMBEDDED_FIXES:
         yield Finding("embedded", "fail", "Has a static runtime inside.", _EMBEDDED_FIXES[mode])
@@ -124,7 +125,7 @@ def _missing_symbols(facts: Facts, closure: Closure, rules: Rules) -> Iterator[F
     offered = closure.provided.union(*closure.given_runtimes.values())
     if lacking := rules.objected(facts.calls - facts.optional - offered):
         message = (
-            f"Cannot load with {', '.join(closure.given_runtimes)}, which lacks {_listed(lacking)}."
+            f"Cannot load with {', '.join(closure.given_runtimes)}, which lacks {listed(lacking)}."
         )
         fix = "Look those up with dlsym, build with the older toolkit, or require a newer runtime."
         yield Finding("missing-symbol", "fail", message, fix, tuple(lacking))
@@ -144,9 +145,8 @@ def _version_findings(facts: Facts, closure: Closure, kind: str, rules: Rules) -
         if major not in (None, rules.cuda_major):
             message = f"Uses {library}, which is CUDA {major} and not CUDA {rules.cuda_major}."
             yield Finding("cuda-major", "fail", message, "Build it with the expected toolkit.")
-    if kind in ("static", "shared", "dlopen") and not any(
-        map(names.runtime_major, libraries | facts.dlopen_names)
-    ):
+    shows_version = any(map(names.runtime_major, libraries | facts.dlopen_names))
+    if kind in ("static", "shared", "dlopen") and not shows_version:
         message = "Does not show which CUDA version it uses."
         yield Finding("cuda-major", "unknown" if rules.strict else "warning", message)
 
@@ -167,7 +167,7 @@ def _doubts(facts: Facts, closure: Closure, kind: str, rules: Rules) -> Iterator
         yield Finding("out-of-reach", severity, message, fix, chain=chain)
     if lookalikes := rules.objected(facts.lookalikes - closure.provided):
         message = (
-            f"Named like the runtime's symbols, but in no known runtime: {_listed(lookalikes)}."
+            f"Named like the runtime's symbols, but in no known runtime: {listed(lookalikes)}."
         )
         fix = "If they are your own, --allow-symbol silences this."
         yield Finding("lookalike", "warning", message, fix, tuple(lookalikes))

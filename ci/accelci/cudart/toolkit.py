@@ -44,9 +44,8 @@ def on_system(env: Mapping[str, str]) -> Path:
 def version(root: Path) -> str:
     """Return nvcc's version, or the runtime's if the wheels have no nvcc, as for CUDA 12."""
     if (root / "bin/nvcc").exists():
-        if match := re.search(
-            r", V([\d.]+)", process.capture([root / "bin/nvcc", "--version"]).stdout
-        ):
+        banner = process.capture([root / "bin/nvcc", "--version"]).stdout
+        if match := re.search(r", V([\d.]+)", banner):
             return match[1]
     for library in root.glob("lib64/libcudart.so.*"):
         return library.name.removeprefix("libcudart.so.")

@@ -27,12 +27,13 @@ _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATIO
 # A cluster does few things at a time, and says so in these ways.
 _BUSY = re.compile(r"incompatible operation|too many operations|currently \w+ing|please wait", re.I)
 _SHORTAGE = re.compile(r"stockout|enough resources|insufficient", re.I)
+_NO_CAPACITY = "The zone has none free. Try later, another --zone, or --reservation."
 # A word in the error picks the remedy, since a failed operation wraps Compute Engine's errors.
 _REMEDIES = {
     "quota project": "Run `gcloud auth application-default set-quota-project PROJECT`.",
     "quota": "Ask for more TPU quota in this region, or try --spot, which has its own.",
-    "stockout": "The zone has none free. Try later, another --zone, or --reservation.",
-    "enough resources": "The zone has none free. Try later, another --zone, or --reservation.",
+    "stockout": _NO_CAPACITY,
+    "enough resources": _NO_CAPACITY,
     "has not been used": "Run `gcloud services enable container.googleapis.com`.",
     "permission": "The account needs roles/container.clusterAdmin, and "
     "roles/iam.serviceAccountUser on the nodes' service account.",
@@ -112,15 +113,18 @@ class Pools:
             except requests.RequestException as error:
                 problem = f"Cannot {goal}: GKE does not answer ({type(error).__name__})."
             except exceptions.GoogleAPICallError as error:
-                problem = str(explained := _explained(goal, error))
+                explained = _explained(goal, error)
+                problem = str(explained)
                 if isinstance(explained, ClusterBusy):
                     failures = 0
                 elif error.code not in (500, 502, 503, 504):
                     raise explained from None
-            if (failures := failures + 1) == MAX_FAILURES:
+            failures += 1
+            if failures == MAX_FAILURES:
                 raise Unavailable(problem)
             if problem != told:
-                log.warning(f"{(told := problem)} Trying again.")
+                log.warning(f"{problem} Trying again.")
+                told = problem
             self.pause(problem.rstrip("."), is_accepted=False)
 
     def all(self) -> dict[str, Pool]:
@@ -150,7 +154,8 @@ class Pools:
                 metrics = (f"{m.name} {m.int_value}" for m in operation.progress.metrics)
                 state = ", ".join(filter(None, [operation.status.name, operation.detail, *metrics]))
                 if state != shown:
-                    log.info(f"  {(shown := state)}")
+                    log.info(f"  {state}")
+                    shown = state
                 self.pause(f"the operation to {goal}, {operation.name}, is not done")
                 operation = self._call(
                     f"follow {operation.name}", self._client.get_operation, request

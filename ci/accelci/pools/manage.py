@@ -40,7 +40,7 @@ def _shape(pool: Mapping[str, Any]) -> dict[str, object]:
         "workload policy": placement.get("policyName"),
         "nodes": bounds if scaling.get("enabled") else pool.get("initialNodeCount"),
         "zones": ",".join(pool.get("locations", ())),
-        "spot": machine.get("spot") and "yes",
+        "spot": "yes" if machine.get("spot") else None,
         "reservation": ",".join(machine.get("reservationAffinity", {}).get("values", ())),
         "max lifetime": machine.get("maxRunDuration"),
     }
@@ -53,9 +53,8 @@ def _refuse_another_shape(plan: PoolPlan, found: Mapping[str, Any]) -> None:
         wanted["topology"] = "none" if has["topology"] == "none" else plan.slice.topology
     else:
         del wanted["workload policy"]
-    if changes := [
-        f"{key} {has[key]}, not {wanted[key]}" for key in wanted if has[key] != wanted[key]
-    ]:
+    changes = [f"{key} {has[key]}, not {wanted[key]}" for key in wanted if has[key] != wanted[key]]
+    if changes:
         raise UsageError(
             f"A pool named {plan.name} exists with another shape: {'; '.join(changes)}. "
             "Choose another --name, or delete it."
@@ -109,7 +108,9 @@ def _request(api: "Pools", plan: PoolPlan) -> bool:
             log.warning(f"GKE goes on creating {plan.name}. {_how_to_delete(plan)}")
             raise
         except AccelciError as error:
-            notes = [str(error)] + [_how_to_delete(plan)] * isinstance(error, OperationFailed)
+            notes = [str(error)]
+            if isinstance(error, OperationFailed):
+                notes.append(_how_to_delete(plan))
             if plan.workload_policy and "policy" in str(error).lower():
                 notes.append(f"Its policy is made with: {planning.policy_command(plan)}")
             raise type(error)("\n".join(notes)) from None
@@ -132,7 +133,8 @@ def show(pools: list[dict[str, Any]]) -> None:
 
 def delete(place: Gke, name: str) -> None:
     name, api = convert(GkeName, name, "NAME"), _connect(place)
-    if (found := (pools := api.all()).get(name)) is None:
+    pools = api.all()
+    if (found := pools.get(name)) is None:
         others = ", ".join(other for other, pool in pools.items() if _is_ours(pool)) or "none"
         log.info(f"There is no pool {name} to delete. accelci's pools here: {others}.")
         return

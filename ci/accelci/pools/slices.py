@@ -73,7 +73,8 @@ def read(text: str, chips: str | bool | None, machine_type: str | None) -> tuple
     if chosen is None:
         choices = " or ".join(map(str, offered))
         raise UsageError(f"{tpu.name} cannot be made of {machine_type!r}. It is {choices}.")
-    reading = f"Read {text} as {tpu.chips} {tpu.generation.name} chip{'s' * (tpu.chips > 1)}"
+    noun = "chips" if tpu.chips > 1 else "chip"
+    reading = f"Read {text} as {tpu.chips} {tpu.generation.name} {noun}"
     reading += f" ({how}): {chosen.topology} on {chosen}."
     for other in offered:
         if other != chosen:

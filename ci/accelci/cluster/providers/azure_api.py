@@ -68,7 +68,7 @@ class _StaticToken:
 class _BoundedRetryPolicy(RetryPolicy[Any, Any]):
     def get_retry_after(self, response: Any) -> float | None:
         seconds = super().get_retry_after(response)
-        return seconds and min(seconds, MAX_RETRY_AFTER_SECONDS)
+        return None if seconds is None else min(seconds, MAX_RETRY_AFTER_SECONDS)
 
 
 class ScaleSet:
@@ -116,7 +116,8 @@ class ScaleSet:
         def note(answer: Any) -> None:
             status = answer.http_response.status_code
             is_request = answer.http_request.method != "GET"  # The SDK polls with the hook too.
-            self.unanswered[request] += is_request and (status == 408 or status >= 500)
+            if is_request and (status == 408 or status >= 500):
+                self.unanswered[request] += 1
 
         with process.uninterrupted():
             try:
@@ -237,7 +238,8 @@ def _explained(what: str, error: exceptions.AzureError) -> AccelciError:
         return UsageError(f"{message} Check subscription, resource-group and scale-set.")
     if isinstance(error, exceptions.ClientAuthenticationError):
         remedy = "Run `az login`, or set the AZURE_* variables of an identity."
-        return (Denied if status else NoToken)(f"{message} {remedy}")
+        kind = Denied if status else NoToken
+        return kind(f"{message} {remedy}")
     if "Allocation" in said or "quota" in said.lower():
         return Unavailable(f"{message} Try later, or ask Azure for quota or capacity.")
     if status == 403:

@@ -149,7 +149,7 @@ class _Rental:
         self._asleep = set()
         return self.nodes()
 
-    def give_back(self, is_ours: Callable[[Lease | None], bool]) -> bool:
+    def give_back(self, is_ours: Callable[[Lease | None], bool]) -> None:
         """Deallocate, check and untag, until that has worked or down-timeout is over."""
         from accelci.cluster.providers.azure_api import Denied, NoToken
 
@@ -157,7 +157,8 @@ class _Rental:
         deadline = start + self._cluster.down_timeout
         while True:
             try:
-                return self._try_to_give_back(is_ours, deadline)
+                self._try_to_give_back(is_ours, deadline)
+                return
             except AccelciError as error:
                 if isinstance(error, UsageError) and not self._exists:
                     raise
@@ -171,16 +172,18 @@ class _Rental:
             time.sleep(pause)
             pause = min(2 * pause, MAX_PAUSE_SECONDS)
 
-    def _try_to_give_back(self, is_ours: Callable[[Lease | None], bool], deadline: float) -> bool:
+    def _try_to_give_back(self, is_ours: Callable[[Lease | None], bool], deadline: float) -> None:
         tags, etag = self._api.tags()
-        held, self._exists = Lease.from_tags(tags), True
+        self._exists = True
+        held = Lease.from_tags(tags)
         if held != self._teardown and not is_ours(held):
             log.info(f"{self.name} is left alone: it is in use by {held or 'no run of accelci'}.")
             if held and held.end is None:
                 log.warning(f"That lease never expires: its time is unreadable. {_FORCE}")
-            return False
+            return
         if held and held.run == lease.LATE_START:
-            self._late_start, self._api.unanswered["start"] = held, 1
+            self._late_start = held
+            self._api.unanswered["start"] = 1
         # Under a lease, a start may be on its way while the instances still look deallocated.
         if held or self._api.unanswered.total() or self._billed(counts_unknown=True):
             if held is None or held.is_void:
@@ -204,7 +207,6 @@ class _Rental:
                 f"Azure never answered the request to start {self.name}, and may yet act on it. "
                 "`accelci nodes.reap` or `accelci nodes.down` would then deallocate it."
             )
-        return True
 
     def _wait_for_late_start(self, deadline: float) -> None:
         """Nothing can call a start back, so it has to arrive before the deallocation does."""
