@@ -254,9 +254,9 @@ class Hosts:
         commands: Mapping[int, str],
         seconds: float,
         source: Path | None = None,
-    ) -> tuple[dict[int, Path], list[str]]:
+    ) -> tuple[dict[int, Path], dict[int, str]]:
         """Run command lines side by side. Return where the output of each is, and the failures."""
-        deadline, outputs, problems = time.monotonic() + seconds, {}, []
+        deadline, outputs, problems = time.monotonic() + seconds, {}, {}
         with contextlib.ExitStack() as stack:
             children = {}
             for index, command in commands.items():
@@ -279,7 +279,7 @@ class Hosts:
                 except subprocess.TimeoutExpired:
                     code, why = 1, f"not done within {seconds:g} s"
                 if code:
-                    problems.append(f"Cannot {goal} on {self.all[index].name}: {why}")
+                    problems[index] = f"Cannot {goal} on {self.all[index].name}: {why}"
                 outputs[index] = out
         return outputs, problems
 

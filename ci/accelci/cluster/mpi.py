@@ -115,7 +115,7 @@ def _write_rank_scripts(hosts: Hosts, scripts: Scripts) -> None:
     finally:
         source.unlink()
     if problems:
-        raise Unavailable("\n".join(problems))
+        raise Unavailable("\n".join(problems.values()))
 
 
 def _head_files(hosts: Hosts, access: login.Login, scripts: Scripts) -> dict[str, str]:

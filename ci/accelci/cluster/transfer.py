@@ -41,7 +41,7 @@ def send(hosts: Hosts, goal: str, archive: Path, before: str = "") -> None:
     with log.progress(lambda: f"sending {archive.stat().st_size >> 20} MiB to each host"):
         _, problems = hosts.each(goal, commands, hosts.cluster.transfer_timeout, archive)
     if problems:
-        raise Unavailable("\n".join(problems))
+        raise Unavailable("\n".join(problems.values()))
 
 
 def send_venv(hosts: Hosts, venv: Venv, archive: Path) -> None:
@@ -125,9 +125,8 @@ def fetch(
             for name, source in _files_in(output, start):
                 keep(host, name, source)
         except (tarfile.TarError, KeyError, OSError) as error:
-            if not any(f" on {host.name}: " in problem for problem in problems):
-                problems.append(f"Cannot {goal} on {host.name}: {error}.")
-    return problems
+            problems.setdefault(index, f"Cannot {goal} on {host.name}: {error}.")
+    return list(problems.values())
 
 
 def _files_in(output: Path, start: str) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
