@@ -24,7 +24,7 @@ def _below(path: Path) -> Iterator[Path]:
             yield from _below(child)
 
 
-def tree_files(root: Path, cluster: Cluster, place: str, never: Collection[Path]) -> list[Path]:
+def tree_files(root: Path, cluster: Cluster, place: str, excluded: Collection[Path]) -> list[Path]:
     """List the files that git does not ignore, and the outputs that `deploy` names."""
     paths = git.unignored_files(root)
     for pattern in cluster.deploy:
@@ -35,7 +35,7 @@ def tree_files(root: Path, cluster: Cluster, place: str, never: Collection[Path]
         if not found:
             raise UsageError(f"{place}.deploy: nothing matches {pattern!r}. Build it first.")
         paths += [path for match in found for path in _below(match)]
-    left_out = {path.resolve() for path in never}
+    left_out = {path.resolve() for path in excluded}
     return [
         path
         for path in sorted(set(paths))

@@ -9,8 +9,8 @@ _WRAPPER = re.compile(
     r"(env|timeout|nice|stdbuf|taskset|numactl|(uv|poetry|pdm|pixi) run"
     r"|(python\S* -m )?coverage run) "
 )
-_DROPS_OUR_PATH = re.compile(r"-[A-Za-z]*[IE][A-Za-z]*|-i|--ignore-environment|PYTHONPATH(=.*)?")
-_LEADS_ELSEWHERE = re.compile(r"sudo|docker|podman|ssh|install")
+_DROPS_PYTHONPATH = re.compile(r"-[A-Za-z]*[IE][A-Za-z]*|-i|--ignore-environment|PYTHONPATH(=.*)?")
+_NOT_OUR_PYTEST = re.compile(r"sudo|docker|podman|ssh|install")
 _PYTEST = ("pytest", "py.test")
 
 
@@ -45,14 +45,14 @@ def is_plain_pytest(run: Sequence[str]) -> bool:
 def pytest_args(run: Sequence[str], has_runner: bool = False) -> list[str] | None:
     """Return pytest's arguments. With a runner, a plain pytest needs no PYTHONPATH from us."""
     if is_plain_pytest(run) and (command := split_python(run)):
-        is_isolated = any(map(_DROPS_OUR_PATH.fullmatch, command[0][1:]))
+        is_isolated = any(map(_DROPS_PYTHONPATH.fullmatch, command[0][1:]))
         return None if is_isolated and not has_runner else command[1][2:]
     if _WRAPPER.match(" ".join([PurePosixPath(run[0]).name, *run[1:]])):
-        for place, word in enumerate(run):
-            if _DROPS_OUR_PATH.fullmatch(word) or _LEADS_ELSEWHERE.fullmatch(word):
+        for index, word in enumerate(run):
+            if _DROPS_PYTHONPATH.fullmatch(word) or _NOT_OUR_PYTEST.fullmatch(word):
                 break
-            if PurePosixPath(word).name in _PYTEST and run[place - 1] != "--with":
-                return list(run[place + 1 :])
+            if PurePosixPath(word).name in _PYTEST and run[index - 1] != "--with":
+                return list(run[index + 1 :])
     return None
 
 

@@ -107,7 +107,7 @@ class Hosts:
             "base": base.removeprefix("~/"),  # The keeper starts there.
             "shared": "" if self.is_local else "yes",
             "containers": " ".join(containers),
-            "patience": f"{cluster.heartbeat_timeout / 2:g}",
+            "check_seconds": f"{cluster.heartbeat_timeout / 2:g}",
         }
         lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
         engine = shlex.join(cluster.container_exec)
@@ -117,18 +117,18 @@ class Hosts:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        over, patience = threading.Event(), float(CLOSE_SECONDS)
+        over, close_seconds = threading.Event(), float(CLOSE_SECONDS)
 
         def beat() -> None:
             while not over.wait(self.cluster.heartbeat_timeout / 10):
-                self._tell(self._keepers, "")
+                self._send(self._keepers, "")
 
         with self._stack:
             threading.Thread(target=beat, daemon=True).start()
             try:
                 yield
             except KeyboardInterrupt:
-                patience = 0.3  # The machines are waiting to be given back.
+                close_seconds = 0.3  # The machines are waiting to be given back.
                 raise
             finally:
                 over.set()
@@ -137,10 +137,10 @@ class Hosts:
                         assert child.stdin is not None
                         with contextlib.suppress(OSError):
                             child.stdin.close()
-                for _ in streams.lines(self._keepers, time.monotonic() + patience):
+                for _ in streams.lines(self._keepers, time.monotonic() + close_seconds):
                     pass
 
-    def _tell(self, keepers: Sequence[Stream], line: str) -> None:
+    def _send(self, keepers: Sequence[Stream], line: str) -> None:
         with self._writing:
             for keeper in list(keepers):
                 assert keeper.child.stdin is not None
@@ -240,7 +240,7 @@ class Hosts:
     ) -> list[Host]:
         """End what is left of a step, and return the hosts that did not confirm that."""
         waiting = {host.keeper: host for host in hosts}
-        self._tell(list(waiting), f"{step} {container or ''}")
+        self._send(list(waiting), f"{step} {container or ''}")
         for keeper, line in streams.lines(waiting, time.monotonic() + seconds):
             if keeper in waiting and line == f"{waiting[keeper].token} stopped {step}":
                 del waiting[keeper]

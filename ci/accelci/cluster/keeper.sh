@@ -1,6 +1,6 @@
 # Runs on a host for as long as a run does. It holds the host's lock, and when its input ends or
 # falls silent, it ends the run's processes and removes the run's folder.
-# It is given: sweeper, run, owner, evicts, base, shared, containers, patience and in_container().
+# It is given: sweeper, run, owner, evicts, base, shared, containers, check_seconds and in_container().
 eval "$sweeper"
 trap '' HUP PIPE
 trap 'exit 1' TERM INT
@@ -58,7 +58,7 @@ folder=$base/accelci-run-$run
 trap 'trap "" TERM INT; clear_away "$folder"; kill -s KILL 0' EXIT
 mkdir -m 700 "$folder" && mkdir "$folder/tree" "$folder/results" || exit 1
 (
-  while sleep "$patience" && rm "$folder/heartbeat"; do :; done
+  while sleep "$check_seconds" && rm "$folder/heartbeat"; do :; done
   kill $$
 ) </dev/null >/dev/null 2>&1 9>&- &
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from accelci import process
 from accelci.cluster import login
 from accelci.cluster.hosts import Host, Hosts
-from accelci.cluster.scripts import LAUNCHER, Scripts, writing
+from accelci.cluster.scripts import LAUNCHER, Scripts, write_command
 from accelci.errors import Unavailable
 
 _TAG = re.compile(r"\[[^\[\]\s]+,(\d+)\]<std(?:out|err)>:")  # mpirun writes these for --tag-output.
@@ -37,7 +37,7 @@ class TaggedOutput:
     def __init__(self, signature: str) -> None:
         self._greeting = _greeting(signature)
         self._padding = 0  # Open MPI 5 puts a space after the tag.
-        self._begun: dict[int, str] = {}
+        self._partial: dict[int, str] = {}
 
     def lines(self, text: str | None) -> list[tuple[int | None, str]]:
         """Return the lines that are now whole, each with its rank.
@@ -45,15 +45,15 @@ class TaggedOutput:
         None means that the output is over.
         """
         if text is None:
-            return [(rank, self._begun.pop(rank)) for rank in list(self._begun)]
+            return [(rank, self._partial.pop(rank)) for rank in list(self._partial)]
         own, *tagged = _TAG.split(text)
         whole: list[tuple[int | None, str]] = [(None, own)] if own or not tagged else []
         for rank, piece in zip(map(int, tagged[::2]), tagged[1::2], strict=True):
             if piece.lstrip() == self._greeting:
                 self._padding = len(piece) - len(self._greeting)
                 return whole
-            self._begun[rank] = self._begun.get(rank, "") + piece[self._padding :]
-        return [*whole, (rank, self._begun.pop(rank))] if tagged else whole
+            self._partial[rank] = self._partial.get(rank, "") + piece[self._padding :]
+        return [*whole, (rank, self._partial.pop(rank))] if tagged else whole
 
 
 def _greeting(signature: str) -> str:
@@ -88,10 +88,10 @@ def launch(
             agent_socket = stack.enter_context(_agent(hosts, access))
             forward = f"{head.folder}/agent{scripts.number}:{agent_socket}"
             shell = hosts.ssh(head.node, "-S", "none", "-R", forward, "-oExitOnForwardFailure=yes")
-        lines = [writing(f"{folder}/{name}", text) for name, text in written.items()]
+        lines = [write_command(f"{folder}/{name}", text) for name, text in written.items()]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
         before = "".join(f"{line}\n" for line in lines)
-        script = scripts.whole(head, LAUNCHER, f"exec {shlex.join(argv)}", before)
+        script = scripts.full_script(head, LAUNCHER, f"exec {shlex.join(argv)}", before)
         yield [*shell, scripts.shell(head)], script
 
 
@@ -99,14 +99,15 @@ def _write_rank_scripts(hosts: Hosts, scripts: Scripts) -> None:
     """Every host gets the same input and keeps its own part."""
     cases = []
     for host in hosts.all:
-        setting = scripts.setting(host)
+        setup = scripts.setup(host)
         rank = f"exec 2>&1; echo {_greeting(scripts.signature)}\n"
         if not hosts.is_local:
             # The daemon that starts a rank was given its own host's variables.
             rank += f'[ "$NODE_RANK" = {host.index} ] || {{ echo "{_MISPLACED}"; exit 1; }}\n'
-        rank += f"{setting}trap : TERM\n{scripts.reporting(scripts.command(host))}exit $code\n"
-        texts = {f"{host.folder}/setting.sh": setting, f"{host.folder}/rank.sh": rank}
-        cases.append(f"{host.index}) {' && '.join(writing(*pair) for pair in texts.items())} ;;")
+        rank += f"{setup}trap : TERM\n{scripts.reporting_status(scripts.command(host))}exit $code\n"
+        texts = {f"{host.folder}/setting.sh": setup, f"{host.folder}/rank.sh": rank}
+        writes = " && ".join(write_command(path, text) for path, text in texts.items())
+        cases.append(f"{host.index}) {writes} ;;")
     source = hosts.scratch / "mpi.sh"
     source.write_text("\n".join(["case $1 in", *cases, "esac\n"]), "utf-8", "surrogateescape")
     commands = {host.index: f"sh -s {host.index}" for host in hosts.all}

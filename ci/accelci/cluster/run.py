@@ -62,7 +62,7 @@ class Deployment:
     ) -> None:
         self._simulation, self._max_skipped = simulation, max_skipped
         self._plan, self._hosts, self._payload, self._artifacts = plan, hosts, payload, artifacts
-        self._due_junit: dict[str, str] = {}
+        self._expected_junit: dict[str, str] = {}
         self._caveat: str | None = None  # Why the last step has proved less than it should.
 
     def deploy(self) -> None:
@@ -116,7 +116,7 @@ class Deployment:
             hosts=hosts.all,
             env=plan.env,
             venv=payload.venv_on_hosts,
-            coordinator_port=plan.cluster.coordinator_port or _some_port(hosts.is_local),
+            coordinator_port=plan.cluster.coordinator_port or _pick_port(hosts.is_local),
             signature=f"accelci-exit-{secrets.token_hex(4)}",
             is_local=hosts.is_local,
             platforms=plan.platforms,
@@ -130,7 +130,7 @@ class Deployment:
         if step.is_one_job and commands.is_plain_pytest(step.run):
             for rank, host in enumerate(scripts.ranks):
                 name = f"{transfer.folder_of(host)}/{scripts.junit_name(rank)}"
-                self._due_junit[name] = f"rank {rank} of {step.name}"
+                self._expected_junit[name] = f"rank {rank} of {step.name}"
         self._caveat, started = None, time.time()
         code = steps.run(hosts, plan.access, scripts, seconds, self._artifacts, result)
         return self._judge_tests(scripts, result, started, code) if scripts.runs_tests else code
@@ -165,7 +165,7 @@ class Deployment:
     def _collect(self, is_cancelled: bool) -> list[str]:
         with log.step("Collect the results"):
             problems = transfer.collect(self._hosts, self._artifacts, is_cancelled)
-        for name, rank in self._due_junit.items():
+        for name, rank in self._expected_junit.items():
             # A rank that hangs in a collective cannot write its own report.
             if not junit.is_whole(self._artifacts.folder / name):
                 stopped = TestResult(f"accelci::{rank}", Outcome.ERROR, message=_NO_REPORT)
@@ -175,7 +175,7 @@ class Deployment:
         return problems
 
 
-def _some_port(is_local: bool) -> int:
+def _pick_port(is_local: bool) -> int:
     if not is_local:  # These are below the ports that Linux hands out by itself.
         return random.randrange(20000, 30000)
     with socket.socket() as probe:

@@ -18,7 +18,7 @@ from accelci_pytest.protocol import NONE_LOST_FILE
 LAUNCHER = "mpirun"  # A status line of mpirun itself has this in place of a rank.
 
 
-def writing(path: str, text: str) -> str:
+def write_command(path: str, text: str) -> str:
     return f"printf %s {shlex.quote(text)} >{shlex.quote(path)}"
 
 
@@ -89,7 +89,7 @@ class Scripts:
             marked = [*marked[:2], *self.cluster.container_exec, "-i", self.step.container, *marked]
         return f"exec {shlex.join(marked)}"
 
-    def setting(self, host: Host) -> str:
+    def setup(self, host: Host) -> str:
         folder, head = self.folder(host), self.hosts[0].address
         env = {"PYTHONUNBUFFERED": "1"}
         if self.step.is_one_job:
@@ -177,10 +177,10 @@ class Scripts:
         words = [f'{name}="${{{name}:-{value}}}"' for name, value in defaults.items()]
         return " ".join([*words, *(f"{n}={shlex.quote(value)}" for n, value in fixed.items())])
 
-    def reporting(self, command: str) -> str:
+    def reporting_status(self, command: str) -> str:
         return f'({command}) </dev/null\ncode=$?\necho "{self.signature}:$rank:$code"\n'
 
-    def whole(self, host: Host, rank: object, command: str, before: str = "") -> str:
+    def full_script(self, host: Host, rank: object, command: str, before: str = "") -> str:
         """Return a rank's whole script.
 
         It ends its process group, unless the keeper is doing so.
@@ -188,4 +188,4 @@ class Scripts:
         end = '[ -n "$stopping" ] || kill -s KILL 0\n'
         start = f"rank={rank} stopping=\ntrap stopping=yes TERM\n"
         # The braces make the shell read everything before it runs anything.
-        return f"{{\n{before}{self.setting(host)}{start}{self.reporting(command)}{end}}}\n"
+        return f"{{\n{before}{self.setup(host)}{start}{self.reporting_status(command)}{end}}}\n"

@@ -157,7 +157,7 @@ def _start(
         return {stack.enter_context(_started(argv, script, guarded=True)): None}
     started: dict[Stream, int | None] = {}
     for rank, host in enumerate(scripts.ranks):
-        script = scripts.whole(host, rank, scripts.command(host))
+        script = scripts.full_script(host, rank, scripts.command(host))
         if hosts.is_local or step.container or step.is_one_job:
             shares = hosts.is_local or rank % step.processes_per_node < _SHARED_SESSIONS
             shell = host.shell if shares else hosts.ssh(host.node, "-S", "none")

@@ -29,7 +29,7 @@ _DESCRIBE = (
 @dataclass(frozen=True)
 class Venv:
     folder: Path
-    python: str  # This is a version such as 3.12.
+    python_version: str  # Such as 3.12.
     platform: str
 
 
@@ -46,8 +46,8 @@ def send(hosts: Hosts, goal: str, archive: Path, before: str = "") -> None:
 
 def send_venv(hosts: Hosts, venv: Venv, archive: Path) -> None:
     given = hosts.cluster.remote_python
-    names = shlex.join([given] if given else [f"python{venv.python}", "python3"])
-    wanted = f"{venv.python} {venv.platform}"
+    names = shlex.join([given] if given else [f"python{venv.python_version}", "python3"])
+    wanted = f"{venv.python_version} {venv.platform}"
     complaint = f"it has no Python {wanted} among {names}. Install it, or set remote-python."
     find_python = (
         f"found=; for python in {names}; do "
@@ -67,7 +67,7 @@ def _as_glob(pattern: str) -> str:
 def collect(hosts: Hosts, artifacts: Artifacts, is_cancelled: bool) -> list[str]:
     """Fetch each host's results into its own folder, and return what could not be fetched."""
     seconds = CANCEL_SECONDS if is_cancelled else hosts.cluster.transfer_timeout
-    last_call = time.monotonic() + 2 * CANCEL_SECONDS
+    redact_deadline = time.monotonic() + 2 * CANCEL_SECONDS
     patterns = hosts.cluster.collect
     lost: list[str] = []
     names: set[tuple[int, PurePosixPath]] = set()
@@ -78,7 +78,7 @@ def collect(hosts: Hosts, artifacts: Artifacts, is_cancelled: bool) -> list[str]
         names.add((host.index, name))
         size = source.seek(0, os.SEEK_END)
         source.seek(0)
-        if is_cancelled and (size > _CANCEL_BYTES or time.monotonic() > last_call):
+        if is_cancelled and (size > _CANCEL_BYTES or time.monotonic() > redact_deadline):
             lost.append(f"There was no time to redact {name} of {host.name}.")
             return
         try:

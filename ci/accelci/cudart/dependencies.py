@@ -59,12 +59,13 @@ class Resolver:
         result, seen = Closure(), {own.soname}
         queue: deque[tuple[Chain, str, Facts, list[str]]] = deque([((), str(path), own, [])])
         while queue:
-            chain, location, needer, inherited = queue.popleft()
+            chain, location, requester, inherited = queue.popleft()
             # DT_RPATH also serves the libraries below; DT_RUNPATH does not, and switches it off.
-            rpath = inherited if needer.runpath else _expand(needer.rpath, location) + inherited
-            active_rpath = [] if needer.runpath else rpath
-            runpath = _expand(needer.runpath, location)
-            for name in needer.needed:
+            own_rpath = [] if requester.runpath else _expand(requester.rpath, location)
+            rpath = own_rpath + inherited
+            active_rpath = [] if requester.runpath else rpath
+            runpath = _expand(requester.runpath, location)
+            for name in requester.needed:
                 if name in seen or names.is_driver(name):
                     continue
                 seen.add(name)
@@ -83,10 +84,10 @@ class Resolver:
                     queue.append(((*chain, name), *found, rpath))
                 if found is None:
                     result.missing.append((*chain, name))
-        result.out_of_reach += self._not_opened(str(path), own)
+        result.out_of_reach += self._unreachable_by_dlopen(str(path), own)
         return result
 
-    def _not_opened(self, path: str, own: Facts) -> list[Chain]:
+    def _unreachable_by_dlopen(self, path: str, own: Facts) -> list[Chain]:
         """dlopen searches as the loader does. A file may try several names, and any will do."""
         if not own.imports_dlopen or own.dlopen_names & set(own.needed):
             return []
@@ -98,30 +99,30 @@ class Resolver:
         return [(name,) for name in sorted(found.keys() & self._neighbours.keys())]
 
     def _find(
-        self, name: str, rpath: list[str], runpath: list[str], needer: str, own: Facts
+        self, name: str, rpath: list[str], runpath: list[str], requester: str, own: Facts
     ) -> tuple[tuple[str, Facts] | None, bool]:
         """Return the library, and whether the loader would get there."""
 
         def within(folders: Iterable[str]) -> tuple[str, Facts] | None:
             return self._first_usable((f"{folder or '.'}/{name}" for folder in folders), own)
 
-        wheel = next((each for each in self._wheels if needer.startswith(each)), None)
+        wheel = next((each for each in self._wheels if requester.startswith(each)), None)
         nearby = self._neighbours.get(name.rpartition("/")[2], [])
         is_bundled = any(_is_within(folder, wheel) for folder in nearby)
         if "/" in name:
-            (path,) = _expand([name], needer)
+            (path,) = _expand([name], requester)
             is_reached = path.startswith("/") and (_is_within(path, wheel) or not is_bundled)
             return self._first_usable([path], own), is_reached
         rpath, runpath = self._as_installed(rpath, wheel), self._as_installed(runpath, wheel)
         found = within([*rpath, *self._library_path, *runpath, *_system_folders()])
         # An installer moves the rest of a wheel's `.data` folder, to a place that we do not know.
-        if wheel and needer.removeprefix(wheel).partition("/")[0].endswith(".data"):
+        if wheel and requester.removeprefix(wheel).partition("/")[0].endswith(".data"):
             return found or within(nearby), True
         # A copy elsewhere on this machine says nothing about the one that the wheel ships.
         if is_bundled:
             inside = (folder for folder in rpath + runpath if _is_within(folder, wheel))
             return found or within(nearby), within(inside) is not None
-        return found or within([*nearby, *_expand(["$ORIGIN"], needer)]), found is not None
+        return found or within([*nearby, *_expand(["$ORIGIN"], requester)]), found is not None
 
     def _as_installed(self, folders: list[str], wheel: str | None) -> list[str]:
         """Wheels share one site-packages. A relative path depends on the working directory."""

@@ -35,7 +35,7 @@ class Rules:
     allowed_symbols: tuple[str, ...] = ()
     strict: bool = False
 
-    def objected(self, symbols: Collection[str]) -> list[str]:
+    def disallowed(self, symbols: Collection[str]) -> list[str]:
         allowed = self.allowed_symbols
         return sorted(s for s in symbols if not any(fnmatch.fnmatchcase(s, p) for p in allowed))
 
@@ -64,7 +64,7 @@ def judge(path: str, facts: Facts, closure: Closure, rules: Rules) -> Judgement:
     if kind != "runtime":
         findings += _mode_findings(facts, closure, rules)
         findings += _missing_symbols(facts, closure, rules)
-        findings += _doubts(facts, closure, kind, rules)
+        findings += _advisory_findings(facts, closure, kind, rules)
     if facts.damage:
         fix = "Rebuild or fetch it again, or leave it out with --exclude."
         findings.append(Finding("unreadable", "unknown", f"Cannot be judged: {facts.damage}.", fix))
@@ -104,7 +104,7 @@ def _mode_findings(facts: Facts, closure: Closure, rules: Rules) -> Iterator[Fin
             message = f"Needs the runtime at load time (DT_NEEDED): {' -> '.join(chain)}."
             first = f"Rebuild {chain[-2]}, or do without it. " if len(chain) > 1 else ""
             yield Finding("needed", "fail", message, first + _NEEDED_FIXES[mode], chain=chain)
-    calls = rules.objected(facts.calls - closure.provided)
+    calls = rules.disallowed(facts.calls - closure.provided)
     if calls and not (_needs_directly(closure) and mode in ("", "shared")):
         fix = _UNRESOLVED_FIXES.get(mode, "")
         if not facts.is_linked and mode in ("static", "shared"):
@@ -123,7 +123,7 @@ def _missing_symbols(facts: Facts, closure: Closure, rules: Rules) -> Iterator[F
     if not closure.given_runtimes:
         return
     offered = closure.provided.union(*closure.given_runtimes.values())
-    if lacking := rules.objected(facts.calls - facts.optional - offered):
+    if lacking := rules.disallowed(facts.calls - facts.optional - offered):
         message = (
             f"Cannot load with {', '.join(closure.given_runtimes)}, which lacks {listed(lacking)}."
         )
@@ -151,7 +151,9 @@ def _version_findings(facts: Facts, closure: Closure, kind: str, rules: Rules) -
         yield Finding("cuda-major", "unknown" if rules.strict else "warning", message)
 
 
-def _doubts(facts: Facts, closure: Closure, kind: str, rules: Rules) -> Iterator[Finding]:
+def _advisory_findings(
+    facts: Facts, closure: Closure, kind: str, rules: Rules
+) -> Iterator[Finding]:
     for chain in closure.missing:
         message = f"Cannot find or read a dependency: {' -> '.join(chain)}."
         fix = "Add its folder with --library-path or LD_LIBRARY_PATH."
@@ -165,7 +167,7 @@ def _doubts(facts: Facts, closure: Closure, kind: str, rules: Rules) -> Iterator
         is_runtime = leads_to_it or names.is_runtime(chain[-1])
         severity = "fail" if rules.strict and is_runtime else "warning"
         yield Finding("out-of-reach", severity, message, fix, chain=chain)
-    if lookalikes := rules.objected(facts.lookalikes - closure.provided):
+    if lookalikes := rules.disallowed(facts.lookalikes - closure.provided):
         message = (
             f"Named like the runtime's symbols, but in no known runtime: {listed(lookalikes)}."
         )

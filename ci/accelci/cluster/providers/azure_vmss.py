@@ -63,10 +63,8 @@ class _Rental:
         self.name = self._api.name
         # Each is set before its request, whose answer may never arrive.
         self._may_be_tagged = self._may_be_started = False
-        self._exists = False
-        self._asleep: set[str] = (
-            set()
-        )  # We have asked to start these, and have not seen them start.
+        self._is_known_to_exist = False
+        self._awaiting_start: set[str] = set()  # Asked to start, but not seen to start.
         self._late_start: Lease | None = None
         self._teardown = Lease.new("down", cluster.down_timeout)
 
@@ -92,13 +90,13 @@ class _Rental:
     @contextlib.contextmanager
     def borrowed(self, run: str, keep: bool = False) -> Iterator[list[Node]]:
         """Yield the running nodes. With `keep`, they stay up if the block succeeds."""
-        own, is_due = Lease.new(run, self._cluster.max_lifetime), True
+        own, needs_teardown = Lease.new(run, self._cluster.max_lifetime), True
 
         def give_back() -> None:
-            nonlocal is_due
+            nonlocal needs_teardown
             cause = sys.exc_info()[1]
             try:
-                if is_due and self._may_be_tagged:
+                if needs_teardown and self._may_be_tagged:
                     with log.step(f"Deallocate {self.name}"):
                         # Claiming the scale set makes Azure refuse a tag that is still to come.
                         is_taken = self._may_be_started or bool(self._api.unanswered.total())
@@ -107,7 +105,7 @@ class _Rental:
                 if not isinstance(cause, KeyboardInterrupt):
                     raise Unavailable(f"{cause or ''}\n{error}".strip()) from None
                 log.error(str(error))
-            is_due = False
+            needs_teardown = False
 
         if not keep:
             azure_login.warn_if_shorter_than(self._cluster.max_lifetime)
@@ -116,7 +114,7 @@ class _Rental:
                 with log.step(f"Start {self.name}"):
                     started = self._start(own)
                 yield started
-                is_due = not keep
+                needs_teardown = not keep
             finally:
                 give_back()
         except KeyboardInterrupt:  # It may have hit the teardown. Only the first signal raises.
@@ -142,11 +140,11 @@ class _Rental:
                 break
         else:
             raise Unavailable(f"Someone keeps changing {self.name}. Try again later.")
-        self._may_be_started = self._exists = True
-        self._asleep = {instance.id for instance in instances if instance.power == "deallocated"}
+        self._may_be_started = self._is_known_to_exist = True
+        self._awaiting_start = {i.id for i in instances if i.power == "deallocated"}
         self._late_start = Lease.new(lease.LATE_START, LATE_START_SECONDS)
         self._api.start(instances, seconds)
-        self._asleep = set()
+        self._awaiting_start = set()
         return self.nodes()
 
     def give_back(self, is_ours: Callable[[Lease | None], bool]) -> None:
@@ -160,9 +158,9 @@ class _Rental:
                 self._try_to_give_back(is_ours, deadline)
                 return
             except AccelciError as error:
-                if isinstance(error, UsageError) and not self._exists:
+                if isinstance(error, UsageError) and not self._is_known_to_exist:
                     raise
-                is_signed_out = isinstance(error, NoToken) and not self._exists
+                is_signed_out = isinstance(error, NoToken) and not self._is_known_to_exist
                 limit = min(deadline, start + SIGN_IN_SECONDS) if is_signed_out else deadline
                 if isinstance(error, Denied) or time.monotonic() + pause >= limit:
                     raise Unavailable(
@@ -174,7 +172,7 @@ class _Rental:
 
     def _try_to_give_back(self, is_ours: Callable[[Lease | None], bool], deadline: float) -> None:
         tags, etag = self._api.tags()
-        self._exists = True
+        self._is_known_to_exist = True
         held = Lease.from_tags(tags)
         if held != self._teardown and not is_ours(held):
             log.info(f"{self.name} is left alone: it is in use by {held or 'no run of accelci'}.")
@@ -188,7 +186,7 @@ class _Rental:
         if held or self._api.unanswered.total() or self._billed(counts_unknown=True):
             if held is None or held.is_void:
                 held = self._claim(tags, etag, deadline) or held
-            if self._api.unanswered["start"] and self._asleep:
+            if self._api.unanswered["start"] and self._awaiting_start:
                 with contextlib.suppress(AccelciError):  # Nothing may hold up the deallocation.
                     self._wait_for_late_start(deadline)
             self._api.deallocate(deadline - time.monotonic())
@@ -212,8 +210,8 @@ class _Rental:
         """Nothing can call a start back, so it has to arrive before the deallocation does."""
         end = time.monotonic() + min(WATCH_SECONDS, (deadline - time.monotonic()) / 2)
         log.info(f"Waiting to see whether Azure starts {self.name} after all.")
-        asleep, self._asleep = self._asleep, set()
-        while not any(i.id in asleep and i.power != "deallocated" for i in self._api.instances()):
+        awaited, self._awaiting_start = self._awaiting_start, set()
+        while not any(i.id in awaited and i.power != "deallocated" for i in self._api.instances()):
             if time.monotonic() >= end:
                 return
             time.sleep(_WATCH_PAUSE)

@@ -27,8 +27,8 @@ class SshProvider(ClusterProvider):
         """Start a new keeper on each host, which ends the old one and clears up after it."""
         named = self.named
         access, listed = login.find(named.root, named.cluster, named.place), self.listed_nodes()
-        patience = min(named.cluster.connect_timeout, DOWN_CONNECT_SECONDS)
-        cluster = dataclasses.replace(named.cluster, connect_timeout=patience)
+        timeout = min(named.cluster.connect_timeout, DOWN_CONNECT_SECONDS)
+        cluster = dataclasses.replace(named.cluster, connect_timeout=timeout)
         with private_folder() as folder:
             login.write_files(listed, access, folder)
             hosts = Hosts(cluster, secrets.token_hex(4), folder / "ssh_config", folder)
