@@ -1,1 +1,1 @@
-"""This package runs steps on several nodes: it gets machines, connects to them and deploys."""
+"""Run steps on several nodes: get the machines, connect to them and deploy."""

@@ -1,4 +1,4 @@
-"""This module packs the archives that hosts get: the working tree, and a venv."""
+"""Pack the archives that are sent to each host: the working tree, and a venv."""
 
 import io
 import re
@@ -11,7 +11,7 @@ from accelci import git
 from accelci.config.cluster import Cluster
 from accelci.errors import UsageError
 
-PLUGIN_FOLDER = "plugin"  # On each host, the package of the pytest plugin is in here.
+PLUGIN_FOLDER = "plugin"  # Holds accelci_pytest, within the run's folder on each host.
 _NOT_OF_THE_VENV = re.compile(
     r"pyvenv\.cfg|lib64|bytecode|bin/(python[\d.t]*|(de)?activate.*|pydoc.*)|.*/__pycache__"
 )
@@ -46,7 +46,7 @@ def tree_files(root: Path, cluster: Cluster, place: str, excluded: Collection[Pa
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
-    member.mtime = int(member.mtime)  # A fraction costs each file an extended header.
+    member.mtime = int(member.mtime)  # A fractional time would add a pax header to each file.
     return member
 
 
@@ -65,7 +65,7 @@ def write_tree(root: Path, paths: Collection[Path], target: Path, with_plugin: b
 
 
 def write_venv(venv: Path, target: Path) -> None:
-    """Pack the installed files themselves, so that hosts need no index and cannot differ."""
+    """Pack a venv's installed files, so that hosts need no index and all get the same ones."""
 
     def wanted(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         name = member.name.removeprefix("venv/")
@@ -75,7 +75,7 @@ def write_venv(venv: Path, target: Path) -> None:
     with tarfile.open(target, "w") as archive:
         archive.add(venv, "venv", filter=wanted)
         for path in filter(_is_script, sorted((venv / "bin").iterdir())):
-            # Its first lines name our Python, in one line or, for an awkward path, in three.
+            # The shebang names the local Python. For a long or odd path, it takes three lines.
             start = rb"\A#!(/bin/sh\n'''exec' .*\n' '''|.*python.*)\n"
             data = re.sub(start, b"#!/usr/bin/env python\n", path.read_bytes())
             member = tarfile.TarInfo(f"venv/bin/{path.name}")

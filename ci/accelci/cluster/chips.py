@@ -1,4 +1,4 @@
-"""This module says which TPU a cluster's nodes are, and how the ranks of a step divide it."""
+"""Work out which TPU a cluster's nodes form, and how the ranks of a step divide its chips."""
 
 import os
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ class ClusterTpu:
     type: catalog.TpuType
     is_simulated: bool
     is_one_host: bool  # All nodes are processes that share the chips of one machine.
-    visible_chips: tuple[int, ...] = ()  # Without these, the ranks have all chips of their hosts.
+    visible_chips: tuple[int, ...] = ()  # If empty, the ranks use all chips of their hosts.
 
     def grid(self, step: Step, addresses: list[str], place: str) -> confinement.ProcessGrid | None:
-        """Divide the chips. The ranks of an MPI step that do not fit them may not be JAX's."""
+        """Divide the chips between a step's ranks."""
         if not step.is_one_job:
             return None
         sharing = step.processes_per_node * (len(addresses) if self.is_one_host else 1)
@@ -28,13 +28,13 @@ class ClusterTpu:
                 self.type, hosts, sharing, where, self.visible_chips
             )
         except UsageError:
-            if step.on == "mpi":
+            if step.on == "mpi":  # Its ranks need not fit the chips, as they may not use JAX.
                 return None
             raise
 
 
 def listed_hosts(cluster: Cluster, place: str) -> int | None:
-    """Count the hosts without asking a file or a cloud."""
+    """Count the hosts from config alone, without reading a hostfile or asking a cloud."""
     of_slice = catalog.parse(cluster.tpu, f"{place}.tpu").fewest_hosts if cluster.tpu else None
     named = sum(len(line.split(",")) for line in cluster.hosts)
     return cluster.nodes or named or of_slice
@@ -43,7 +43,10 @@ def listed_hosts(cluster: Cluster, place: str) -> int | None:
 def simulated(
     project: config.Project, cluster: Cluster, nodes: int, place: str
 ) -> ClusterTpu | None:
-    """Without `tpu`, take the slice of the default generation that has as many hosts."""
+    """Choose the TPU to simulate: the cluster's `tpu`, or else one that fits the node count.
+
+    The latter is `default-simulation`, or a slice of its generation.
+    """
     is_one_host = nodes == 1 or not cluster.traits.is_remote
     if cluster.tpu:
         named = catalog.parse(cluster.tpu, f"{place}.tpu")
@@ -63,7 +66,10 @@ def simulated(
 
 
 def real(project: config.Project, cluster: Cluster, place: str) -> ClusterTpu | None:
-    """Only ranks that share a host need to be told their chips."""
+    """Return the cluster's real TPU, or None if it need not be known.
+
+    Unless config names it for remote hosts, it is needed only when JAX ranks share a host.
+    """
     is_one_host = not cluster.traits.is_remote
     enabled = (step for step in cluster.steps if step.enabled and step.on == "jax")
     sharing = [

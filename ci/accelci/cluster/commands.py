@@ -10,12 +10,13 @@ _WRAPPER = re.compile(
     r"|(python\S* -m )?coverage run) "
 )
 _DROPS_PYTHONPATH = re.compile(r"-[A-Za-z]*[IE][A-Za-z]*|-i|--ignore-environment|PYTHONPATH(=.*)?")
+# After one of these, pytest runs in another environment, or is only a package's name.
 _NOT_OUR_PYTEST = re.compile(r"sudo|docker|podman|ssh|install")
 _PYTEST = ("pytest", "py.test")
 
 
 def split_python(run: Sequence[str]) -> tuple[list[str], list[str]] | None:
-    """Split a Python command into the interpreter's words and the program's."""
+    """Split a Python command into the interpreter with its flags, and the program's argv."""
     name = PurePosixPath(run[0]).name
     if name in _PYTEST:
         return [run[0].removesuffix(name) + "python3"], ["-m", "pytest", *run[1:]]
@@ -43,7 +44,10 @@ def is_plain_pytest(run: Sequence[str]) -> bool:
 
 
 def pytest_args(run: Sequence[str], has_runner: bool = False) -> list[str] | None:
-    """Return pytest's arguments. With a runner, a plain pytest needs no PYTHONPATH from us."""
+    """Return pytest's arguments, or None unless the command runs a pytest that can load our plugin.
+
+    `has_runner` means that `rank.py` wraps the command, so a plain pytest needs no PYTHONPATH.
+    """
     if is_plain_pytest(run) and (command := split_python(run)):
         is_isolated = any(map(_DROPS_PYTHONPATH.fullmatch, command[0][1:]))
         return None if is_isolated and not has_runner else command[1][2:]

@@ -1,4 +1,4 @@
-"""This module keeps a connection open to each node, which cleans up there when the run ends."""
+"""Keep a connection open to each node, with a keeper that cleans up there when the run ends."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ from accelci.config.cluster import Cluster
 from accelci.errors import Unavailable
 
 STOP_SECONDS, CONTAINER_SECONDS = 20, 8
-CLOSE_SECONDS = 4  # A keeper that needs longer goes on without us.
+CLOSE_SECONDS = 4  # A keeper that needs longer finishes its clean-up by itself.
 _MAX_ERROR_LINES = 10
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "RemoteCommand=none", "LogLevel=ERROR")
 _HINTS = {
@@ -31,18 +31,18 @@ _HINTS = {
 
 
 class Busy(Unavailable):
-    """Another run has the host."""
+    """Another run holds the host's lock."""
 
 
 @dataclass(frozen=True)
 class Host:
     node: Node
     index: int
-    shell: tuple[str, ...]  # Followed by a command line, this runs it there.
+    shell: tuple[str, ...]  # Append a command line to run it on the host.
     keeper: Stream
     token: str
     folder: str
-    # The next three are as the host itself sees them, which is how its peers reach it.
+    # Address, port and user are as the host itself sees them, which is how its peers reach it.
     address: str
     port: str
     user: str
@@ -53,7 +53,7 @@ class Host:
 
 
 class Hosts:
-    """This class holds a run's connections. Processes on this machine have no `ssh_config`."""
+    """A run's connections to its hosts. `ssh_config` is None if the nodes are local processes."""
 
     def __init__(self, cluster: Cluster, run: str, ssh_config: Path | None, scratch: Path) -> None:
         self.cluster = cluster
@@ -91,7 +91,7 @@ class Hosts:
         if self.is_local:
             return ("/bin/sh", "-c"), ("/bin/sh", "-c")
         control = str(self.scratch / str(index))
-        # Without its connection, the second must fail and not open another.
+        # If the master connection is gone, ProxyCommand=false keeps ssh from opening a new one.
         sharing = ("ssh", "-F", "none", "-T", "-S", control, "-oProxyCommand=false", node.name)
         return self.ssh(node, "-M", "-S", control), sharing
 
@@ -104,7 +104,7 @@ class Hosts:
             "run": token,
             "owner": lease.owner(),
             "evicts": evicts,
-            "base": base.removeprefix("~/"),  # The keeper starts there.
+            "base": base.removeprefix("~/"),  # The keeper resolves it from the home folder.
             "shared": "" if self.is_local else "yes",
             "containers": " ".join(containers),
             "check_seconds": f"{cluster.heartbeat_timeout / 2:g}",
@@ -128,7 +128,7 @@ class Hosts:
             try:
                 yield
             except KeyboardInterrupt:
-                close_seconds = 0.3  # The machines are waiting to be given back.
+                close_seconds = 0.3  # On a cancel, giving the machines back is more urgent.
                 raise
             finally:
                 over.set()
@@ -144,11 +144,11 @@ class Hosts:
         with self._writing:
             for keeper in list(keepers):
                 assert keeper.child.stdin is not None
-                with contextlib.suppress(OSError, ValueError):  # It is gone, or closed.
+                with contextlib.suppress(OSError, ValueError):  # The keeper or its pipe is gone.
                     os.write(keeper.child.stdin.fileno(), f"{line}\n".encode())
 
     def connect(self, nodes: Sequence[Node], evicts: str = "") -> None:
-        """Connect to every node. A run of the owner `evicts` is ended, and `*` means any owner."""
+        """Connect to every node, first ending any run of the owner `evicts` (`*` for any owner)."""
         deadline = time.monotonic() + self.cluster.connect_timeout
         waiting, told = dict(enumerate(nodes)), False
         while True:
@@ -168,12 +168,12 @@ class Hosts:
     def _try_to_connect(
         self, waiting: dict[int, Node], evicts: str, deadline: float
     ) -> dict[int, str]:
-        """Move nodes from `waiting` to `all`, and return what ssh said of the others."""
+        """Move nodes from `waiting` to `all`, and return ssh's last output for the rest."""
         attempts: dict[Stream, int] = {}
         for index, node in waiting.items():
             command = self._keeper_command(f"{self._run}.{index}", evicts)
             argv, pipe = [*self._shells(node, index)[0], command], subprocess.PIPE
-            # A keeper ends by itself with our end of its pipe, and must get to clean up.
+            # No guard: a keeper exits when its input closes, and must live to clean up.
             child = process.started(
                 argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, guarded=False
             )
@@ -226,7 +226,7 @@ class Hosts:
             self._open_shells[host.index] = self._stack.enter_context(started)
         shell = self._open_shells[host.index]
         # With a pipe of its own, a step cannot leave the shell's output non-blocking or in use.
-        # `cat` stays to pass on what a step says when it is told to stop.
+        # `cat` ignores TERM, to pass on what a step prints while it is stopped.
         relay = f"{{ trap '' TERM; export {marker}; exec setsid cat; }}"
         text = f"{marker} setsid sh <<'{signature}' | {relay}\nexec 2>&1\n{script}{signature}\n"
         assert shell.stdin is not None
@@ -238,7 +238,7 @@ class Hosts:
     def stop(
         self, hosts: Sequence[Host], step: int, container: str | None, seconds: float = STOP_SECONDS
     ) -> list[Host]:
-        """End what is left of a step, and return the hosts that did not confirm that."""
+        """End a step's remaining processes, and return the hosts that did not confirm it."""
         waiting = {host.keeper: host for host in hosts}
         self._send(list(waiting), f"{step} {container or ''}")
         for keeper, line in streams.lines(waiting, time.monotonic() + seconds):
@@ -255,7 +255,7 @@ class Hosts:
         seconds: float,
         source: Path | None = None,
     ) -> tuple[dict[int, Path], dict[int, str]]:
-        """Run command lines side by side. Return where the output of each is, and the failures."""
+        """Run command lines in parallel. Return the output files and the errors, by host index."""
         deadline, outputs, problems = time.monotonic() + seconds, {}, {}
         with contextlib.ExitStack() as stack:
             children = {}

@@ -1,11 +1,13 @@
-# Runs on a host for as long as a run does. It holds the host's lock, and when its input ends or
-# falls silent, it ends the run's processes and removes the run's folder.
-# It is given: sweeper, run, owner, evicts, base, shared, containers, check_seconds and in_container().
+# Hold a host's lock for the length of a run. When the input closes or the heartbeats stop, end the
+# run's processes and remove its folder. An input line is empty for a heartbeat, or is
+# `STEP [CONTAINER]` to stop that step.
+# hosts.py defines sweeper, run, owner, evicts, base, shared, containers, check_seconds and
+# in_container().
 eval "$sweeper"
 trap '' HUP PIPE
 trap 'exit 1' TERM INT
 
-# Ends the processes marked $1, here and in the containers named in $2.
+# End the processes marked $1, on the host and in the containers named in $2.
 stop() {
   waiting=
   for container in $2; do
@@ -18,7 +20,7 @@ stop() {
 }
 
 clear_away() {
-  # First, so that a step which is only now starting finds no folder.
+  # Move it first, so that a step that is just starting finds no folder.
   mv "$1" "$1.old" 2>/dev/null
   name=${1##*/accelci-run-}
   stop "${name%.old}." "$containers"
@@ -39,9 +41,9 @@ if [ -n "$shared" ]; then
   done
   if ! flock -n 9; then
     read -r pid holder other <accelci.lock
-    tries=8 # A run that has just ended may still be clearing away.
+    tries=8 # A run that has just ended may still be cleaning up.
     if [ "$evicts" = "*" ] || [ "$evicts" = "$holder" ]; then
-      # Unless it is of this very run, on a host that shares the folder.
+      # Spare a keeper of this same run, which is on another host that shares the folder.
       [ "${other%.*}" = "${run%.*}" ] || { kill "$pid" && tries=26; }
     fi
     until sleep 0.5 && flock -n 9; do

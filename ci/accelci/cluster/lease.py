@@ -1,4 +1,4 @@
-"""This module says who has a cluster, and until when."""
+"""Record who is using a cluster's rented machines, and until when."""
 
 import contextlib
 import datetime
@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from accelci import ci_providers
 
 UP = "up"  # `nodes.up` puts this in the lease in place of a run's token.
-# Under such a lease nobody has the machines, but a request to start them may yet arrive.
+# In place of a run's token: the machines are free, but an unanswered request may still start them.
 LATE_START = "late-start"
 TAGS = ("accelci-owner", "accelci-run", "accelci-expires")
-_AS_REWRITTEN = "%m/%d/%Y %H:%M:%S %z"  # The zone is lost then, and we take it to be UTC.
+# Azure's .NET tools rewrite a time like this and drop its zone, which we take to be UTC.
+_AS_REWRITTEN = "%m/%d/%Y %H:%M:%S %z"
 
 
 def owner(env: Mapping[str, str] = os.environ) -> str:
@@ -65,11 +66,12 @@ class Lease:
 
     @property
     def is_expired(self) -> bool:
-        """A time that cannot be read is no reason to stop someone's machines."""
+        # An unreadable time is no reason to stop someone's machines.
         return self.end is not None and self.end <= _now()
 
     @property
     def is_void(self) -> bool:
+        """Tell whether anyone may take the machines over, or deallocate them."""
         return self.is_expired or self.run == LATE_START
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""This module writes what a login needs: ssh config, hostfiles and entries in a hosts file."""
+"""Write what a login needs: ssh config, hostfiles and entries in a hosts file."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from accelci.errors import UsageError
 @dataclass(frozen=True)
 class Login:
     key: Path | None
-    known_hosts: Path | None  # If this is given, no other host key is accepted.
+    known_hosts: Path | None  # If set, unknown host keys are refused.
     own_config: Path | None
 
 
@@ -70,7 +70,7 @@ def ssh_config(nodes: Sequence[Node], login: Login, folder: Path) -> str:
     ]
     if login.key:
         lines += [f"  IdentityFile {_quoted(login.key)}", "  IdentitiesOnly yes"]
-    if login.own_config:  # This comes last, since ssh takes the first value that it reads.
+    if login.own_config:  # Last, since ssh takes the first value that it reads.
         lines += ["Host *", f"  Include {_quoted(login.own_config, expands=False)}"]
     return "\n".join(lines) + "\n"
 
@@ -82,7 +82,7 @@ def write_files(nodes: Sequence[Node], login: Login, folder: Path) -> None:
     files.write_text(folder / "ssh_config", ssh_config(nodes, login, folder))
     files.write_text(folder / "hostfile", users)
     files.write_text(folder / "hostfile_mpi", "".join(f"{node.name}\n" for node in nodes))
-    if login.known_hosts is None:  # What an earlier run trusted is not trusted now.
+    if login.known_hosts is None:  # Forget the host keys that an earlier run accepted.
         files.write_text(folder / "known_hosts", "")
 
 

@@ -1,4 +1,4 @@
-"""This module runs a step under the head node's mpirun. No private key leaves this machine."""
+"""Run a step under the head node's mpirun. No private key leaves this machine."""
 
 import contextlib
 import os
@@ -15,10 +15,10 @@ from accelci.cluster.hosts import Host, Hosts
 from accelci.cluster.scripts import LAUNCHER, Scripts, write_command
 from accelci.errors import Unavailable
 
-_TAG = re.compile(r"\[[^\[\]\s]+,(\d+)\]<std(?:out|err)>:")  # mpirun writes these for --tag-output.
+_TAG = re.compile(r"\[[^\[\]\s]+,(\d+)\]<std(?:out|err)>:")  # From mpirun's --tag-output.
 AGENT_SECONDS = 10
 
-# These are variables because Open MPI 4 and 5 each ignore the other's, unlike its flags.
+# Open MPI 4 and 5 ignore each other's variables but not each other's flags, so no flags are used.
 _DEFAULTS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -32,7 +32,10 @@ _ENTER_RANK = 'rank=$OMPI_COMM_WORLD_RANK; shift $((rank / $1 + 1)); . "$1/rank.
 
 
 class TaggedOutput:
-    """mpirun tags each piece that a rank writes, so one line may hold pieces of several."""
+    """Reassemble each rank's lines from mpirun's output.
+
+    mpirun tags each piece that a rank writes, so one line may hold pieces from several ranks.
+    """
 
     def __init__(self, signature: str) -> None:
         self._greeting = _greeting(signature)
@@ -40,9 +43,9 @@ class TaggedOutput:
         self._partial: dict[int, str] = {}
 
     def lines(self, text: str | None) -> list[tuple[int | None, str]]:
-        """Return the lines that are now whole, each with its rank.
+        """Return the lines that `text` completes, each with its rank, or None for mpirun's own.
 
-        None means that the output is over.
+        Pass None at the end of the output, to get the unfinished lines.
         """
         if text is None:
             return [(rank, self._partial.pop(rank)) for rank in list(self._partial)]
@@ -61,7 +64,7 @@ def _greeting(signature: str) -> str:
 
 
 def _alias(host: Host) -> str:
-    """Make up a name, since Open MPI shortens real ones and runs in place on one that it knows."""
+    """Invent a host name. Open MPI shortens real ones, and skips ssh for one that is its own."""
     return f"accelci-node{host.index}"
 
 
@@ -83,8 +86,7 @@ def launch(
             written = _head_files(hosts, access, scripts)
             agent = f"sh {folder}/launch.sh"
             env |= {"OMPI_MCA_plm_rsh_agent": agent, "PRTE_MCA_plm_ssh_agent": agent}
-            # The socket goes into the run's folder, where a container sees it too, for this step
-            # only.
+            # Forward the agent for this step only, into the run's folder, which containers see.
             agent_socket = stack.enter_context(_agent(hosts, access))
             forward = f"{head.folder}/agent{scripts.number}:{agent_socket}"
             shell = hosts.ssh(head.node, "-S", "none", "-R", forward, "-oExitOnForwardFailure=yes")
@@ -96,13 +98,13 @@ def launch(
 
 
 def _write_rank_scripts(hosts: Hosts, scripts: Scripts) -> None:
-    """Every host gets the same input and keeps its own part."""
+    """Write each host's rank.sh and setting.sh, by one script with a case for each host."""
     cases = []
     for host in hosts.all:
         setup = scripts.setup(host)
         rank = f"exec 2>&1; echo {_greeting(scripts.signature)}\n"
         if not hosts.is_local:
-            # The daemon that starts a rank was given its own host's variables.
+            # NODE_RANK comes from the MPI daemon, so it tells which host the rank is really on.
             rank += f'[ "$NODE_RANK" = {host.index} ] || {{ echo "{_MISPLACED}"; exit 1; }}\n'
         rank += f"{setup}trap : TERM\n{scripts.reporting_status(scripts.command(host))}exit $code\n"
         texts = {f"{host.folder}/setting.sh": setup, f"{host.folder}/rank.sh": rank}
@@ -147,7 +149,7 @@ def _head_files(hosts: Hosts, access: login.Login, scripts: Scripts) -> dict[str
 
 
 def _host_keys(hosts: Hosts, access: login.Login, host: Host) -> tuple[str, list[str]]:
-    """Return the name under which we trust this host, and the lines that say so."""
+    """Return the host's name in our known_hosts files, and its lines there."""
     assert hosts.ssh_config is not None
     shown = process.capture(["ssh", "-G", "-F", hosts.ssh_config, "--", host.name]).stdout
     options = dict(line.partition(" ")[::2] for line in shown.splitlines())
@@ -161,7 +163,7 @@ def _host_keys(hosts: Hosts, access: login.Login, host: Host) -> tuple[str, list
 
 @contextlib.contextmanager
 def _agent(hosts: Hosts, access: login.Login) -> Iterator[str]:
-    """Yield the socket of an agent that holds the cluster's key alone, or else the user's own."""
+    """Yield the socket of an ssh-agent with only the cluster's key, or else the user's agent."""
     if access.key is None:
         yield os.environ["SSH_AUTH_SOCK"]
         return
@@ -170,7 +172,7 @@ def _agent(hosts: Hosts, access: login.Login) -> Iterator[str]:
     with process.started(["ssh-agent", "-D", "-a", path], stdout=quiet, stderr=quiet):
         deadline = time.monotonic() + AGENT_SECONDS
         env = {**os.environ, "SSH_AUTH_SOCK": str(path), "SSH_ASKPASS_REQUIRE": "never"}
-        # 2 means that the agent does not listen yet.
+        # Exit code 2 means that the agent is not listening yet.
         while (added := process.capture(["ssh-add", access.key], env=env)).code:
             if added.code != 2 or time.monotonic() > deadline:
                 raise Unavailable(

@@ -1,4 +1,4 @@
-"""This module reads the machines of a cluster from a list or a hostfile."""
+"""Parse the machines of a cluster from a list or a hostfile."""
 
 import ipaddress
 import re
@@ -20,7 +20,7 @@ _MPI_OPTION = re.compile(r"(max[-_])?slots=\d+", re.I)
 
 @dataclass(frozen=True)
 class Node:
-    name: str  # This is the node's label in the log, and its alias for ssh.
+    name: str  # The node's label in the log, and its alias for ssh.
     address: str
     user: str | None = None
     port: int | None = None
@@ -35,7 +35,7 @@ def is_address(text: str) -> bool:
 
 
 def parse(lines: Iterable[str], cluster: Cluster, place: str) -> list[Node]:
-    """Each line is `ADDRESS NAME`, as in a hosts file, or `[USER@]HOST[:PORT]`s with commas."""
+    """Parse lines that are `ADDRESS NAME`, or `[USER@]HOST[:PORT]` entries with commas between."""
     nodes: list[Node] = []
     for number, line in enumerate(lines, 1):
         words = [w for w in line.partition("#")[0].split() if not _MPI_OPTION.fullmatch(w)]
@@ -65,7 +65,7 @@ def _refuse_duplicates(nodes: list[Node], place: str) -> None:
 
 
 def _is_name(text: str) -> bool:
-    # Digits and dots that are no address are a typing error.
+    # Only digits and dots would be a mistyped address.
     return bool(HOST_NAME.fullmatch(text)) and not re.fullmatch(r"[\d.]+", text)
 
 

@@ -1,4 +1,4 @@
-# Writes tar archives of the files at and below the given paths, one after another.
+# Write tar archives of the files at and below the given paths, one after another.
 # A link to a folder is followed, unless that folder holds the link or has been packed already.
 # $PACK is this script, and $FOLLOWED a file with a line for each folder that a link has led to.
 export TAR_OPTIONS=--no-unquote # GNU tar would take a backslash in a name for an escape.
@@ -12,7 +12,7 @@ for path; do
     if [ -L "$path" ]; then
       target=$(cd -P "$path" && pwd -P) && here=$(cd -P "${path%/*}" && pwd -P) || exit
       case $here/ in "${target%/}/"*) continue ;; esac
-      [ "$target" != "$(pwd -P)/results" ] || continue # It is packed anyway.
+      [ "$target" != "$(pwd -P)/results" ] || continue # results is packed anyway.
       ! grep -qsxF -e "$target" "$FOLLOWED" || continue
       printf '%s\n' "$target" >>"$FOLLOWED"
     fi

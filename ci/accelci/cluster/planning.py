@@ -1,4 +1,4 @@
-"""This module plans a cluster's run, and checks all that can be checked without a machine."""
+"""Plan a cluster's run, and check all that can be checked without a machine."""
 
 import dataclasses
 import os
@@ -21,11 +21,11 @@ class ClusterPlan:
     name: str
     cluster: Cluster
     provider: ClusterProvider
-    nodes: Sequence[Node]  # This is empty if only a cloud knows them.
+    nodes: Sequence[Node]  # Empty if a cloud must be asked for them.
     access: login.Login | None  # Processes on this machine need no login.
     env: Mapping[str, str]
-    platforms: str | None  # Named platforms leave JAX nothing to fall back to.
-    tpu: chips.ClusterTpu | None = None  # This is known if it is simulated or must be divided.
+    platforms: str | None  # JAX_PLATFORMS, so that JAX cannot fall back to another platform.
+    tpu: chips.ClusterTpu | None = None  # Set if it is simulated, or its chips are to be divided.
 
     @property
     def place(self) -> str:
@@ -137,7 +137,7 @@ def _check(plan: ClusterPlan, step: Step) -> None:
             f'{where}: on = "jax" runs Python, as in ["python", "train.py"] or ["pytest", "tests"].'
         )
     if plan.tpu and (addresses := [node.address for node in plan.nodes]):
-        plan.tpu.grid(step, addresses, plan.place)  # It refuses ranks that do not fit the chips.
+        plan.tpu.grid(step, addresses, plan.place)  # Raises if the ranks do not fit the chips.
     if step.on == "mpi" and plan.access and not (plan.access.key or os.getenv("SSH_AUTH_SOCK")):
         raise UsageError(f"{where}: mpirun logs in to the other hosts. Set `key`, or run an agent.")
 

@@ -1,4 +1,4 @@
-"""Keep the account of a step that runs pytest, since an exit code of 0 proves little."""
+"""Collect and judge the test outcomes of a pytest step, since an exit code of 0 proves little."""
 
 import tempfile
 import time
@@ -23,7 +23,7 @@ TOO_OLD = "only its exit code was judged, as the account of tests needs Python 3
 def add_accounts(
     hosts: Hosts, scripts: Scripts, result: StepResult, started: float, secrets: Secrets
 ) -> None:
-    """Give each rank its account, unless its pytest is too old to keep one."""
+    """Fetch each rank's test outcomes into `result`, unless its pytest is too old to report."""
     seconds = round(time.time() - started, 3)
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
 
@@ -51,7 +51,7 @@ def add_accounts(
 
 
 def objection(scripts: Scripts, result: StepResult, max_skipped: float) -> str | None:
-    """Say what speaks against the ranks that have exited with 0."""
+    """Return the first reason to fail the step among the ranks that exited with 0."""
     return next(_objections(scripts, result, max_skipped), None)
 
 
@@ -69,7 +69,8 @@ def _objections(scripts: Scripts, result: StepResult, max_skipped: float) -> Ite
             yield f"{who} ran no test"
     if len(accounts) != len(result.ranks):
         return
-    # The ranks of one job run the same tests together. Other nodes may each skip the others' part.
+    # The ranks of one job run the same tests, so skips are counted for each rank. Independent nodes
+    # may share the tests out by skipping, so a test counts as skipped only if none of them ran it.
     groups = [[account] for account in accounts.values()]
     if not scripts.step.is_one_job:
         groups = [list(accounts.values())]

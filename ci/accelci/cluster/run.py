@@ -1,4 +1,4 @@
-"""This module deploys to the connected hosts, runs the steps and collects what they left."""
+"""Deploy to the connected hosts, run the steps and collect their results."""
 
 import contextlib
 import random
@@ -41,10 +41,10 @@ class Payload:
 
 
 class RankSimulation(Protocol):
-    """This makes the Python ranks of a step into hosts of a simulated TPU."""
+    """Makes the Python ranks of a step into hosts of a simulated TPU."""
 
     def prepare(self, grid: ProcessGrid, seconds: float) -> Path:
-        """Return the plan that each rank reads."""
+        """Return the path of the simulation plan that each rank reads."""
 
     def left_out(self) -> str | None:
         """Say why the CPU did not run all of the last step's programs, if it did not."""
@@ -149,10 +149,7 @@ class Deployment:
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
-        """Collect the results however the block ends.
-
-        Losing them fails a run that would have passed.
-        """
+        """Collect the results however the block ends. Failing to do so fails a passing run."""
         try:
             yield
         except BaseException as error:
@@ -176,7 +173,7 @@ class Deployment:
 
 
 def _pick_port(is_local: bool) -> int:
-    if not is_local:  # These are below the ports that Linux hands out by itself.
+    if not is_local:  # Stay below Linux's ephemeral ports.
         return random.randrange(20000, 30000)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

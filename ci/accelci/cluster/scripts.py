@@ -1,4 +1,4 @@
-"""This module writes a step's shell text. It travels on standard input, so `ps` shows no secret."""
+"""Generate a step's shell scripts. They are sent on standard input, so `ps` shows no secret."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ from accelci.config.cluster import Cluster, Step
 from accelci.hardware.confinement import ProcessGrid
 from accelci_pytest.protocol import NONE_LOST_FILE
 
-LAUNCHER = "mpirun"  # A status line of mpirun itself has this in place of a rank.
+LAUNCHER = "mpirun"  # Stands in place of the rank in mpirun's own status line.
 
 
 def write_command(path: str, text: str) -> str:
@@ -30,14 +30,14 @@ class Scripts:
     number: int
     hosts: Sequence[Host]
     env: Mapping[str, str]
-    venv: str | None  # This path is absolute, or below each host's folder.
+    venv: str | None  # Absolute, or relative to the run's folder on each host.
     coordinator_port: int
-    # This marks the lines that carry an exit status, which ssh's own 255 would blur.
+    # Marks the output lines that carry an exit status, since ssh's own exit code 255 is ambiguous.
     signature: str
     is_local: bool
     platforms: str | None
-    grid: ProcessGrid | None  # The ranks divide a real TPU so.
-    simulation: Path | None  # With this plan, each Python rank is a simulated TPU host.
+    grid: ProcessGrid | None  # How the ranks divide a real TPU.
+    simulation: Path | None  # The plan that makes each Python rank a simulated TPU host.
 
     @property
     def participants(self) -> Sequence[Host]:
@@ -65,7 +65,7 @@ class Scripts:
 
     @property
     def events_folder(self) -> str:
-        """Below the run's folder. Each rank has a folder in there."""
+        """Return the parent of each rank's events folder, relative to the run's folder."""
         return f"events/{self.number}"
 
     def junit_name(self, rank: object) -> str:
@@ -82,10 +82,10 @@ class Scripts:
         return f"NODE_STEP={host.token}.{self.number}."
 
     def shell(self, host: Host) -> str:
-        """Return the command line of a marked shell where the step runs."""
+        """Return the command line for a shell with the step's marker, in its container if any."""
         marked = ["env", self.marker(host), "sh"]
         if self.step.container:
-            # The engine's client is marked too, since it may hang.
+            # The container engine's client is marked too, since it may hang.
             marked = [*marked[:2], *self.cluster.container_exec, "-i", self.step.container, *marked]
         return f"exec {shlex.join(marked)}"
 
@@ -97,12 +97,12 @@ class Scripts:
             coordinator = f"{address}:{self.coordinator_port}"
             env |= {
                 "JAX_COORDINATOR_ADDRESS": coordinator,
-                # By default, it would listen on every interface.
+                # By default, the coordinator would listen on every interface.
                 "JAX_COORDINATOR_BIND_ADDRESS": coordinator,
                 "JAX_NUM_PROCESSES": str(len(self.ranks)),
                 "JAX_ENABLE_PREEMPTION_SERVICE": "0",  # That service would swallow SIGTERM.
-                # Source paths go into a program's fingerprint. If they differ between the ranks,
-                # as our folders do, each takes the others' collectives for another program's.
+                # Source paths go into a program's fingerprint. Each host has its own folder, so
+                # without this the ranks' fingerprints differ and their collectives hang.
                 "JAX_HLO_SOURCE_FILE_CANONICALIZATION_REGEX": f"^{re.escape(folder)}/(tree/)?",
             }
         if self.platforms:
@@ -126,7 +126,7 @@ class Scripts:
         return "\n".join(lines) + "\n"
 
     def _bypassing_proxies(self) -> str:
-        """Add the nodes to the host's own lists. gRPC, and so JAX, would ask a proxy for each."""
+        """Add the nodes to the no-proxy variables, or JAX's gRPC would reach them by proxy."""
         nodes = dict.fromkeys(["localhost", "127.0.0.1", *(host.address for host in self.hosts)])
         lists = {
             "no_grpc_proxy": "${no_grpc_proxy:-${no_proxy:-$NO_PROXY}}",
@@ -160,7 +160,7 @@ class Scripts:
         return f"case $rank in {cases} esac; {command}"
 
     def _with_account(self, argv: Sequence[str], folder: str) -> str:
-        """Make a command's pytest write its events."""
+        """Return the command with the plugin added that makes its pytest write events."""
         own = len(argv) - len(self.pytest_args or ())
         events, plugin = (shlex.quote(f"{folder}/{n}") for n in (self.events_folder, PLUGIN_FOLDER))
         return (
@@ -181,10 +181,8 @@ class Scripts:
         return f'({command}) </dev/null\ncode=$?\necho "{self.signature}:$rank:$code"\n'
 
     def full_script(self, host: Host, rank: object, command: str, before: str = "") -> str:
-        """Return a rank's whole script.
-
-        It ends its process group, unless the keeper is doing so.
-        """
+        """Return a rank's script, from setting up to reporting its exit status."""
+        # Kill what is left of the process group, unless the keeper is already stopping it.
         end = '[ -n "$stopping" ] || kill -s KILL 0\n'
         start = f"rank={rank} stopping=\ntrap stopping=yes TERM\n"
         # The braces make the shell read everything before it runs anything.

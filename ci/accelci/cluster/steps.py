@@ -1,4 +1,4 @@
-"""This module runs one step with live output and a deadline, and names its first failure."""
+"""Run one step with live output and a deadline, and find the cause if it fails."""
 
 import contextlib
 import re
@@ -18,22 +18,22 @@ from accelci.errors import Unavailable
 from accelci.records.artifacts import Artifacts
 from accelci.records.model import RankResult, StepResult
 
-SETTLE_SECONDS = 0.5  # Ranks that fail together all get to say so.
+SETTLE_SECONDS = 0.5  # After a failure, wait for other ranks that fail at the same time.
 DRAIN_SECONDS = 1
 CANCEL_SECONDS = 2.5
-_SHARED_SESSIONS = 8  # sshd allows a connection ten, and two are taken.
+_SHARED_SESSIONS = 8  # sshd allows ten sessions on a connection, and two are in use.
 _ABORTED = 128 + signal.SIGABRT  # JAX aborts when it loses a peer.
 _KILLED_OR_CRASHED = (128 + signal.SIGKILL, 128 + signal.SIGSEGV)
 
 
 class _Watch:
-    """This class follows what the processes of a step print, and how they end."""
+    """Follows the output and the exit codes of a step's processes."""
 
     def __init__(
         self, scripts: Scripts, logs: Mapping[int, Callable[[str], str]], result: StepResult
     ) -> None:
         self.streams: dict[Stream, int | None] = {}  # Each stream has a rank, except mpirun's.
-        # Each is a rank and its exit code, in the order in which they came.
+        # Pairs of rank and exit code, in order of arrival.
         self.failures: list[tuple[int | None, int | None]] = []
         self.tolerated: list[tuple[int | None, int | None]] = []
         self.is_stopping = False
@@ -66,7 +66,7 @@ class _Watch:
             self._end(None if status[1] == LAUNCHER else int(status[1]), int(status[2]))
             if not (line := line[: status.start()]):
                 return
-        if self.is_stopping and line == "Terminated":  # The shell says this about our own signal.
+        if self.is_stopping and line == "Terminated":  # The shell reports our own signal.
             return
         host = self._ranks[rank or 0]
         is_shared = self._scripts.step.processes_per_node > 1 and rank is not None
@@ -80,7 +80,7 @@ class _Watch:
             if rank is not None:
                 self._result.ranks[rank].exit_code = code
             step = self._scripts.step
-            # The others still have to pass, unless they were waiting for this one.
+            # A tolerated code lets the other nodes finish. Ranks of one job would wait in vain.
             if code in step.warn_exit_codes and not step.is_one_job:
                 self.tolerated.append((rank, code))
             elif code != 0:
@@ -132,7 +132,7 @@ def run(
             watch.until(time.monotonic() + 0.1)
             raise
         watch.until(time.monotonic() + DRAIN_SECONDS)
-    if lost:  # This is not the step's fault, so continue-on-error does not excuse it.
+    if lost:  # Not the step's fault, so continue-on-error does not excuse it.
         result.cause = f"the connection to {', '.join(host.name for host in lost)} was lost"
         raise Unavailable(f"In the step {scripts.step.name}, {result.cause}.")
     if watch.failures:
@@ -181,7 +181,10 @@ def _ending(code: int | None) -> str:
 
 @contextlib.contextmanager
 def _started(argv: list[str], script: str, guarded: bool) -> Iterator[Stream]:
-    """A shared connection's client needs no guard: it ends with the keeper."""
+    """Start a command with `script` as its input.
+
+    A client of the shared connection needs no guard, since it ends with the keeper.
+    """
     with tempfile.TemporaryFile() as source:
         source.write(script.encode(errors="surrogateescape"))
         source.seek(0)

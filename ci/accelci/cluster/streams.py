@@ -1,4 +1,4 @@
-"""This module reads lines from many processes at once, up to a deadline."""
+"""Read lines from many processes at once, up to a deadline."""
 
 import os
 import re
@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 MAX_LINE_BYTES, _MAX_WORD_BYTES = 2**16, 2**20
-_KEPT_TAIL = 256  # A line that is cut for its length keeps its end, where a status may begin.
+_KEPT_TAIL = 256  # Held back when a long line is split, since a status may begin there.
 _BREAK = re.compile(rb"(?<!\r)\r*\n|\r(?=[^\r\n])")
 
 
 class Stream:
-    """A stream is a process's output, up to its end or to the text `last`."""
+    """A process's output, up to its end or to the marker `last`."""
 
     def __init__(self, child: subprocess.Popen[bytes], last: bytes | None = None) -> None:
         assert child.stdout is not None

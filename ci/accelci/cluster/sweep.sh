@@ -1,5 +1,5 @@
-# Ends each process whose NODE_STEP starts with $1, and the rest of its process group.
-# The variable finds those that left the step's group; the group, those that cleared the variable.
+# End each process whose NODE_STEP starts with $1, and the rest of its process group.
+# The variable finds processes that left the group, and the group finds those that unset it.
 sweep() {
   marker="NODE_STEP=$1" groups=" " pattern=none
   for signal in TERM 0 0 0 0 0 0 0 0 0 0 0 0 0 0 KILL KILL KILL; do

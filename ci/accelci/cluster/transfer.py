@@ -1,4 +1,4 @@
-"""This module sends archives to every host, and fetches the results."""
+"""Send archives to every host, and fetch the results."""
 
 import os
 import re
@@ -108,7 +108,7 @@ def fetch(
     keep: Callable[[Host, PurePosixPath, IO[bytes]], None],
 ) -> list[str]:
     """Hand `keep` each file at or below the paths, which are shell words. Return the problems."""
-    start = f"accelci-archive-{secrets.token_hex(4)}"  # A login may print before it.
+    start = f"accelci-archive-{secrets.token_hex(4)}"  # Skips what the login shell prints.
     script = shlex.quote(Path(__file__).with_name("pack.sh").read_text())
     # The login shell may be one that refuses a glob without a match.
     pack = shlex.quote(

@@ -1,1 +1,1 @@
-"""This package finds how binaries are linked to the CUDA runtime, and plans builds of each mode."""
+"""Find how binaries are linked to the CUDA runtime, and plan a build for each mode."""

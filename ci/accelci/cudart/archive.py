@@ -1,4 +1,4 @@
-"""This module reads the members of a static archive, in GNU, thin or BSD form."""
+"""Read the members of a static archive, in GNU, thin or BSD form."""
 
 import os
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def members(file: Window, folder: Path) -> Iterator[tuple[str, Window]]:
 
 
 def _check_index(index: Window, word: str, archive_size: int) -> None:
-    """An archive that was cut between two members looks whole but for its index."""
+    """Detect an archive that was truncated between two members, which only its index shows."""
     width = 4 if word == "I" else 8
     (count,) = index.unpack(f">{word}", 0, "the archive's index")
     offsets = index.part(width, count * width, "the archive's index").rows(f">{word}")

@@ -1,4 +1,4 @@
-"""This module lists the cells of a build matrix, and gives each one its commands."""
+"""List the cells of a CUDA build matrix, and the commands that build and test each."""
 
 import itertools
 import re
@@ -38,7 +38,7 @@ class Cell:
 @dataclass(frozen=True)
 class Recipe:
     env: Mapping[str, str]
-    bootstrap: tuple[Command, ...]  # These run in the source folder, all others in the build's.
+    bootstrap: tuple[Command, ...]  # Run in the source folder, the others in the build folder.
     build: tuple[Command, ...]
     test: tuple[Command, ...]
 

@@ -1,4 +1,4 @@
-"""This module runs the linkage check over a set of files, and reports on it."""
+"""Run the linkage check over a set of files, and report the result."""
 
 import dataclasses
 import json
@@ -42,7 +42,7 @@ class Report:
         log.info(f"Linkage of {len(self.files)} file(s): {kinds}.")
 
     def conclude(self) -> None:
-        """Return only if every file passed."""
+        """Raise unless every file passed and, in static or shared mode, one is linked so."""
         for verdict, error, problem in (
             ("fail", CheckFailed, f"Not linked as {self.mode or 'expected'}"),
             ("unknown", Unavailable, "Could not be judged"),

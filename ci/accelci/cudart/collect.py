@@ -1,4 +1,4 @@
-"""This module finds the binaries in paths, globs and wheels."""
+"""Find the binaries in paths, globs and wheels."""
 
 import fnmatch
 import glob
@@ -11,7 +11,7 @@ from pathlib import Path
 from accelci.cudart import archive, elf, facts
 from accelci.errors import UsageError
 
-# This bounds a static archive, or all of a wheel once it is unpacked.
+# The limit for a static archive, or for a whole wheel once it is unpacked.
 MAX_ARCHIVE_BYTES = 8 * 2**30
 MAX_WHEEL_MEMBERS = 200_000
 
@@ -23,7 +23,7 @@ _IN_SITE_PACKAGES = re.compile(r"^[^/]+\.data/(plat|pure)lib/")
 
 @dataclass(frozen=True)
 class Binary:
-    name: str  # The user sees this name.
+    name: str  # As shown to the user.
     path: Path
     problem: str | None = None
 
@@ -63,10 +63,8 @@ def binaries(patterns: Sequence[str], root: Path, scratch: Path) -> list[Binary]
 
 
 def _walk(name: str, path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, str, bool]]:
-    """Yield each name, its path, and whether it can be opened.
-
-    pathlib would triple the time here.
-    """
+    """Yield each name, its path, and whether to try to open it."""
+    # pathlib would triple the time here.
     try:
         status = os.stat(path)
         entries = sorted(os.scandir(path), key=lambda entry: entry.name)
@@ -111,7 +109,7 @@ def _binaries_in(
 
 
 def _is_binary(name: str, head: bytes) -> bool:
-    """A library's name counts too, so that one with a ruined header is not passed over."""
+    """Recognise a host binary by its header or, in case that is damaged, by a library's name."""
     if head.startswith(elf.MAGIC):
         return int.from_bytes(head[18:20], "little") not in facts.DEVICE_MACHINES
     if head.startswith(archive.MAGICS):
@@ -128,7 +126,7 @@ def _refuse_if_too_large(name: str, size: int, members: int = 0) -> None:
 
 
 def _unpack(name: str, wheel: Path, folder: Path) -> Iterator[Binary]:
-    """Unpack a wheel's binaries as an installer would, for the sake of $ORIGIN."""
+    """Unpack a wheel's binaries as an installer would, so that $ORIGIN resolves the same."""
     import zipfile
     import zlib
 

@@ -13,19 +13,21 @@ from pathlib import Path
 from accelci.cudart import facts, names
 from accelci.cudart.facts import Facts
 
-Chain = tuple[str, ...]
+Chain = tuple[str, ...]  # Library names, each needed by the one before.
 
 
 @dataclass
 class Closure:
+    """What a binary's direct and indirect dependencies turn out to be."""
+
     runtimes: list[Chain] = field(default_factory=list)  # Each ends in a libcudart.
     missing: list[Chain] = field(default_factory=list)
     # Each ends in a library that is among the checked files, but not where the loader looks.
     out_of_reach: list[Chain] = field(default_factory=list)
     loaded: set[str] = field(default_factory=set)  # The real paths of what the loader does find.
-    # Libraries other than the runtime define these symbols.
+    # Symbols that libraries other than the runtime define.
     provided: set[str] = field(default_factory=set)
-    # The library path has these runtimes. Each one's file leads to the symbols that it defines.
+    # The runtimes found on the library path, each with the symbols that it defines.
     given_runtimes: dict[str, set[str]] = field(default_factory=dict)
 
 
@@ -33,19 +35,19 @@ class Resolver:
     def __init__(
         self, library_path: Sequence[str], neighbours: Iterable[Path], wheels: Path
     ) -> None:
-        """Each checked wheel is unpacked in a folder of its own within `wheels`."""
+        """`neighbours` are the checked files. `wheels` has a folder for each unpacked wheel."""
         self._library_path = list(library_path)
         self._wheels = [f"{os.path.realpath(wheel)}/" for wheel in wheels.iterdir()]
-        # What the loader would miss is still followed, for what it says about the runtime.
+        # A library that the loader would miss is still followed, since it may need the runtime.
         self._neighbours: dict[str, list[str]] = {}
         for path in neighbours:
             self._neighbours.setdefault(path.name, []).append(str(path.parent))
         self._read: dict[str, Facts | None] = {}
 
     def closures(self, binaries: Mapping[Path, Facts]) -> dict[Path, Closure]:
-        """A library may rely on the search path of the file that loads it."""
         found = {path: self._closure(path, own) for path, own in binaries.items()}
         unreached = {path: {chain[-1] for chain in c.out_of_reach} for path, c in found.items()}
+        # A library may rely on the search path of the file that loads it.
         for path, closure in found.items():
             if not closure.out_of_reach:
                 continue
@@ -60,7 +62,7 @@ class Resolver:
         queue: deque[tuple[Chain, str, Facts, list[str]]] = deque([((), str(path), own, [])])
         while queue:
             chain, location, requester, inherited = queue.popleft()
-            # DT_RPATH also serves the libraries below; DT_RUNPATH does not, and switches it off.
+            # Dependencies inherit DT_RPATH but not DT_RUNPATH, which also disables DT_RPATH.
             own_rpath = [] if requester.runpath else _expand(requester.rpath, location)
             rpath = own_rpath + inherited
             active_rpath = [] if requester.runpath else rpath
@@ -88,7 +90,10 @@ class Resolver:
         return result
 
     def _unreachable_by_dlopen(self, path: str, own: Facts) -> list[Chain]:
-        """dlopen searches as the loader does. A file may try several names, and any will do."""
+        """List the runtimes among the checked files that this file's dlopen would not find.
+
+        dlopen searches as the loader does. A file may try several names, and any one will do.
+        """
         if not own.imports_dlopen or own.dlopen_names & set(own.needed):
             return []
         rpath = [] if own.runpath else _expand(own.rpath, path)
@@ -101,7 +106,7 @@ class Resolver:
     def _find(
         self, name: str, rpath: list[str], runpath: list[str], requester: str, own: Facts
     ) -> tuple[tuple[str, Facts] | None, bool]:
-        """Return the library, and whether the loader would get there."""
+        """Return the library, and whether the loader would find it."""
 
         def within(folders: Iterable[str]) -> tuple[str, Facts] | None:
             return self._first_usable((f"{folder or '.'}/{name}" for folder in folders), own)
@@ -125,7 +130,8 @@ class Resolver:
         return found or within([*nearby, *_expand(["$ORIGIN"], requester)]), found is not None
 
     def _as_installed(self, folders: list[str], wheel: str | None) -> list[str]:
-        """Wheels share one site-packages. A relative path depends on the working directory."""
+        """Map a search path to the other wheels too, since all share one site-packages."""
+        # A relative folder depends on the working directory, so it does not count.
         absolute = [folder for folder in folders if folder.startswith("/")]
         if wheel is None:
             return absolute

@@ -1,4 +1,4 @@
-"""This module reads ELF tables of any class and byte order, and linked files as the loader does."""
+"""Parse ELF files of any class and byte order. Linked files are read as the loader reads them."""
 
 import array
 import itertools
@@ -100,13 +100,11 @@ class Elf:
     def symbols_named(
         self, table: Window, wanted: Set[int], limit: int
     ) -> Iterator[tuple[int, ...]]:
-        """Yield the symbols whose name is at a wanted offset.
-
-        Reading whole columns makes this quick.
-        """
+        """Yield the symbols whose name is at a wanted offset."""
         width = self.symbol_size
         for start in range(0, table.size - table.size % width, width * _SYMBOLS_AT_ONCE):
             count = min(_SYMBOLS_AT_ONCE, (table.size - start) // width)
+            # For speed, read only the column of name offsets.
             offsets = array.array("I", table.read(start, count * width))[:: width // 4]
             if (self.order == "<") != (sys.byteorder == "little"):
                 offsets.byteswap()
@@ -117,7 +115,7 @@ class Elf:
 
 
 class Dynamic:
-    """This class reads the dynamic segment, which a file has even without section headers."""
+    """The dynamic segment, which a linked file has even without section headers."""
 
     def __init__(self, elf: Elf, segments: list[Segment], content: Window) -> None:
         self._elf = elf

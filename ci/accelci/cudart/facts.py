@@ -1,4 +1,4 @@
-"""This module reads what one binary says about the CUDA runtime. Nothing is loaded or run."""
+"""Read how one binary uses the CUDA runtime, without loading or running it."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,10 +8,10 @@ from pathlib import Path
 from accelci.cudart import archive, elf, names
 from accelci.cudart.window import Damaged, Window, mapped
 
-# This text is undocumented, but every runtime from 11.8 to 13.5 has it, even when stripped.
+# Undocumented, but present in every runtime from 11.8 to 13.5, even when stripped.
 FINGERPRINT = b"/cudart.shm."
 FOREIGN_MAGICS = {b"BC\xc0\xde": "LLVM bitcode", b"\xcf\xfa\xed\xfe": "Mach-O"}
-DEVICE_MACHINES = (190, 224)  # These machine numbers mean NVIDIA and AMD GPU code.
+DEVICE_MACHINES = (190, 224)  # The ELF machine numbers of NVIDIA and AMD GPU code.
 
 _LIKE_THE_RUNTIME = re.compile(rb"cuda[A-Z]")
 _LIBRARY_NAME = re.compile(rb"libcudart\.so(\.\d+)*(?=\0)")
@@ -29,18 +29,18 @@ class Facts:
     needed: tuple[str, ...] = ()
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] = ()
-    versioned: set[str] = field(default_factory=set)  # The version records name these runtimes.
-    calls: set[str] = field(default_factory=set)  # These symbols of the runtime are undefined.
-    # These are undefined too, but are only named like the runtime's.
+    versioned: set[str] = field(default_factory=set)  # Runtimes named in the version records.
+    calls: set[str] = field(default_factory=set)  # Undefined symbols of the runtime.
+    # Undefined symbols that are only named like the runtime's.
     lookalikes: set[str] = field(default_factory=set)
-    optional: set[str] = field(default_factory=set)  # The loader lets these weak ones be missing.
+    optional: set[str] = field(default_factory=set)  # Undefined but weak, so they may be missing.
     defines: set[str] = field(default_factory=set)
     embeds_runtime: bool = False
     imports_dlopen: bool = False
     dlopen_names: set[str] = field(default_factory=set)
     # The file has XLA's forwarders, which build the library's name at run time.
     has_stub: bool = False
-    damage: str | None = None  # This says why the other facts may be incomplete.
+    damage: str | None = None  # Why the other facts may be incomplete.
 
 
 def read(path: Path, *, as_dependency: bool = False) -> Facts:
@@ -151,7 +151,7 @@ def _read_symbols(file: elf.Elf, table: Window, strings: Window, facts: Facts) -
 
 
 def _interesting_offsets(strings: Window) -> Mapping[int, str]:
-    """Find where a name that matters could start. Linkers let names share their endings."""
+    """Find each offset where a relevant name could start. Linkers let names share a suffix."""
     wanted = dict.fromkeys(strings.find_all(b"dlopen"), "dlopen")
     wanted |= dict.fromkeys(strings.find_all(_LTO_MARK.encode() + b"\0"), "lto")
     for offset in strings.search_all(_LIKE_THE_RUNTIME):

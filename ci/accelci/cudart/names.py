@@ -1,4 +1,4 @@
-"""This module knows the CUDA runtime's library and symbol names."""
+"""Recognise the CUDA runtime's library and symbol names."""
 
 import functools
 import re

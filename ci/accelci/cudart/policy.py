@@ -1,4 +1,4 @@
-"""This module applies the rules of each mode to one binary's facts."""
+"""Apply the rules of each linkage mode to one binary's facts."""
 
 import fnmatch
 from collections.abc import Collection, Iterator
@@ -43,7 +43,7 @@ class Rules:
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    severity: str  # This is fail, unknown or warning.
+    severity: str  # "fail", "unknown" or "warning".
     message: str
     fix: str = ""
     symbols: tuple[str, ...] = ()

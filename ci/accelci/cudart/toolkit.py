@@ -1,4 +1,4 @@
-"""This module provides a CUDA toolkit, from NVIDIA's wheels or from the system."""
+"""Provide a CUDA toolkit, from NVIDIA's wheels or from the system."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from accelci.errors import Unavailable
 
 
 def requirement(version: str) -> str:
-    # Without crt and nvvm those two float to the newest release, and every compile fails.
+    # Unless named here, crt and nvvm resolve to their newest release, and every compile fails.
     return f"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={version}"
 
 

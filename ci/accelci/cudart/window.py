@@ -1,4 +1,4 @@
-"""This module reads from a mapped file, with bounds checks and next to no copying."""
+"""Read parts of a memory-mapped file, with bounds checks and little copying."""
 
 import contextlib
 import mmap
@@ -15,11 +15,13 @@ _ROWS_AT_ONCE = 4096
 
 
 class Damaged(Exception):
-    """The file is not what its own headers say."""
+    """The file is corrupt, truncated or of a kind that cannot be read."""
 
 
 @dataclass(frozen=True)
 class Window:
+    """A range of a file's bytes."""
+
     data: bytes | mmap.mmap
     start: int
     size: int

@@ -1,1 +1,1 @@
-"""This package plans and manages TPU node pools on GKE."""
+"""Plan and manage TPU node pools on GKE."""

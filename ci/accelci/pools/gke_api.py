@@ -1,4 +1,4 @@
-"""This module drives a GKE cluster's node pools, with a deadline and plain errors."""
+"""Drive a GKE cluster's node pools through the SDK, with a deadline and plain errors."""
 
 import json
 import os
@@ -19,12 +19,12 @@ from accelci.config.gke import Gke
 from accelci.errors import AccelciError, Unavailable, UsageError
 
 T = TypeVar("T")
-Pool = dict[str, Any]  # A pool is in the API's own JSON.
+Pool = dict[str, Any]  # A node pool in the API's JSON.
 
 TOKEN_VARIABLE = "CLOUDSDK_AUTH_ACCESS_TOKEN"
 REQUEST_SECONDS, MAX_PAUSE_SECONDS, MAX_FAILURES = 30, 10, 6
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
-# A cluster does few things at a time, and says so in these ways.
+# GKE's messages when a cluster is already running other operations.
 _BUSY = re.compile(r"incompatible operation|too many operations|currently \w+ing|please wait", re.I)
 _SHORTAGE = re.compile(r"stockout|enough resources|insufficient", re.I)
 _NO_CAPACITY = "The zone has none free. Try later, another --zone, or --reservation."
@@ -45,11 +45,11 @@ class AlreadyExists(Unavailable):
 
 
 class ClusterBusy(Unavailable):
-    """GKE takes no request now, but will."""
+    """GKE is busy with other operations, so the request can be retried."""
 
 
 class OperationFailed(Unavailable):
-    """GKE took the request, and may have made a part of it."""
+    """GKE accepted the request, and may have carried out part of it."""
 
 
 def with_remedy(message: str, fallback: str = "") -> str:
@@ -58,7 +58,7 @@ def with_remedy(message: str, fallback: str = "") -> str:
 
 
 def _explained(goal: str, error: Any) -> AccelciError:
-    # The SDK puts the request's address in front.
+    # The SDK prefixes the message with the request's URL.
     message = f"Cannot {goal}: {error.message.partition(': ')[2] or error.message}"
     if _BUSY.search(message) or (error.code == 429 and not _SHORTAGE.search(message)):
         return ClusterBusy(f"{message.rstrip('.')}.")

@@ -1,4 +1,4 @@
-"""This module creates, lists and deletes pools, in such a way that each is safe to repeat."""
+"""Create, list and delete node pools. Each operation is safe to repeat."""
 
 import contextlib
 from collections.abc import Mapping
@@ -95,10 +95,7 @@ def _how_to_delete(plan: PoolPlan) -> str:
 
 
 def _request(api: "Pools", plan: PoolPlan) -> bool:
-    """Ask for the pool.
-
-    Return False if someone else was quicker, or if our first try did arrive.
-    """
+    """Create the pool. Return False if someone else, or our own earlier attempt, already has."""
     from accelci.pools.gke_api import AlreadyExists, OperationFailed
 
     with contextlib.suppress(AlreadyExists):

@@ -1,7 +1,4 @@
-"""This module plans a node pool, as a request and as a gcloud command.
-
-It needs no SDK or network.
-"""
+"""Plan a node pool, as an API request and as a gcloud command, without an SDK or the network."""
 
 import re
 import shlex
@@ -34,7 +31,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 @dataclass(frozen=True)
 class PoolRequest:
-    """These are the pool's options as the user typed them, before validation."""
+    """The pool's options as the user typed them, before validation."""
 
     type: str
     chips: str | bool | None = None
@@ -51,7 +48,7 @@ class PoolRequest:
 @dataclass(frozen=True)
 class PoolPlan:
     slice: Slice
-    reading: str
+    reading: str  # A sentence that tells the user how the type was interpreted.
     place: Gke
     name: str
     nodes: int
@@ -133,7 +130,7 @@ def node_pool(plan: PoolPlan) -> dict[str, Any]:
         pool["placementPolicy"] = {"type": "COMPACT", "tpuTopology": plan.slice.topology}
     if plan.workload_policy:
         pool["placementPolicy"] = {"policyName": plan.workload_policy}
-    # These bounds are for each zone. GKE's total bounds do not count as a slice.
+    # Use the bounds per zone: with total bounds, GKE does not treat the pool as a slice.
     if plan.autoscale:
         pool["autoscaling"] = {"enabled": True, "minNodeCount": 0, "maxNodeCount": plan.nodes}
     if plan.place.node_zone:

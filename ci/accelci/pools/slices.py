@@ -1,4 +1,4 @@
-"""This module reads a TPU type as machines on GKE."""
+"""Map a TPU type to GKE's machine types."""
 
 import re
 from dataclasses import dataclass
@@ -43,7 +43,10 @@ def ways(tpu: TpuType) -> list[Slice]:
 
 
 def _type(text: str, chips: str | bool | None) -> tuple[TpuType, str]:
-    """`chips` is a count, or True if the number in the type is one."""
+    """Parse a TPU type, and say how its number was interpreted.
+
+    `chips` is a chip count, or True if the number in `text` counts chips.
+    """
     name, *size = re.split("[-_]", text.strip().lower(), maxsplit=1)
     count = parse_count(chips, "--chips") if isinstance(chips, str) and chips else None
     if not size:
@@ -65,7 +68,7 @@ def _type(text: str, chips: str | bool | None) -> tuple[TpuType, str]:
 
 
 def read(text: str, chips: str | bool | None, machine_type: str | None) -> tuple[Slice, str]:
-    """Return the slice, and a sentence that says how the words were taken."""
+    """Return the slice, and a sentence that says how the arguments were interpreted."""
     tpu, how = _type(text, chips)
     offered = ways(tpu)
     wanted = (machine_type or offered[0].machine_type).strip().lower()

@@ -1,4 +1,4 @@
-"""This package has a module for each source of machines. Their table is part of config."""
+"""Cluster providers, one module each. `config/cluster_providers.py` lists them."""
 
 import importlib
 

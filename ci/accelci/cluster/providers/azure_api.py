@@ -1,7 +1,7 @@
 """Drive one Azure scale set through the SDKs, with deadlines and plain errors.
 
-A signal waits until Azure has answered a request to tag or to start. An abandoned request could
-arrive after the teardown, and leave a lease or running machines behind.
+Signals are deferred until Azure has answered a request to tag or to start. An abandoned request
+could arrive after the teardown, and leave a lease or running machines behind.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ class Denied(Unavailable):
 
 
 class NoToken(Unavailable):
-    """Signing in has failed. The SDK does not say whether that was for a passing reason."""
+    """Signing in failed. The SDK does not say whether the cause is temporary."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Instance:
 
     @property
     def has_power_state(self) -> bool:
-        """One that Azure failed to provision has none, however often it is deallocated."""
+        # An instance that failed to provision has none, even after it is deallocated.
         return self.power != _NO_POWER_STATE
 
 
@@ -79,13 +79,13 @@ class ScaleSet:
         subscription = cluster.subscription or os.environ.get("AZURE_SUBSCRIPTION_ID")
         if not subscription:
             raise UsageError(f"{self.name}: set `subscription` or AZURE_SUBSCRIPTION_ID.")
-        # nox shows every library's log, and the SDK's has each request.
+        # nox shows every library's log, and the SDK logs each request.
         logging.getLogger("azure").setLevel(logging.ERROR)
         options: dict[str, Any] = {"connection_timeout": 10, "read_timeout": 30}
         options |= {"polling_interval": 5, "retry_policy": _BoundedRetryPolicy(retry_total=4)}
         has_token = bool(os.environ.get(TOKEN_VARIABLE))
         if cluster.endpoint and cluster.endpoint.startswith("http:"):
-            options["authentication_policy"] = SansIOHTTPPolicy()  # No credential goes in clear.
+            options["authentication_policy"] = SansIOHTTPPolicy()  # Send no credential over http.
         elif cluster.endpoint:
             options["credential_scopes"] = [f"{cluster.endpoint.rstrip('/')}/.default"]
         credential: Any = (
@@ -99,7 +99,7 @@ class ScaleSet:
         )
         self._sets = self._compute.virtual_machine_scale_sets
         self._flexible_id: str | None = None
-        # Azure has neither taken nor refused these requests, so it may still act on them.
+        # Requests that Azure has neither accepted nor refused, and may still act on.
         self.unanswered = Counter[Literal["tag", "start"]]()
 
     @contextlib.contextmanager
@@ -111,7 +111,7 @@ class ScaleSet:
 
     @contextlib.contextmanager
     def _changing(self, request: Literal["tag", "start"]) -> Iterator[Callable[[Any], None]]:
-        """Yield a hook that sees the answer to each of the SDK's attempts."""
+        """Defer signals, and yield a response hook that counts the SDK's unanswered attempts."""
 
         def note(answer: Any) -> None:
             status = answer.http_response.status_code
@@ -129,12 +129,12 @@ class ScaleSet:
     def _wait(self, poller: LROPoller[Any], goal: str, seconds: float) -> None:
         with log.progress(lambda: f"Azure is working to {goal} {self.name}"):
             poller.wait(max(seconds, 0.1))
-        if not poller.done():  # `result` would answer None, as it does for a success.
+        if not poller.done():  # `result` would return None, as it does for a success.
             raise Unavailable(f"Azure did not {goal} {self.name} within {seconds:.0f} s.")
         poller.result()
 
     def tags(self) -> tuple[dict[str, str], str | None]:
-        """Return the scale set's tags, and the version that they belong to."""
+        """Return the scale set's tags, and its ETag."""
         with self._trying("read"):
             found = self._sets.get(self._group, self.name)
         is_flexible = found.properties and found.properties.orchestration_mode == "Flexible"
@@ -142,10 +142,7 @@ class ScaleSet:
         return dict(found.tags or {}), found.etag
 
     def set_tags(self, tags: Mapping[str, str], etag: str | None, seconds: float) -> bool:
-        """Write the tags.
-
-        Return False if someone else has changed the scale set since that version.
-        """
+        """Write the tags. Return False if the scale set has changed since `etag` was read."""
         change = models.VirtualMachineScaleSetUpdate(tags=dict(tags))
         condition = MatchConditions.IfNotModified if etag else None
         with self._trying("tag"):

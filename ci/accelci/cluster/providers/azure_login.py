@@ -1,4 +1,4 @@
-"""Warn of a sign-in that may end before the teardown, and cannot be renewed."""
+"""Warn if the Azure sign-in cannot be renewed and may expire before the teardown."""
 
 import base64
 import contextlib
@@ -42,7 +42,7 @@ def _seconds_left(token: str) -> float | None:
 
 
 def _is_az_federated() -> bool:
-    """`az login --federated-token` keeps the token, which expires within minutes, as its secret."""
+    # `az login --federated-token` stores the token, which expires within minutes, as its secret.
     folder = Path(os.environ.get("AZURE_CONFIG_DIR") or Path.home() / ".azure")
     with contextlib.suppress(OSError):
         return b'"client_assertion"' in (folder / "service_principal_entries.json").read_bytes()

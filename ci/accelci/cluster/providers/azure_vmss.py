@@ -17,9 +17,9 @@ from accelci.errors import AccelciError, Unavailable, UsageError, needing_extra
 TAG_ATTEMPTS = 5
 MAX_PAUSE_SECONDS = 30
 _FORCE = "If its run is dead, use `accelci nodes.down --force`."
-SIGN_IN_SECONDS = 60  # If no sign-in has ever worked, more patience would hardly help.
+SIGN_IN_SECONDS = 60  # If no sign-in has worked yet, retrying for longer would hardly help.
 WATCH_SECONDS, _WATCH_PAUSE = 120, 2
-LATE_START_SECONDS = 900  # For this long, we take it that an unanswered start may yet arrive.
+LATE_START_SECONDS = 900  # How long an unanswered request to start may still take effect.
 
 
 class AzureProvider(ClusterProvider):
@@ -52,7 +52,7 @@ def create(named: NamedCluster) -> ClusterProvider:
 
 
 class _Rental:
-    """A rental follows one use of the scale set, from its lease to its deallocation."""
+    """One use of the scale set, from taking its lease to deallocating it."""
 
     def __init__(self, cluster: Cluster) -> None:
         with needing_extra("azure"):
@@ -98,7 +98,7 @@ class _Rental:
             try:
                 if needs_teardown and self._may_be_tagged:
                     with log.step(f"Deallocate {self.name}"):
-                        # Claiming the scale set makes Azure refuse a tag that is still to come.
+                        # Claiming changes the ETag, so Azure refuses a tag request that comes late.
                         is_taken = self._may_be_started or bool(self._api.unanswered.total())
                         self.give_back(lambda held: held == own if held else is_taken)
             except AccelciError as error:
@@ -117,7 +117,8 @@ class _Rental:
                 needs_teardown = not keep
             finally:
                 give_back()
-        except KeyboardInterrupt:  # It may have hit the teardown. Only the first signal raises.
+        except KeyboardInterrupt:
+            # The signal may have interrupted the teardown. Later signals do not raise.
             give_back()
             raise
 
@@ -148,7 +149,7 @@ class _Rental:
         return self.nodes()
 
     def give_back(self, is_ours: Callable[[Lease | None], bool]) -> None:
-        """Deallocate, check and untag, until that has worked or down-timeout is over."""
+        """Deallocate, check and remove the lease, retrying until down-timeout is over."""
         from accelci.cluster.providers.azure_api import Denied, NoToken
 
         start, pause = time.monotonic(), 0.5
@@ -207,7 +208,10 @@ class _Rental:
             )
 
     def _wait_for_late_start(self, deadline: float) -> None:
-        """Nothing can call a start back, so it has to arrive before the deallocation does."""
+        """Wait for an unanswered request to start to take effect.
+
+        The request cannot be cancelled, so it has to arrive before the deallocation does.
+        """
         end = time.monotonic() + min(WATCH_SECONDS, (deadline - time.monotonic()) / 2)
         log.info(f"Waiting to see whether Azure starts {self.name} after all.")
         awaited, self._awaiting_start = self._awaiting_start, set()
@@ -230,7 +234,7 @@ class _Rental:
         return self._teardown
 
     def _billed(self, counts_unknown: bool) -> list[str]:
-        """Describe the instances that still cost money, as one that is only stopped does."""
+        """Describe the instances that still cost money. A stopped one does until deallocated."""
         found = [i for i in self._api.instances() if counts_unknown or i.has_power_state]
         return [f"{i.computer_name} is {i.power}" for i in found if i.power != "deallocated"]
 

@@ -1,4 +1,4 @@
-"""This module says what the rest of accelci may ask of a cluster's provider."""
+"""The interface that each cluster provider implements."""
 
 import abc
 import contextlib
@@ -14,7 +14,7 @@ from accelci.config.cluster import Cluster
 class NamedCluster:
     name: str
     cluster: Cluster
-    root: Path  # The table's paths are relative to this folder.
+    root: Path  # Paths in the cluster's config are relative to this folder.
 
     @property
     def place(self) -> str:
@@ -22,14 +22,14 @@ class NamedCluster:
 
 
 class ClusterProvider(abc.ABC):
-    """Making a provider must cost nothing, and need neither an SDK nor the network."""
+    """A source of machines. Constructing one must be cheap, with no SDK and no network."""
 
     def __init__(self, named: NamedCluster) -> None:
         self.named = named
 
     @abc.abstractmethod
     def listed_nodes(self) -> Sequence[Node]:
-        """Return the nodes that config itself gives, which is none if a cloud must be asked."""
+        """Return the nodes that config lists, or none if a cloud must be asked for them."""
 
     def nodes(self) -> Sequence[Node]:
         """Return the nodes without starting them."""
@@ -42,12 +42,12 @@ class ClusterProvider(abc.ABC):
     def borrowed(
         self, run: str, keep: bool = False
     ) -> contextlib.AbstractContextManager[Sequence[Node]]:
-        """Have the nodes running within a block. With `keep`, they stay up if it succeeds."""
+        """Keep the nodes running for a block. With `keep`, they stay up if it succeeds."""
         return contextlib.nullcontext(self.nodes())
 
     @abc.abstractmethod
     def down(self, force: bool) -> None:
-        """Clear away what this job has left or, with `force`, what any job has."""
+        """Clean up after this job or, with `force`, after any job."""
 
     def reap(self) -> None:
         """Give rented machines back if their lease has expired."""

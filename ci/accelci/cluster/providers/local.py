@@ -1,4 +1,4 @@
-"""This provider runs a cluster's nodes as processes on this machine."""
+"""Run a cluster's nodes as processes on this machine."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""This provider uses hosts that config lists. It starts and stops nothing."""
+"""Use the hosts that config lists, without starting or stopping any machine."""
 
 import dataclasses
 import secrets
@@ -24,7 +24,7 @@ class SshProvider(ClusterProvider):
         return nodes.first(nodes.parse(lines, cluster, source), cluster, source)
 
     def down(self, force: bool) -> None:
-        """Start a new keeper on each host, which ends the old one and clears up after it."""
+        """Start a new keeper on each host, which ends the old one and cleans up after it."""
         named = self.named
         access, listed = login.find(named.root, named.cluster, named.place), self.listed_nodes()
         timeout = min(named.cluster.connect_timeout, DOWN_CONNECT_SECONDS)
