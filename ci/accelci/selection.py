@@ -27,6 +27,7 @@ def narrowed(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
 def _expression(args: Sequence[str], flag: str) -> str:
     found = ""
     for arg, following in zip(args, [*args[1:], ""], strict=False):
-        if arg.startswith(flag):
-            found = arg.removeprefix(flag).removeprefix("=") if arg != flag else following
+        # Switches may share its dash, as in `-xk name`.
+        if match := re.fullmatch(rf"-[xqvls]*{flag[1]}(=?(.*))", arg, re.S):
+            found = match[2] if match[1] else following
     return found

@@ -28,7 +28,8 @@ class JaxJob:
             if self.has_started:
                 return
             self.has_started = True
-            if not args and "coordinator_address" not in options:
+            options = _given(initialize, args, options)
+            if "coordinator_address" not in options:
                 ours = {
                     "coordinator_address": os.environ["JAX_COORDINATOR_ADDRESS"],
                     "coordinator_bind_address": os.environ["JAX_COORDINATOR_BIND_ADDRESS"],
@@ -40,11 +41,17 @@ class JaxJob:
                     # At exit, the process waits this long for a slow peer.
                     ours["shutdown_timeout_seconds"] = int(self._shutdown_seconds) + 1
                 options = {**ours, **options}
-            initialize(*args, **options)
+            initialize(**options)
 
         jax.distributed.initialize = join
         if self._joins_on_import:
             join()
+
+
+def _given(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """Return a call's arguments by name. None, as from an unset flag, counts as not given."""
+    by_name = {**dict(zip(inspect.signature(function).parameters, args)), **options}  # noqa: B905
+    return {name: value for name, value in by_name.items() if value is not None}
 
 
 def stay_alone() -> None:
@@ -58,7 +65,7 @@ def stay_alone() -> None:
 
     @functools.wraps(initialize)
     def join_only_a_named_job(*args: Any, **options: Any) -> None:
-        if args or "coordinator_address" in options:
+        if "coordinator_address" in _given(initialize, args, options):
             initialize(*args, **options)
 
     jax.distributed.initialize = join_only_a_named_job

@@ -2,13 +2,18 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from accelci.flavors import lockfile
+from accelci import config
+from accelci.errors import Unavailable
+from accelci.flavors import interpreter, lockfile, sources
 from support import real, toy_jax, wheels
 from support.scratch import need
 from support.toy_jax import stamp
@@ -153,6 +158,53 @@ def test_lowest_versions_leave_jax_to_the_flavor_and_the_test_runner_new(
     names = ("direct", "indirect", "jax", "pytest")
     assert [*map(versions("direct").get, names)] == ["2", "3", "0.9.0", "9.0"]
     assert [*map(versions("all").get, names)] == ["2", "2", today, "9.0"]
+
+
+def test_lowest_direct_covers_every_kind_of_requirement_and_names_the_unbounded(scratch, stable):
+    names = ("own", "of-extra", "of-group", "of-file", "of-config", "unbounded")
+    for name, version in itertools.product(names, "123"):
+        stable.add(name, version, uploaded="2025-01-01")
+    scratch.write(
+        "pyproject.toml",
+        """
+        [project]
+        name = "a"
+        version = "1"
+        dependencies = ["own>=2", "unbounded", "of-group"]
+        optional-dependencies.test = ["of-extra>=2"]
+        [dependency-groups]
+        test = ["of-group>=2", "jax>=0.8"]
+        """,
+    )
+    scratch.write("a.py", "")
+    scratch.write("more.txt", "of-file>=2")
+    scratch.configure("""
+        extras = ["test"]
+        dependency-groups = ["test"]
+        requirements = ["more.txt"]
+        dependencies = ["of-config>=2"]
+        flavors.floor = { jax = "lowest", resolution = "lowest-direct" }
+    """)
+    result = scratch.accelci("lock", "--flavor=floor", "--accelerator=cpu", "--output=lock")
+    result.expect(0, "no lower bound for unbounded, so")
+    pins = set((scratch.root / "lock").read_text().split())
+    assert pins >= {*(f"{name}==2" for name in names[:-1]), "unbounded==1", "jax==0.8.0"}
+
+
+def test_a_links_page_as_a_bucket_serves_it(scratch, serve):
+    wheel = "six-{}-py3-none-any.whl".format
+    index = serve("links")
+    index.links_page = f"""<base href="/files/">
+        <a href="{wheel(1)}#sha256=AB">any text</a>
+        <a href="{wheel(2)}" data-yanked>{wheel(2)}</a>
+        <a href="{wheel(3)}" data-requires-python="&gt;=3.99">{wheel(3)}</a>"""
+    python = interpreter.inspect(Path(sys.executable))
+    source = sources.Source("libtpu-links", index.links, config.load(scratch.root, {}), python)
+    [found] = source.wheels("six")
+    assert (found.location, found.sha256) == (f"http://{index.host}/files/{wheel(1)}", "ab")
+    index.links_page = '<meta name="pypi:repository-version" content="2.0">'
+    with pytest.raises(Unavailable, match="Cannot read libtpu-links"):
+        source.wheels("six")
 
 
 def test_stray_settings_change_nothing(scratch, nightly, versions):

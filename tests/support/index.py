@@ -21,6 +21,7 @@ class Index:
         self.folder = folder
         self.folder.mkdir(parents=True, exist_ok=True)
         self.facts = {}
+        self.links_page = None  # Replaces the generated find-links page.
         self.login = None
         self.status = None
         self.refusals = {}  # A request with a key in its path gets that key's status.
@@ -85,6 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
             names = [file for file in names if canonicalize_name(file.split("-")[0]) == name]
         if kind == "files" and name in names:
             self._send_file(index.folder / name)
+        elif kind == "links.html" and index.links_page:
+            self._send(index.links_page, "application/octet-stream")
         elif kind not in ("simple", "links.html") or not names:
             self.send_error(404)
         elif index.facts and "json" in self.headers.get("Accept", ""):

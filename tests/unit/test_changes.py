@@ -75,6 +75,8 @@ def test_a_test_is_left_out_only_if_both_runs_have_one_fingerprint_of_it(before,
         ({"env": {"JAX_ENABLE_X64": "1"}}, "value of $JAX_ENABLE_X64"),
         ({"settings": {"env.SIZE": '"2"'}}, "setting env.SIZE"),
         ({"pytest_args": ["-W", "error"]}, "list of pytest arguments"),
+        ({"pytest_args": ["--hypothesis-seed=3"]}, "list of pytest arguments"),
+        ({"pytest_args": ["--runxfail"]}, "list of pytest arguments"),
     ],
 )
 def test_another_environment_changes_every_test(fields, what):

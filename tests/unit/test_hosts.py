@@ -1,12 +1,15 @@
 """How the hosts of a simulated slice meet, and when they count as stuck."""
 
+import sys
 import tempfile
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accelci_pytest import jax_job
 from accelci_pytest.hosts import merging, same_tests
 from accelci_pytest.hosts.journals import Journals, StepEnd, Wait
 from accelci_pytest.hosts.lockstep import Lockstep
@@ -133,6 +136,34 @@ def test_a_module_that_fails_on_a_later_host_alone_is_a_failure_with_or_without_
     errors = {"a.py": "ImportError", "c.py": "OSError", "d.py": "KeyError"}
     second = {"tests": ["b.py::t"], "errors": errors, "skips": {}}
     assert same_tests.differences([first, second]) == {
-        "a.py::t": "Host 1 did not collect this test. a.py gave ImportError",
+        "a.py::t": "Host 1 did not collect this test. Collecting a.py ended with: ImportError",
         "d.py": "Host 1: KeyError",
     }
+
+
+def test_a_folders_error_does_not_explain_a_file_whose_name_starts_alike():
+    first = {"tests": ["ab.py::t"], "errors": {}, "skips": {}}
+    found = same_tests.differences([first, {"tests": [], "errors": {"a": "OSError"}, "skips": {}}])
+    assert (found["a"], "OSError" in found["ab.py::t"]) == ("Host 1: OSError", False)
+
+
+def test_a_coordinator_of_none_names_no_job(monkeypatch):
+    calls = []
+
+    def initialize(coordinator_address=None, **options):
+        calls.append(coordinator_address)
+
+    distributed = types.SimpleNamespace(initialize=initialize)
+    monkeypatch.setitem(sys.modules, "jax", types.SimpleNamespace(distributed=distributed))
+    jax_job.stay_alone()
+    distributed.initialize(None)
+    distributed.initialize(coordinator_address=None)
+    distributed.initialize("own:1")
+    assert calls == ["own:1"]
+
+    distributed.initialize = initialize
+    for name in ("COORDINATOR_ADDRESS", "COORDINATOR_BIND_ADDRESS", "NUM_PROCESSES", "PROCESS_ID"):
+        monkeypatch.setenv(f"JAX_{name}", "1")
+    jax_job.JaxJob(joins_on_import=False, shutdown_seconds=1).prepare()
+    distributed.initialize(coordinator_address=None)
+    assert calls == ["own:1", "1"]

@@ -87,6 +87,11 @@ def test_the_newest_python_that_the_project_allows(scratch, tmp_path, requires, 
     assert init(scratch, files)["python"] == expected
 
 
+def test_the_cuda_version_that_an_extra_requires(scratch):
+    files = {"pyproject.toml": PROJECT + "optional-dependencies.gpu = ['jax[cuda12]']"}
+    assert init(scratch, files)["cuda-version"] == 12
+
+
 @pytest.mark.parametrize("test", ["", "pytestmark = pytest.mark.multiaccelerator"])
 def test_accelerator_extras_and_the_marker(scratch, test):
     extras = "optional-dependencies = { tpu = [], cuda12 = [] }"

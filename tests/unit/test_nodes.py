@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelci.cluster import commands, login, mpi, nodes
+from accelci.cluster import chips, commands, login, mpi, nodes
 from accelci.cluster.lease import Lease
 from accelci.cluster.nodes import Node
 from accelci.cluster.providers import azure_login
@@ -20,7 +20,7 @@ CLUSTER = Cluster("ssh", user="ci")
 
 def test_every_way_to_write_a_host():
     lines = ["# a slice", "", "W0.example, me@w1:2222", "10.0.0.5 Alpha", "[::1]:23 slots=4"]
-    assert nodes.parse([*lines, "127.0.0.1:1,127.0.0.1:2"], CLUSTER, "hosts") == [
+    assert nodes.parse_hosts([*lines, "127.0.0.1:1,127.0.0.1:2"], CLUSTER, "hosts") == [
         Node("w0.example", "w0.example", "ci"),
         Node("w1", "w1", "me", 2222),
         Node("alpha", "10.0.0.5", "ci"),
@@ -33,13 +33,13 @@ def test_every_way_to_write_a_host():
 @pytest.mark.parametrize("line", ["a b", "a;b", "-x", "a:0", "a:70000", "10.0.0", "..", "a,A", "*"])
 def test_bad_hosts(line):
     with pytest.raises(UsageError, match=r"is not a host|twice"):
-        nodes.parse([line], CLUSTER, "hosts")
+        nodes.parse_hosts([line], CLUSTER, "hosts")
 
 
 @given(st.lists(st.text("ab1.:@[]-_, #%/$\n'", max_size=12), max_size=4))
 def test_a_host_that_is_accepted_is_one_harmless_word(lines):
     try:
-        found = nodes.parse(lines, CLUSTER, "hosts")
+        found = nodes.parse_hosts(lines, CLUSTER, "hosts")
     except UsageError:
         return
     assert len({node.name for node in found}) == len(found) > 0
@@ -175,3 +175,8 @@ def test_a_pytest_is_judged_or_said_not_to_be(run, args):
     assert commands.pytest_args(run.split(), has_runner=False) == (args and args.split())
     assert commands.mentions_pytest(run.split())
     assert not commands.mentions_pytest(["pip", "install", "pytest"])
+
+
+def test_a_local_run_counts_the_listed_hosts_as_a_real_one_does():
+    cluster = Cluster(provider="ssh", hosts=("a,b,", "c # d, e"))
+    assert chips.listed_hosts(cluster, "here") == 3

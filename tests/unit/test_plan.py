@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelci import config
+from accelci import config, selection
 from accelci.accelerators import TPU
 from accelci.commands import declaration, parsing
 from accelci.errors import Unavailable, UsageError
@@ -150,3 +150,8 @@ def test_a_runner_and_a_flavor_narrow_their_suites_tests(scratch):
     """)
     result = scratch.session("cpu_tests-f", "--dry-run", ACCELCI_JOB="cpu_tests-f-long")
     result.expect(0, "-m '(long) and (not slow)'", "-k '(model) and (not pallas)'")
+
+
+@pytest.mark.parametrize("later", [["-k", "b"], ["-kb"], ["-k=b"], ["-xk", "b"], ["-vxkb"]])
+def test_a_later_choice_of_tests_narrows_the_earlier_however_it_is_typed(later):
+    assert selection.narrowed(["-k", "a"], later)[-2:] == ("-k", "(a) and (b)")

@@ -27,8 +27,7 @@ def environment_of(record: Record) -> dict[str, object]:
         "simulation": simulation and (simulation.compile_only, list(simulation.parts_off)),
         **{f"setting {key}": value for key, value in record.settings.items()},
         **{f"value of ${n}": v for n, v in record.env.items() if not replay.describes_machine(n)},
-        # Arguments that only select or show tests, such as -k and -v, are left out.
-        "list of pytest arguments": replay.arguments(record.pytest_args, trusted=False)[1],
+        "list of pytest arguments": replay.arguments_affecting_results(record.pytest_args),
     }
 
 

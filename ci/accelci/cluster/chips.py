@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from accelci import config, log
+from accelci.cluster.nodes import parse_hosts
 from accelci.config.cluster import Cluster, Step
 from accelci.errors import Unavailable, UsageError
 from accelci.hardware import catalog, confinement, tpu
@@ -36,7 +37,7 @@ class ClusterTpu:
 def listed_hosts(cluster: Cluster, place: str) -> int | None:
     """Count the hosts from config alone, without reading a hostfile or asking a cloud."""
     of_slice = catalog.parse(cluster.tpu, f"{place}.tpu").fewest_hosts if cluster.tpu else None
-    named = sum(len(line.split(",")) for line in cluster.hosts)
+    named = len(parse_hosts(cluster.hosts, cluster, f"{place}.hosts")) if cluster.hosts else 0
     return cluster.nodes or named or of_slice
 
 

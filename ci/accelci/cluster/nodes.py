@@ -34,7 +34,7 @@ def is_address(text: str) -> bool:
     return "%" not in text
 
 
-def parse(lines: Iterable[str], cluster: Cluster, place: str) -> list[Node]:
+def parse_hosts(lines: Iterable[str], cluster: Cluster, place: str) -> list[Node]:
     """Parse lines that are `ADDRESS NAME`, or `[USER@]HOST[:PORT]` entries with commas between."""
     nodes: list[Node] = []
     for number, line in enumerate(lines, 1):

@@ -109,15 +109,19 @@ class Inputs:
     def group_lines(self) -> list[str]:
         return groups.lines(self.groups, self.project.settings.dependency_groups)
 
-    def declared(self, name: str) -> list[Requirement]:
-        """List what the project itself asks of one package."""
+    def direct_requirements(self) -> list[Requirement]:
+        """List what the project itself asks for, on this Python and platform."""
         found = self.package_requirements()
         for line in (*self.dependencies, *self.file_lines, *self.group_lines()):
             with contextlib.suppress(InvalidRequirement):
                 requirement = Requirement(line)
                 if not requirement.marker or requirement.marker.evaluate(self.interpreter.markers):
                     found.append(requirement)
-        return [r for r in found if canonicalize_name(r.name) == name]
+        return found
+
+    def declared(self, name: str) -> list[Requirement]:
+        """List what the project itself asks of one package."""
+        return [r for r in self.direct_requirements() if canonicalize_name(r.name) == name]
 
     @property
     def digest(self) -> str:
@@ -154,6 +158,11 @@ class Inputs:
             [uv_settings.choices(self.uv_project.settings), tied], sort_keys=True, default=str
         )
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def has_lower_bound(requirement: Requirement) -> bool:
+    operators = {bound.operator for bound in requirement.specifier}
+    return bool(requirement.url or operators & {">=", ">", "==", "===", "~="})
 
 
 def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:

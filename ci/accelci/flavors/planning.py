@@ -13,7 +13,7 @@ from accelci import config
 from accelci.accelerators import ACCELERATORS
 from accelci.errors import Unavailable, UsageError
 from accelci.flavors import nightly, sources, stack
-from accelci.flavors.inputs import Inputs
+from accelci.flavors.inputs import Inputs, has_lower_bound
 
 
 class Offer(NamedTuple):
@@ -121,7 +121,7 @@ def _local_wheels(source: sources.Source, inputs: Inputs) -> list[sources.Wheel]
 
 def _lowest(inputs: Inputs, name: str, as_of: datetime.date | None) -> Version:
     bounds = SpecifierSet(",".join(str(r.specifier) for r in inputs.declared(name)))
-    if not any(bound.operator in (">=", ">", "==", "~=") for bound in bounds):
+    if not any(has_lower_bound(r) and not r.url for r in inputs.declared(name)):
         raise UsageError(
             f'The flavor {inputs.flavor_name} has jax = "lowest", but the project gives {name} no '
             f'lower bound. Add one, such as "{name}>=0.7", to its dependencies.'

@@ -32,7 +32,7 @@ from accelci.flavors import (
     uv_lock,
     verify,
 )
-from accelci.flavors.inputs import Inputs
+from accelci.flavors.inputs import Inputs, has_lower_bound
 from accelci.flavors.lockfile import Entry, Lock
 from accelci.flavors.planning import StackPlan
 from accelci.flavors.wheelhouse import StoredWheel, Wheelhouse
@@ -95,6 +95,7 @@ def _with_lowest_versions(
     runner = [name for line in TEST_RUNNER if not inputs.declared(name := Requirement(line).name)]
     names = ("jax", *stack.members(inputs), *runner)
     kept = [name for name in names if name in newest.versions and not plan.decides(name)]
+    _warn_of_missing_lower_bounds(inputs, {*names, *(Requirement(r).name for r in TEST_RUNNER)})
     return _compile(
         inputs,
         plan,
@@ -104,6 +105,18 @@ def _with_lowest_versions(
         bounds=[f"{name}=={newest.versions[name]}" for name in kept],
         options=[f"--resolution={inputs.flavor.resolution}"],
     )
+
+
+def _warn_of_missing_lower_bounds(inputs: Inputs, exempt: set[str]) -> None:
+    direct = inputs.direct_requirements()
+    bounded = {canonicalize_name(each.name) for each in direct if has_lower_bound(each)}
+    unbounded = {canonicalize_name(each.name) for each in direct} - bounded
+    if names := sorted(unbounded - exempt - inputs.locations.keys()):
+        log.warning(
+            f"The project gives no lower bound for {', '.join(names)}, so the flavor "
+            f"{inputs.flavor_name} goes back to releases that may be years old and not build. "
+            "Add bounds to the project, or to the flavor's `dependencies`."
+        )
 
 
 def _without_libtpu(inputs: Inputs) -> Inputs:

@@ -67,7 +67,7 @@ def _main_package(root: Path, candidates: Sequence[Path]) -> Path | None:
 
 def _settings(project: config.Project) -> Iterator[str]:
     offering = optional.find(Uv(project, interpreter.inspect(interpreter.find(None))))
-    extras = [bundle.purpose for bundle in offering.bundles if bundle.setting == "extras"]
+    extras = {bundle.purpose: bundle for bundle in offering.bundles if bundle.setting == "extras"}
     own = {name: [e for e in a.usual_extras if e in extras][:1] for name, a in ACCELERATORS.items()}
     usual = project.settings.accelerators
     yield _line("accelerators", [name for name in ACCELERATORS if own[name] or name in usual])
@@ -79,8 +79,10 @@ def _settings(project: config.Project) -> Iterator[str]:
     yield from (_line(key, list(dict.fromkeys(each))) for key, each in lists.items() if each)
     for name in filter(own.get, own):
         yield _line(f"accelerator-extras.{name}", own[name])
-        if version := re.search(r"\d+$", own[name][0]):
-            yield _line("cuda-version", int(version[0]))
+        extra = extras[own[name][0]]
+        # The version is in the extra's name, or in a requirement such as jax[cuda12].
+        if version := re.search(r"cuda-?(1[23])\b", " ".join([extra.purpose, *extra.requirements])):
+            yield _line("cuda-version", int(version[1]))
     if (uv_project.read(project).root / "uv.lock").exists():
         yield "# uv-lock = true  # This takes all versions but JAX's from uv.lock."
     if not _uses_the_marker(project):
@@ -109,7 +111,9 @@ def _for_tests(bundles: Sequence[Bundle]) -> list[Bundle]:
         return bool(words) and all(re.fullmatch(purpose, word) for word in words)
 
     for purpose in _PURPOSES:
-        if found := [bundle for bundle in bundles if serves(bundle, purpose)]:
+        if found := [
+            bundle for bundle in bundles if bundle.requirements and serves(bundle, purpose)
+        ]:
             return found
     return [bundle for bundle in bundles if bundle.purpose == "requirements"]
 

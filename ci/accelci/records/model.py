@@ -90,7 +90,8 @@ class TestResult:
 
     @property
     def headline(self) -> str:
-        return (self.message or "").partition("\n")[0][:200]
+        """Return the message's first line, joined with the next if it ends in a colon."""
+        return re.sub(r"\A(.*:)[ \t]*\n\s*", r"\1 ", self.message or "").partition("\n")[0][:200]
 
 
 @dataclass

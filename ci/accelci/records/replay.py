@@ -4,7 +4,7 @@ import dataclasses
 import fnmatch
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from accelci import config, redact
 from accelci.config.values import key_name
@@ -33,6 +33,15 @@ _WITH_VALUE = ("-k", "-m", "--deselect", "--ignore", "--ignore-glob", "--maxfail
                "--import-mode", "--durations", "--randomly-seed", "--hypothesis-seed", "--color",
                "--capture", "--show-capture", "--code-highlight", "--verbosity", "--durations-min",
                "--log-level", "--log-cli-level", "--timeout", "--assert")  # fmt: skip
+_SAFE_BUT_AFFECTING_RESULTS = (
+    "--runxfail",
+    "--import-mode",
+    "--randomly-seed",
+    "--hypothesis-seed",
+    "--log-level",
+    "--timeout",
+    "--assert",
+)
 
 # The settings that can change a test's result, and whether `repro` takes each from the record.
 _SETTINGS = {
@@ -85,7 +94,8 @@ def settings_of(settings: config.Settings, flavor: config.Flavor | None) -> dict
     chosen["pytest-args"] = redact.arguments([*settings.pytest_args, *flavor.pytest_args])
     chosen["before-test"] = list(map(redact.arguments, settings.before_test))
     for name, value in (settings.env | flavor.env).items():
-        chosen[f"env.{name}"] = redact.HIDDEN if redact.is_secret(name) else value
+        is_secret = redact.is_secret(name, settings.named_secrets)
+        chosen[f"env.{name}"] = redact.HIDDEN if is_secret else value
     return {key: redact.urls(json.dumps(value)) for key, value in chosen.items()}
 
 
@@ -133,21 +143,41 @@ def arguments(args: Sequence[str], trusted: bool) -> tuple[list[str], list[str]]
         return list(args), []
     kept: list[str] = []
     left_out: list[str] = []
-    remaining = list(args)
-    while remaining:
-        group = [remaining.pop(0)]
-        flag = group[0]
-        takes_next = flag.startswith("-") and "=" not in flag and not _SWITCHES.fullmatch(flag)
-        if takes_next and remaining and not remaining[0].startswith("-"):
-            group.append(remaining.pop(0))
-        is_path = not re.match(r"[-/~]|$", flag) and ".." not in flag.partition("::")[0].split("/")
-        is_option = flag.partition("=")[0] in _WITH_VALUE and (len(group) == 2 or "=" in flag)
-        reads_file = group[-1].startswith("@")  # pytest reads further arguments from @FILE.
-        if (is_path or is_option or _SWITCHES.fullmatch(flag)) and not reads_file:
+    for group in _with_their_values(args):
+        if _is_safe(group):
             kept += group
         else:
             left_out += group
     return kept, left_out
+
+
+def arguments_affecting_results(args: Sequence[str]) -> list[str]:
+    """Return pytest's arguments without those that only select or show tests, such as -k and -v."""
+    return [
+        arg
+        for group in _with_their_values(args)
+        if not _is_safe(group) or group[0].partition("=")[0] in _SAFE_BUT_AFFECTING_RESULTS
+        for arg in group
+    ]
+
+
+def _with_their_values(args: Sequence[str]) -> Iterator[list[str]]:
+    """Yield each argument, together with the next one if that may be its value."""
+    remaining = list(args)
+    while remaining:
+        group = [flag := remaining.pop(0)]
+        takes_next = flag.startswith("-") and "=" not in flag and not _SWITCHES.fullmatch(flag)
+        if takes_next and remaining and not remaining[0].startswith("-"):
+            group.append(remaining.pop(0))
+        yield group
+
+
+def _is_safe(group: Sequence[str]) -> bool:
+    flag = group[0]
+    is_path = not re.match(r"[-/~]|$", flag) and ".." not in flag.partition("::")[0].split("/")
+    is_option = flag.partition("=")[0] in _WITH_VALUE and (len(group) == 2 or "=" in flag)
+    reads_file = group[-1].startswith("@")  # pytest reads further arguments from @FILE.
+    return bool(is_path or is_option or _SWITCHES.fullmatch(flag)) and not reads_file
 
 
 def _selector(test: str) -> str:

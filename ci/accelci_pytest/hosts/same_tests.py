@@ -20,14 +20,19 @@ def differences(collections: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     for test in sorted(set.union(*tests) - set.intersection(*tests)):
         lacking = [host for host, own in enumerate(tests) if test not in own]
         reasons = collections[lacking[0]]["errors"] | collections[lacking[0]]["skips"]
-        why = next((f"{n} gave {r}" for n, r in reasons.items() if test.startswith(n)), _SAME_TESTS)
+        causes = (f"Collecting {n} ended with: {r}" for n, r in reasons.items() if _is_in(test, n))
+        why = next(causes, _SAME_TESTS)
         failures[test] = f"{named(lacking).capitalize()} did not collect this test. {why}"
     errors = [each["errors"] for each in collections]
     for module in sorted({name for own in errors for name in own} - set(errors[0])):
-        if not any(test.startswith(module) for test in failures):
+        if not any(_is_in(test, module) for test in failures):
             having = {host: own[module] for host, own in enumerate(errors) if module in own}
             failures[module] = by_message(having)
     return failures
+
+
+def _is_in(test: str, collector: str) -> bool:
+    return collector in ("", ".") or test.startswith((f"{collector}::", f"{collector}/"))
 
 
 class _OtherHostsTest(pytest.Item):

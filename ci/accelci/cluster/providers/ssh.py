@@ -21,7 +21,7 @@ class SshProvider(ClusterProvider):
         if cluster.hostfile:
             path = login.given_file(self.named.root, cluster.hostfile, f"{place}.hostfile")
             lines, source = files.read_text(path, MAX_HOSTFILE_BYTES).split("\n"), files.shown(path)
-        return nodes.first(nodes.parse(lines, cluster, source), cluster, source)
+        return nodes.first(nodes.parse_hosts(lines, cluster, source), cluster, source)
 
     def down(self, force: bool) -> None:
         """Start a new keeper on each host, which ends the old one and cleans up after it."""
