@@ -1,5 +1,5 @@
 # PYTHON_ARGCOMPLETE_OK
-"""This module is the `accelci` program. It offers the tasks without Invoke's start-up time."""
+"""The `accelci` program, which offers the tasks without Invoke's start-up time."""
 
 import os
 import sys

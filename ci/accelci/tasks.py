@@ -1,4 +1,4 @@
-"""This module offers the commands as Invoke tasks."""
+"""Offer the commands as Invoke tasks."""
 
 import inspect
 import sys
@@ -23,7 +23,7 @@ def _rest_for(command: Command[Any]) -> list[str]:
 
 
 def _parameter(option: Option[Any]) -> inspect.Parameter:
-    """Invoke tells an option's kind from the default of its parameter."""
+    # Invoke infers an option's kind from the default of its parameter.
     defaults = {OptionKind.POSITIONAL: inspect.Parameter.empty, OptionKind.REPEATED: None}
     default = defaults.get(option.kind, option.default)
     return inspect.Parameter(option.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)

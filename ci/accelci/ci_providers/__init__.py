@@ -1,4 +1,4 @@
-"""This package has a module for each CI service, and the one table that lists them."""
+"""The table of CI services, and what their variables say about the running job."""
 
 import os
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ DEFAULT = github.GitHub()
 CI_PROVIDERS: tuple[CiProvider, ...] = (
     DEFAULT,
     azure.AzurePipelines(),
-    # Of these services accelci knows only how to tell one job from another.
+    # For these services accelci can only identify the job, and writes no workflow.
     CiProvider("gitlab", ("CI_JOB_ID",)),
     CiProvider("buildkite", ("BUILDKITE_JOB_ID",)),
     CiProvider("jenkins", ("BUILD_TAG",)),
@@ -23,7 +23,7 @@ def _is_true(text: str) -> bool:
 
 
 def current(env: Mapping[str, str] = os.environ) -> WorkflowProvider | None:
-    """Return the service that runs this job, if accelci can talk to it."""
+    """Return the service that runs this job, if it is one that accelci writes workflows for."""
     providers = WITH_WORKFLOWS.values()
     return next((p for p in providers if _is_true(env.get(p.marker_variable, ""))), None)
 
@@ -50,7 +50,7 @@ def attempt(env: Mapping[str, str] = os.environ) -> int:
 
 
 def event(env: Mapping[str, str] = os.environ) -> str | None:
-    """Return our name for what started this job, if a CI service says."""
+    """Return accelci's name for the event that started this job, or None if it is unknown."""
     if (provider := current(env)) and (own := env.get(provider.event_variable)):
         return provider.events.get(own, "push")
     return None

@@ -1,4 +1,4 @@
-"""This module talks to Azure Pipelines."""
+"""Azure Pipelines: its workflow file, matrix and logging commands."""
 
 import hashlib
 import re
@@ -130,7 +130,7 @@ class AzurePipelines(WorkflowProvider):
         return [*command, "--run-id", run, "--artifact-name", artifact, "--path", folder]
 
     def matrix(self, jobs: Sequence[MatrixJob]) -> dict[str, Any]:
-        """Azure turns each key into an environment variable, so the step needs no mapping."""
+        # Azure turns each key of a leg into an environment variable, so the step maps none.
         legs = {}
         for number, job in enumerate(jobs, 1):
             is_hosted = re.fullmatch(r"(ubuntu|macos)-[\w.]+", job.runs_on, re.I)

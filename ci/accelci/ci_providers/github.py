@@ -1,4 +1,4 @@
-"""This module talks to GitHub Actions."""
+"""GitHub Actions: its workflow file, matrix and workflow commands."""
 
 import json
 import os
@@ -46,7 +46,7 @@ class GitHub(WorkflowProvider):
     shows_colour = True
 
     def __init__(self) -> None:
-        # The jobs of a matrix share all of these but the runner, which has one job at a time.
+        # Only RUNNER_NAME differs between a matrix's jobs. A runner has one job at a time.
         variables = ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME")
         super().__init__("github", variables)
 
@@ -119,7 +119,8 @@ class GitHub(WorkflowProvider):
         return _COMMAND.sub(r"\g<0> ", text)
 
     def fold(self, title: str) -> tuple[str, str]:
-        token = os.urandom(16).hex()  # Until it is printed again, tests cannot command the runner.
+        # The runner ignores commands in the tests' output until the token is printed again.
+        token = os.urandom(16).hex()
         start = f"{_command('group', {}, title)}\n{_command('stop-commands', {}, token)}"
         return start, f"\n::{token}::\n::endgroup::"
 
@@ -160,8 +161,8 @@ def _pull_request(env: Mapping[str, str]) -> Any:
 
 
 def _is_other_label(label: str) -> str:
-    """Return an expression that is true if a label has started the run, but not this label."""
-    quoted(label)
+    """Return an expression that is true if any label but `label` has started the run."""
+    quoted(label)  # Raises if the label would be read as an expression.
     if not label.isprintable() or "}}" in label:
         raise UsageError(f"workflow.hardware-label: a workflow cannot hold {label!r}. Rename it.")
     literal = label.replace("'", "''")

@@ -1,4 +1,4 @@
-"""This module says what the rest of accelci may ask of a CI service."""
+"""The interface to a CI service, and helpers for writing its workflow file."""
 
 import abc
 import json
@@ -16,7 +16,7 @@ _GAP = re.compile(r"@(\w+)@")
 
 
 class MatrixJob(NamedTuple):
-    """A job is one entry of the workflow's matrix. What does not apply to it is empty."""
+    """One entry of the workflow's matrix. Fields that do not apply are empty."""
 
     session: str
     runs_on: str
@@ -33,14 +33,14 @@ class MatrixJob(NamedTuple):
     suite: str = ""
     timeout_minutes: int = 0
     container_options: str = ""
-    cache_mib: int = 0  # This is the job's part of what the workflow may keep in the CI's cache.
+    cache_mib: int = 0  # The job's share of workflow.cache-mib.
 
 
 class Stage(NamedTuple):
-    """A job in the workflow's file. It runs its part of the matrix."""
+    """A job in the workflow's file, which runs a part of the matrix."""
 
     name: str
-    needs: Sequence[str] = ()  # Every stage that it waits for, also through another.
+    needs: Sequence[str] = ()  # Every stage that it waits for, directly or not.
     is_hardware: bool = False
     services: Mapping[str, Mapping[str, Any]] = {}  # Each has the keys that its config table sets.
     secrets: Sequence[str] = ()
@@ -48,7 +48,7 @@ class Stage(NamedTuple):
 
 
 class WorkflowWords(NamedTuple):
-    """These go into a workflow's file, and so cannot change without `init --update`."""
+    """The values written into a workflow's file. Changing one needs `init --update`."""
 
     branch: str
     folder: str
@@ -66,7 +66,7 @@ class WorkflowWords(NamedTuple):
 
     @property
     def in_order(self) -> list[Stage]:
-        """List the stages, and the choice of tests after those that it needs."""
+        """List the stages, with `changes` inserted after those that it needs."""
         if self.changes is None:
             return list(self.stages)
         early = [stage for stage in self.stages if stage.name in self.changes.needs]
@@ -99,32 +99,32 @@ class Annotation(NamedTuple):
 
 class CiProvider:
     def __init__(self, name: str, job_variables: Sequence[str]) -> None:
-        """The variables together name one job, and the first is set in every job."""
+        """`job_variables` together identify a job, and the first is set in every job."""
         self.name = name
         self.job_variables = job_variables
 
 
 class WorkflowProvider(CiProvider, abc.ABC):
-    """accelci writes a workflow for such a service, and talks to it through the job's log.
+    """A CI service that accelci writes a workflow for, and commands through the job's log.
 
     A method that returns text or lines leaves it to the caller to print them.
     """
 
-    marker_variable: str  # This is true in the service's jobs.
+    marker_variable: str  # Set to true in the service's jobs.
     commit_variable: str
-    run_variable: str  # This holds the id under which the run's artifacts are kept.
+    run_variable: str  # Holds the id under which the run's artifacts are kept.
     attempt_variable = ""
     event_variable = ""
-    events: Mapping[str, str] = {}  # These are our names for its events. Any other is a push.
-    good_results: Sequence[str] = ()  # A job that ended so did not fail and was not cancelled.
+    events: Mapping[str, str] = {}  # From its event names to ours. Any other is a push.
+    good_results: Sequence[str] = ()  # Job results that mean neither failed nor cancelled.
     workflow_path: str
-    first_template_digest = ""  # This tells an unedited workflow of release 0.1.0.
+    first_template_digest = ""  # Identifies an unedited workflow of release 0.1.0.
     shows_colour = False
 
     def filled(self, template: str, **texts: str | None) -> str:
-        """Return a file from beside the provider's module, with a text for each `@name@`.
+        """Fill in each `@name@` of a template file in this package.
 
-        A line is left out if one of its texts is None.
+        A line is left out if one of its values is None.
         """
         lines = Path(__file__).with_name(template).read_text(encoding="utf-8").splitlines(True)
         kept = (line for line in lines if None not in map(texts.__getitem__, _GAP.findall(line)))
@@ -150,7 +150,7 @@ class WorkflowProvider(CiProvider, abc.ABC):
         return None
 
     def run_that_tested(self, env: Mapping[str, str]) -> WorkflowRun | None:
-        """Return the newest run of this commit, leaving out those that another label started."""
+        """Return this commit's newest run, except those started by a non-hardware label."""
         raise self.lacks_labels()
 
     def lacks_labels(self) -> UsageError:
@@ -161,7 +161,7 @@ class WorkflowProvider(CiProvider, abc.ABC):
 
     @abc.abstractmethod
     def without_commands(self, text: str) -> str:
-        """Break up whatever the service would obey if it were printed."""
+        """Break up any log commands in the text, so that it is safe to print."""
 
     @abc.abstractmethod
     def fold(self, title: str) -> tuple[str, str]:
@@ -193,14 +193,14 @@ def escaped(value: object, percent: str, special: str = "") -> str:
 
 
 def quoted(text: str) -> str:
-    """Quote text so that it is a string in YAML, and no expression of a CI service."""
+    """Quote text as a YAML string. Refuse text that a CI service would read as an expression."""
     if "${{" in text or "$(" in text or "$[" in text:
         raise UsageError(f"The CI provider would read {text!r} as an expression. Change it.")
     return json.dumps(text, ensure_ascii=False)
 
 
 def indented(lines: Iterable[str], columns: int) -> str | None:
-    """Return the text for a gap that has a line to itself, or None if there are no lines."""
+    """Indent and join lines for a template. Without any, return None to drop the placeholder."""
     return "\n".join(" " * columns + line for line in lines) or None
 
 

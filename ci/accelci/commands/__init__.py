@@ -1,4 +1,4 @@
-"""This package declares each command once, for the `accelci` program, for Invoke and for nox.
+"""Declare each command once, for the `accelci` program, for Invoke and for nox.
 
 A command imports config and its job only when it runs, which keeps `accelci --help` quick.
 """

@@ -1,4 +1,4 @@
-"""This module has the words in which a command and its options are declared."""
+"""Classes and helpers for declaring a command and its options."""
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ class OptionKind(enum.Enum):
 
 
 class Rest(enum.Enum):
-    """This says what a command makes of the words after `--`."""
+    """What a command does with the arguments after `--`."""
 
     REFUSED = enum.auto()
     PYTEST_ARGUMENTS = enum.auto()
@@ -26,7 +26,7 @@ class Rest(enum.Enum):
 
 
 class Option(Generic[T]):
-    """An option is declared as an attribute of an `Options` class, which gives it its name."""
+    """A descriptor for one option of an `Options` class, named after its attribute."""
 
     def __init__(self, kind: OptionKind, help: str, default: T) -> None:
         self.kind = kind
@@ -75,7 +75,10 @@ class Options:
 
     @classmethod
     def declared(cls) -> list[Option[Any]]:
-        """List the options of the base classes, from left to right, and then this class's own."""
+        """List the options of the base classes, from left to right, and then this class's own.
+
+        `--help` shows them in this order, so some options have a class only to set their place.
+        """
         bases = (base for base in cls.__bases__ if issubclass(base, Options))
         own = [member for member in vars(cls).values() if isinstance(member, Option)]
         return [*(option for base in bases for option in base.declared()), *own]

@@ -1,4 +1,4 @@
-"""This module declares the commands that look into a failure."""
+"""Commands that investigate a failure: repro and bisect."""
 
 from pathlib import Path
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""This module declares the commands of multi-node clusters."""
+"""Commands for multi-node clusters."""
 
 from pathlib import Path
 from typing import Any

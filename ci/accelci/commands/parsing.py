@@ -1,4 +1,4 @@
-"""This module reads declared options from the `accelci` program's words, or from a session's."""
+"""Parse declared options from the arguments of the `accelci` program or of a nox session."""
 
 import argparse
 from collections.abc import Iterable, Sequence
@@ -47,7 +47,7 @@ def complete(commands: Iterable[Command[Any]]) -> None:
 
 
 def from_session(declaring: type[OptionsT], args: Sequence[str]) -> OptionsT:
-    """Take out our options, spelled in full. The rest keeps its order and its quoting.
+    """Parse the declared options, unabbreviated, and keep the other arguments as they are.
 
     argparse would take some of pytest's arguments for abbreviations or for its own.
     """

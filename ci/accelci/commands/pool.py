@@ -1,4 +1,4 @@
-"""This module declares the commands of TPU node pools on GKE."""
+"""Commands for TPU node pools on GKE."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ class _GkeOptions(Options):
     cluster = value("The cluster's name.")
 
     def gke(self, zone: str | None = None, timeout: str | None = None) -> "Gke":
-        """Return the `gke` table with the flags laid over it."""
+        """Return the `gke` table, overridden by the flags."""
         from accelci import config
         from accelci.pools.planning import seconds
 

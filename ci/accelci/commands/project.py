@@ -1,4 +1,4 @@
-"""This module declares the commands that examine a project, its binaries and the machine."""
+"""Commands that examine a project, its binaries and the machine."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module declares the options that several commands and sessions have."""
+"""Options that several commands and sessions share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,7 +71,7 @@ class LockOption(Options):
     lock = value("Install this lock in place of resolving the versions.")
 
     def read_lock(self, folder: Path) -> "Lock | None":
-        """Call this before a run starts, since the run clears its last lock.txt."""
+        """Read the --lock file. Call before the run, which deletes its previous lock.txt."""
         from accelci.flavors import lockfile
 
         return lockfile.read(folder / self.lock) if self.lock else None

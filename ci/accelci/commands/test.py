@@ -1,4 +1,4 @@
-"""This module declares a test command for each accelerator."""
+"""A test command for each accelerator."""
 
 import functools
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""This module declares the commands that serve a CI workflow."""
+"""Commands for CI workflows."""
 
 import os
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""This package has what each command does from start to end."""
+"""What each command does, from start to end."""

@@ -1,4 +1,4 @@
-"""This job finds the first version or nightly date at which some tests change outcome."""
+"""Find the first version or nightly date at which some tests change outcome."""
 
 import dataclasses
 import os
@@ -21,7 +21,10 @@ NAME = "bisect"
 
 
 def search(points: Sequence[str], first: bool, passes: Callable[[str], bool | None]) -> list[str]:
-    """Return the two points around the change, and between them any that could not be tested."""
+    """Return the two points around the change, and between them any that could not be tested.
+
+    `first` is the outcome at `points[0]`. `passes` returns None for a point that it cannot test.
+    """
     low, high, skipped = 0, len(points) - 1, set[int]()
     while untried := [index for index in range(low + 1, high) if index not in skipped]:
         middle = untried[len(untried) // 2]
@@ -74,7 +77,7 @@ def bisect(project: config.Project, question: Question, restart: bool) -> None:
 def _at_one_level(
     project: config.Project, question: Question, python: Path
 ) -> tuple[config.Project, Question]:
-    """Settle the level once, since a change of level could pass for a change of outcome."""
+    """Fix the simulation's level for all trials, since another level could change an outcome."""
     accelerator, options = question.accelerator, question.options
     is_simulated = hardware.would_simulate(project, accelerator, options, os.environ)
     needed_by = "--package libtpu" if question.package == "libtpu" else None
@@ -104,7 +107,7 @@ def _point(question: Question, text: str, place: str) -> Any:
 
 
 class _Trials:
-    """This class runs the tests at a point, and remembers the outcome for a later resume."""
+    """Run the tests at a version or date, and save the outcome so that a bisect can resume."""
 
     def __init__(
         self, project: config.Project, question: Question, python: Path, restart: bool

@@ -1,6 +1,6 @@
 """Compute the key of version 1 of bisect.json, so that such a bisect can be resumed.
 
-The key was a digest of `repr`s. Nothing here changes when config gets a new setting.
+That key is a digest of `repr`s. Nothing here needs to change when config gets a new setting.
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ from accelci.config.values import default_of
 from accelci.testrun.options import RunOptions
 
 _INPUTS = (".py", ".toml", ".ini", ".cfg", ".in", "requirements.txt")
-# The fields that were always in the key. Any other was in it only if it was not at its default.
+# The fields that are always in the key. Any other is in it only if it is not at its default.
 _ALWAYS = {
     "AxisValue": "env args cuda",
     "Cluster": """provider nodes steps hosts hostfile subscription resource_group scale_set
@@ -54,7 +54,7 @@ def key(
     sources: list[tuple[str, int]],
     variables: dict[str, str],
 ) -> str:
-    """`subject` has the package, the flavor, the accelerator and the Python."""
+    """Return the key. `subject` is the package, the flavor, the accelerator and the Python."""
     sources = [source for source in sources if source[0].endswith(_INPUTS)]
     question = (
         "Question(package={!r}, good='', bad='', flavor={!r}, accelerator={!r}, python={!r}, "
@@ -69,7 +69,7 @@ def key(
 
 
 def _spell(value: Any) -> str:
-    """Spell a part of the settings as `repr` did then."""
+    """Return the `repr` of a part of the settings, as version 1 has it."""
     if dataclasses.is_dataclass(value):
         always = _ALWAYS.get(type(value).__name__, "").split()
         fields = [

@@ -21,7 +21,7 @@ from accelci.workflow.twins import Twins
 
 
 class _EverythingRuns(Exception):
-    """Its message says why."""
+    """No test of a hardware job may be left out. The message says why."""
 
 
 class _Choice(NamedTuple):
@@ -68,7 +68,7 @@ class _Chooser:
         heads = evidence.records_of(paths, pairs)
         try:
             bases = evidence.records_of([base], pairs)
-        except UsageError as error:  # A base is never a reason to fail.
+        except UsageError as error:  # An unreadable base must not fail the pull request.
             log.warning(str(error))
             bases = []
         self._heads = [record for record in heads if commit and record.commit == commit]
@@ -115,7 +115,10 @@ class _Chooser:
         return base, head
 
     def _require_same_lock(self, job: MatrixJob, draft: Record) -> None:
-        """The twin's lock may lack libtpu, so resolve the hardware job's as that job would."""
+        """Resolve the hardware job's lock, and require that it is the base's.
+
+        The twin's lock cannot stand in for it, since that one may lack libtpu.
+        """
         project = self._project
         try:
             version = lockfile.parse(draft.lock or "", "The base's lock").header.get("python", "")

@@ -94,7 +94,7 @@ def _without_figures(records: Sequence[Record]) -> list[str]:
 
 
 def _gap(compared: Comparison) -> str | None:
-    """A limit has been kept only if every program was there to be compared."""
+    """Return why max-increase cannot be judged, or None if every program was compared."""
     for side, profile in (("base", compared.base), ("head", compared.head)):
         if profile.shortfall:
             return f"The {side} {profile.shortfall}, {_CANNOT_JUDGE}."
@@ -132,7 +132,7 @@ def against_base(records: Sequence[Record], base: Path, limits: Cost) -> tuple[s
         bases = profiles.of_records(
             storage.read_all(base, may_be_empty=True) if base.exists() else []
         )
-    except UsageError as error:  # A base is never a reason to fail.
+    except UsageError as error:  # An unreadable base must not fail the pull request.
         log.warning(str(error))
         bases = []
     parts, blamed = ["## Cost against the default branch"], []
@@ -147,7 +147,7 @@ def against_base(records: Sequence[Record], base: Path, limits: Cost) -> tuple[s
             parts.append(markdown.text(f"{new.title} is not compared: {reason}."))
             continue
         found = comparison.compare(old, new, limits)
-        # The pull request is not to blame for another JAX.
+        # A change of toolchain, such as another JAX, is not the pull request's fault.
         is_judged = not found.toolchain_changes
         blamed += [found] if is_judged else []
         if is_judged and limits.max_increase is not None and not new.shortfall:
@@ -168,6 +168,6 @@ def add_to_base(records: Sequence[Record], base: Path) -> None:
         folder = base / profile.identity
         shutil.rmtree(folder, ignore_errors=True)  # It may have had another number of shards.
         for number, record in enumerate(profile.records):
-            # With a job's name, an old run's second attempt would hide a later run's first.
+            # Drop the job's name, or an old run's second attempt would hide a later run's first.
             slim = dataclasses.replace(record, phases=[], lock=None, job=None)
             storage.write(slim, folder / str(number))

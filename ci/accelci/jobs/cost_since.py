@@ -72,7 +72,7 @@ def _copy_working_tree(checkout: Path, fallback: str, target: Path) -> None:
 
 
 def _share_submodules(head: Path, base: Path) -> None:
-    """A new checkout has only an empty folder for each submodule."""
+    """Copy the head's submodules into the base, where a new checkout has only empty folders."""
     for folder in git.unignored_files(base):
         if not folder.is_symlink() and folder.is_dir():
             if (own := head / folder.relative_to(base)).is_dir():
@@ -99,7 +99,7 @@ def _moved(project: config.Project, root: Path, records: Path) -> config.Project
 
 
 def _for_older_code(head: config.Project, root: Path, ref: str) -> config.Project:
-    """The base runs under today's config, which may name things that it does not have yet."""
+    """Adapt the head's config to the base, which may lack the paths and extras that it names."""
     settings = head.settings
     if not (cwd := root / settings.working_directory).is_dir():
         raise UsageError(f"--since: the project did not exist at {ref}.")
@@ -116,7 +116,7 @@ def _for_older_code(head: config.Project, root: Path, ref: str) -> config.Projec
             name: dataclasses.replace(flavor, requirements=of_head(flavor.requirements))
             for name, flavor in settings.flavors.items()
         },
-        # The lock has all that these stand for.
+        # The head's lock already has these dependencies.
         extras=(),
         accelerator_extras={},
         dependency_groups=(),
@@ -132,7 +132,7 @@ def _run(
     request: SinceRequest,
     versions: venv.VenvRequest,
 ) -> CheckFailed | None:
-    """Failing tests still leave figures to show."""
+    """Run one side's tests. A failure is returned, since it still leaves figures to show."""
     log.info(f"The {name} is {request.ref if name == 'base' else 'the working tree'}.")
     try:
         job = test.TestJob(project, name, TPU, python, request.options, versions)

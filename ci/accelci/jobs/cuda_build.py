@@ -1,4 +1,4 @@
-"""This job builds one CUDA cell, runs the project's own check, and then checks the linkage."""
+"""Build one CUDA cell, run the project's own tests, and then check the linkage."""
 
 import os
 import shlex
@@ -30,7 +30,7 @@ class BuildJob:
     cell: cells.Cell
     python: Path
     lock: Lock | None = None
-    keep_installed: bool = False  # `nox -R` asks for this, and it also keeps the build folder.
+    keep_installed: bool = False  # Set by `nox -R`. Also keeps the build folder.
 
     @property
     def venv(self) -> Path:
@@ -129,7 +129,7 @@ def run(job: BuildJob) -> None:
             process.run_each(recipe.test, job.folder, env, settings.command_timeout)
         except CheckFailed as error:
             try:
-                _check_linkage(job, record.build, env, artifacts)  # It often names the cause.
+                _check_linkage(job, record.build, env, artifacts)  # Often shows why tests fail.
             except AccelciError as linkage:
                 raise CheckFailed(f"{error}\n{linkage}") from None
             raise
@@ -143,7 +143,7 @@ def _check_linkage(
     if built.toolkit_version is None:
         return
     major = int(built.toolkit_version.partition(".")[0])
-    # Only a shared build always shows its CUDA version.
+    # Only a shared build's binaries always reveal their CUDA version.
     expected = major if built.mode == "shared" else None
     rules = policy.Rules(built.mode, expected, job.build.allow_symbols, job.build.strict)
     selection = collect.Filter(exclude=job.build.check_exclude)

@@ -1,4 +1,4 @@
-"""This job shows what the machine has, who holds it, and which settings are in effect."""
+"""Show what the machine has, who holds it, and which settings are in effect."""
 
 import dataclasses
 import json
@@ -35,7 +35,7 @@ def doctor(project: config.Project, as_json: bool) -> None:
 
 
 def _first_accelerator(request: HardwareRequest) -> dict[str, Any]:
-    """Describe the first kind that the machine has, with the notes on those that it lacks."""
+    """Describe the first accelerator that the machine has, with the notes of all those tried."""
     kind, found, notes = "none", Inventory(), list[str]()
     for accelerator in ACCELERATORS.values():
         found = accelerator.inventory(request)

@@ -9,11 +9,11 @@ from accelci.records.model import Record
 
 
 def path_of(folder: Path, job: str) -> Path:
-    return folder / f"{job}.json"  # No report takes a file of this name for a run.
+    return folder / f"{job}.json"  # Not run.json, which a report would count as a run.
 
 
 def for_run(project: config.Project, record: Record) -> Record | None:
-    """Return what a hardware job may leave out, now that its record has its environment."""
+    """Return the job's draft, if it matches the commit and the environment in `record`."""
     settings = project.settings
     if not (settings.unchanged and record.job and record.runner_digest) or record.simulated:
         return None

@@ -1,4 +1,4 @@
-"""Keep the records that say what the chips have passed, and hold a workflow's jobs to them."""
+"""Keep the records of `only-changed` jobs, and check that a job left out only unchanged tests."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -33,14 +33,14 @@ def keep(project: config.Project, paths: Sequence[Path], folder: Path) -> None:
     pairs = workflow.twins_of(project)
     for record in records_of(paths, pairs):
         assert record.job is not None
-        # A later run's first attempt is newer than an earlier run's second.
+        # Reset the attempt, or an earlier run's second would hide a later run's first.
         storage.write(dataclasses.replace(record, attempt=1), folder / record.job)
 
 
 def problems(
     project: config.Project, paths: Sequence[Path], counted: Sequence[Record]
 ) -> Iterator[str]:
-    """Yield what speaks against the records in `counted` that have left tests out."""
+    """Yield a problem for each record in `counted` that left tests out and should not have."""
     claims = [r for r in counted if r.counts[Outcome.UNCHANGED] or r.status is RunStatus.UNCHANGED]
     if not claims:
         return
@@ -51,7 +51,7 @@ def problems(
             yield f"{record.title} left tests out, which needs only-changed and a pull request."
         elif record.unchanged.since != git.base_of_pull_request(project.root):
             yield f"{record.title} left tests out for {record.unchanged.since[:12]}, not the base."
-    records = records_of(paths, pairs)  # The packed ones lack their fingerprints.
+    records = records_of(paths, pairs)  # Read again, as packed records lack fingerprints.
     for twins in pairs:
         if any(record.job == job.artifact for record in claims for job in twins.hardware):
             hardware = list(gate.match_records(twins.hardware, records).of_jobs.values())

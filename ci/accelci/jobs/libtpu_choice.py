@@ -1,7 +1,7 @@
 """Decide whether a run has libtpu, which sets the level of a simulation, and build its venv.
 
 A run never gets less than was asked for. It goes on without libtpu only if nothing in it needs
-libtpu, and under CI only if that is no accident.
+libtpu. Under CI, the user or the platform must also have ruled libtpu out.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ class LibtpuChoice:
         asked: Absence | None,
         needed_by: str | None = None,
     ) -> None:
-        """`asked` is a wish to do without libtpu. `needed_by` names what cannot do without it."""
+        """`asked` is set if the user turned libtpu off. `needed_by` names what requires it."""
         self._project, self._accelerator = project, accelerator
         self._applies = config.uses_libtpu(accelerator)
         is_on_chips = self._applies and not is_simulated
@@ -83,7 +83,11 @@ class LibtpuChoice:
     def build_venv(
         self, request: venv.VenvRequest, python: Path, on_change: Callable[[], None]
     ) -> Lock:
-        """Return the lock that the venv now holds. An index may list a libtpu that it withholds."""
+        """Build the venv and return its lock.
+
+        An index may list a libtpu that it refuses to serve. If the run can do without libtpu,
+        call `on_change` and build again without it.
+        """
         if kept := venv.kept_lock(request, python):
             log.info("Keeping the installed packages, as -R or --no-install asks.")
             return kept
@@ -97,7 +101,7 @@ class LibtpuChoice:
         return venv.build(self._inputs(request, python), request)
 
     def see_installed(self, has_libtpu: bool) -> None:
-        """What the tests' Python has in the end decides, since before-test may install it."""
+        """Update `absence` from the tests' Python, where before-test may have installed libtpu."""
         self.absence = self._asked or (None if has_libtpu else self.absence or NOT_INSTALLED)
 
     def insist_if_needed(self) -> None:

@@ -1,4 +1,4 @@
-"""This job runs the linkage check for `cudart.check`."""
+"""Run the linkage check for `cudart.check`."""
 
 import os
 from collections.abc import Sequence

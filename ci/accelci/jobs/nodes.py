@@ -1,4 +1,4 @@
-"""These jobs bring a cluster up, run its steps and bring it down, together or one at a time."""
+"""Bring a cluster up, run its steps and bring it down, together or one at a time."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ from accelci.records.model import ClusterResult, Record, StepResult, StepStatus
 from accelci.testrun.libtpu import Absence
 from accelci.workflow import halt
 
-if TYPE_CHECKING:  # These are slow to import, and only a cluster with a flavor needs them.
+if TYPE_CHECKING:  # Slow to import, and only a cluster with a flavor needs them.
     from accelci.flavors.lockfile import Lock
     from accelci.jobs.libtpu_choice import LibtpuChoice
     from accelci.jobs.venv import VenvRequest
@@ -37,7 +37,7 @@ class ClusterJob:
     project: config.Project
     plan: ClusterPlan
     request: "VenvRequest | None"  # Only a cluster with a flavor has one.
-    python: Path | None = None  # This is the Python of that flavor's venv.
+    python: Path | None = None  # The Python of that flavor's venv.
     no_libtpu: Absence | None = None
 
 
@@ -102,7 +102,7 @@ def run(job: ClusterJob) -> None:
     ):
         shutil.rmtree(folder / "hosts", ignore_errors=True)
         machines = plan.provider.borrowed(token)
-        # This comes before any machine is billed.
+        # Build the venv and the payload before entering `machines`, which starts the billing.
         choice = _libtpu_choice(job)
         packed = _venv(job, _install(job, choice), whole, artifacts)
         payload = _payload(job, packed, folder, scratch)
@@ -163,7 +163,7 @@ def _connected(
         hosts = Hosts(plan.cluster, token, folder / "ssh_config" if plan.access else None, scratch)
         stack.enter_context(hosts.opened())
         with log.step(f"Connect to {len(nodes)} nodes"):
-            # The lease on rented machines is ours, so whatever still holds one of them is dead.
+            # We hold the lease on rented machines, so any lock on them is stale.
             hosts.connect(nodes, evicts="*" if plan.cluster.traits.is_rented else "")
         if plan.access and not plan.access.known_hosts and (folder / "known_hosts").stat().st_size:
             log.warning(
@@ -239,7 +239,7 @@ def reap(project: config.Project, name: str | None) -> None:
         kinds = either((n for n, traits in CLUSTER_PROVIDERS.items() if traits.is_rented), quote="")
         raise UsageError(f"nodes.reap is for {kinds} clusters, and there is none to look at.")
     problems = []
-    for named in rented:  # One that fails must not keep the others running.
+    for named in rented:  # A failure must not leave the other clusters running.
         try:
             providers.for_cluster(named).reap()
         except AccelciError as error:

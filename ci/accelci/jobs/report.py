@@ -1,4 +1,4 @@
-"""These jobs merge the records of several runs, and judge a workflow by them."""
+"""Merge the records of several runs, and judge a workflow by them."""
 
 import os
 import time
@@ -42,7 +42,7 @@ def write_report(paths: Sequence[str], output: str | None, timings_file: str | N
 class _Judgement(NamedTuple):
     records: Sequence[Record]
     problems: list[str]
-    heading: str  # It stands if there is no problem.
+    heading: str  # Shown only if there are no problems.
 
 
 def judge_workflow(
@@ -75,7 +75,7 @@ def judge_workflow(
 
 
 def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record]) -> _Judgement:
-    # An empty list is also what a failed matrix job leaves, so then config says what was due.
+    # A failed matrix job also leaves an empty list, so fall back on the jobs in config.
     names = (jobs or "").split()
     due = workflow.named_jobs(project, names) if names else workflow.due_jobs(project)
     matched = gate.match_records(due.started, found)
@@ -104,7 +104,7 @@ def _of_any(found: Sequence[Record]) -> _Judgement:
 
 
 def repeat_verdict(project: config.Project) -> None:
-    """Wait for the run that tests this commit, and end as it has."""
+    """Wait for the run that tests this commit, and pass only if that run has passed."""
     provider, pause = ci_providers.current() or ci_providers.DEFAULT, _FIRST_PAUSE
     with log.step("Wait for the run that tests this commit"):
         while (run := provider.run_that_tested(os.environ)) and not run.is_over:
@@ -133,17 +133,19 @@ def _conclude(
 
 
 def _downloaded(paths: Sequence[Path], keeps_cost: bool) -> list[Record]:
-    """If no job has uploaded anything, there is not even a folder."""
     return [
         PackedRecord.of(record, keeps_cost)
         for path in paths
-        if path.exists()
+        if path.exists()  # There is no folder if no job has uploaded anything.
         for record in storage.read_each(path, may_be_empty=True)
     ]
 
 
 def _bad_results(results: Sequence[str]) -> list[str]:
-    """A job can fail after its session has passed, or in an attempt that left no record."""
+    """Report the jobs that the CI service says have failed or were cancelled.
+
+    Records are not enough: a job can fail after its session has passed, or leave no record.
+    """
     good = (ci_providers.current() or ci_providers.DEFAULT).good_results
     if malformed := [text for text in results if "=" not in text]:
         raise UsageError(f"--result: expected NAME=RESULT, but got {malformed[0]!r}.")

@@ -1,4 +1,4 @@
-"""This job repeats a recorded run, from the same lock."""
+"""Repeat a recorded run, from the same lock."""
 
 import dataclasses
 import os
@@ -52,7 +52,7 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
     accelerator = choose(ACCELERATORS, record.accelerator, "The record's accelerator")
     project = workflow.for_recorded_job(project, record)
     settings = replay.with_recorded_settings(project.settings, record)
-    # The lock says which libtpu it was.
+    # The record's lock pins libtpu.
     settings = dataclasses.replace(settings, oldest_libtpu_date=None, oldest_libtpu_version=None)
     lacked_libtpu = record.simulated and record.level is not LevelName.COMPILER
     if lacked_libtpu:
@@ -80,7 +80,7 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
         multi_host=bool(record.simulation and record.simulation.hosts > 1),
         no_libtpu=_AS_RECORDED if lacked_libtpu else request.no_libtpu,
         shard=None if only or is_unstarted else record.shard,
-        # Ours come last, and keep pytest's cache out of the working tree.
+        # After the recorded arguments, to keep pytest's cache out of the working tree.
         pytest_args=(
             *args,
             "-o",
@@ -147,7 +147,7 @@ def _hardware(
 
 def _recorded_python(lock: lockfile.Lock, fallback: Path) -> Path:
     version = lock.header.get("python", "")
-    # We take only a version, since a path would be a program to run.
+    # Accept only a version: a path would let the record choose a program to run.
     if re.fullmatch(r"\d\.\d+t?", version) and interpreter.inspect(fallback).version != version:
         try:
             return interpreter.find(version)

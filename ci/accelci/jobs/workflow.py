@@ -1,4 +1,4 @@
-"""These jobs list a workflow's matrix, and find a running job's place in it."""
+"""List a workflow's matrix, and find a running job's place in it."""
 
 import dataclasses
 import datetime
@@ -20,7 +20,7 @@ def _entries(project: config.Project) -> list[matrix.MatrixEntry]:
     build = project.settings.cuda_build
     labels = {cell.session: cell.label for cell in cells.cells(build)} if build else {}
     entries = matrix.entries(project, labels)
-    twins.of_matrix(entries, project.settings)  # It refuses a runner that nothing simulates.
+    twins.of_matrix(entries, project.settings)  # Raises if an only-changed runner has no twin.
     return entries
 
 
@@ -39,9 +39,9 @@ def runner_digest(project: config.Project, job: str | None) -> str | None:
 
 
 def due_jobs(project: config.Project, event: str | None = None) -> stages.DueJobs:
-    """Only a real pull request has labels, so an event that the user names holds no job."""
+    """Return the jobs of `event`, or by default of the event that started this CI job."""
     label, provider = project.settings.workflow.hardware_label, ci_providers.current()
-    is_held = False
+    is_held = False  # Only a real pull request has labels, so an explicit `event` holds no job.
     if event is None and (event := ci_providers.event()) == "pull-request":
         if provider and label:
             is_held = label.casefold() not in map(str.casefold, provider.labels(os.environ))
@@ -60,7 +60,7 @@ def named_jobs(project: config.Project, names: Sequence[str]) -> stages.DueJobs:
 
 
 def matrix_json(jobs: Sequence[MatrixJob], provider: WorkflowProvider) -> str:
-    # The escape leaves the JSON the same, and keeps it from being a log command.
+    # Escaping `#` keeps the JSON's value, and stops the CI service reading a log command in it.
     return json.dumps(provider.matrix(jobs)).replace("#", "\\u0023")
 
 
@@ -70,7 +70,7 @@ def show_matrix(due: stages.DueJobs) -> None:
 
 
 def stage_outputs(due: stages.DueJobs, without: Collection[MatrixJob] = ()) -> dict[str, str]:
-    """A service refuses an empty matrix, so the workflow skips a stage that has no output."""
+    """Return each stage's matrix as JSON. Omit empty ones, which CI services refuse."""
     provider = ci_providers.current() or ci_providers.DEFAULT
     kept = {stage.name: [job for job in jobs if job not in without] for stage, jobs in due.by_stage}
     return {name: matrix_json(jobs, provider) for name, jobs in kept.items() if jobs}
@@ -101,7 +101,11 @@ def announce_matrix(project: config.Project) -> None:
 
 
 def _this_entry(project: config.Project) -> matrix.MatrixEntry | None:
-    """A workflow of 0.1.0 names its job only as the artifact, which may also be the user's own."""
+    """Return the running job's entry in the matrix, if it has one.
+
+    A workflow of release 0.1.0 sets only the artifact name. So may a workflow that the user wrote,
+    which is why an unknown artifact name is no error.
+    """
     settings = project.settings
     if not (settings.job or settings.artifact_name):
         return None
@@ -122,7 +126,7 @@ def runner_of_this_job(project: config.Project) -> Runner | None:
 
 
 def for_this_job(project: config.Project, suite: str | None) -> config.Project:
-    """Lay the suite, and in a workflow the job's runner, over the settings."""
+    """Apply the suite's settings and, in a workflow, those of the job's runner."""
     if (entry := _this_entry(project)) is None:
         return project.with_suite(suite)
     for name in entry.runner.secrets:
@@ -141,7 +145,7 @@ def for_this_job(project: config.Project, suite: str | None) -> config.Project:
 
 
 def for_recorded_job(project: config.Project, record: Record) -> config.Project:
-    """The record gives only the names. Their arguments and variables come from the checkout."""
+    """Apply the settings of the record's suite and runner, as this checkout defines them."""
     project = project.with_suite(record.suite)
     entries = _entries(project) if record.job else []
     runner = next((entry.runner for entry in entries if entry.job.artifact == record.job), None)

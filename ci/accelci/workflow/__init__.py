@@ -1,1 +1,1 @@
-"""This package serves CI workflows: their files, matrix, summaries, reports and halts."""
+"""CI workflows: their files, matrix, summaries, reports and halts."""

@@ -1,4 +1,4 @@
-"""This module opens a shell in a halted job's folder and environment, until the halt ends."""
+"""Open a shell in a halted job's folder and environment, until the halt ends."""
 
 import contextlib
 import fcntl
@@ -17,7 +17,7 @@ from accelci import config, log, process
 from accelci.errors import Unavailable, UsageError
 from accelci.workflow import halt
 
-# A session's leader that opens a terminal gets it as its own, and with it job control.
+# A terminal that a session leader opens becomes its controlling terminal, as job control needs.
 _ON_TERMINAL = 'exec "$0" <>"$1" >&0 2>&0'
 
 
@@ -61,13 +61,13 @@ def _is_running(pid: str) -> bool:
 
 
 def _on_terminal(shell: str, cwd: Path, env: dict[str, str], connection: socket.socket) -> None:
-    """Run the shell on a terminal of our own, so that we see activity and can hang up."""
+    """Run the shell on a new pseudo-terminal, so that we see its activity and can hang up."""
     ours, theirs = os.openpty()
     argv = ["/bin/sh", "-c", _ON_TERMINAL, shell, os.ttyname(theirs)]
     with contextlib.ExitStack() as stack:
         stack.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
         child = stack.enter_context(process.started(argv, env=env, cwd=cwd))
-        stack.callback(os.close, ours)  # This hangs up, which the shell passes on to its jobs.
+        stack.callback(os.close, ours)  # Sends SIGHUP, which the shell passes on to its jobs.
         stack.callback(os.close, theirs)
         tty.setraw(0, termios.TCSANOW)
         with contextlib.suppress(OSError):
@@ -85,4 +85,4 @@ def _relay(terminal: int, child: subprocess.Popen[bytes], connection: socket.soc
             if not (data := os.read(source, 1024)):
                 return
             os.write(terminal if source == 0 else 1, data)
-            connection.sendall(b".")
+            connection.sendall(b".")  # Resets the halted job's idle timeout.

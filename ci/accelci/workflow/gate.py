@@ -21,10 +21,10 @@ _ENDINGS = {
 
 @dataclass(frozen=True)
 class MatchedRecords:
-    """This has the record that counts for each job, if the job has one."""
+    """The record that counts for each job. A job without a record is absent."""
 
     of_jobs: Mapping[MatrixJob, Record]
-    others: Sequence[Record]  # No job of the matrix made these, so the user's own jobs did.
+    others: Sequence[Record]  # From the user's own jobs, outside the matrix.
 
     @property
     def records(self) -> list[Record]:
@@ -32,7 +32,7 @@ class MatchedRecords:
 
 
 def match_records(jobs: Sequence[MatrixJob], records: Sequence[Record]) -> MatchedRecords:
-    """Give each job its newest record. One that names no job goes to any job that it fits."""
+    """Give each job its newest record. A record without a job name goes to a job that it fits."""
     newest_first = sorted(records, key=recency, reverse=True)
     unnamed = [record for record in newest_first if record.job is None]
     of_jobs = {}
@@ -50,7 +50,7 @@ def match_records(jobs: Sequence[MatrixJob], records: Sequence[Record]) -> Match
 
 
 def _fits(record: Record, job: MatrixJob) -> bool:
-    """A run that ended early may not know its hardware, its Python or its shard."""
+    """Tell whether the job could have written the record."""
     is_session = record.name == job.session or (
         record.flavor is not None
         and (record.accelerator, record.flavor) == (job.accelerator, job.flavor)
@@ -61,7 +61,7 @@ def _fits(record: Record, job: MatrixJob) -> bool:
         or record.job not in (None, job.artifact)
     ):
         return False
-    if record.hardware is None:
+    if record.hardware is None:  # The run ended early, and may lack its Python and shard too.
         return True
     if (record.shard or "") != job.shard or record.simulated != bool(job.simulate):
         return False
@@ -76,7 +76,7 @@ def _fits(record: Record, job: MatrixJob) -> bool:
 def problems(
     due: DueJobs, matched: MatchedRecords, label: str | None, commit: str | None = None
 ) -> Iterator[str]:
-    """Yield what speaks against a matrix's run, which had to test `commit` if that is given."""
+    """Yield the reasons to fail a matrix's run. If `commit` is given, it had to test that."""
     red_stages: list[str] = []
     for stage, jobs in due.by_stage:
         awaited = [name for name in stage.needs if name in red_stages]
@@ -97,7 +97,7 @@ def problems(
 
 
 def problems_without_matrix(records: Sequence[Record]) -> Iterator[str]:
-    """Yield what speaks against the records of a workflow that chooses its own jobs."""
+    """Yield the reasons to fail a workflow that does not use accelci's matrix."""
     runs = [record for record in records if record.status is not RunStatus.LISTED]
     if not runs:
         yield "There is no record of a run. Check the jobs' uploads, and the folder of this step."
@@ -150,7 +150,7 @@ def _of_shards(jobs: Sequence[MatrixJob], matched: MatchedRecords) -> Iterator[s
     for group in groups:
         records = [matched.of_jobs[job] for job in group if job in matched.of_jobs]
         if len(records) < len(group) or not all(record.phases for record in records):
-            continue  # That shard has been named already.
+            continue  # A missing or unfinished shard has been reported already.
         yield from _of_one_jobs_shards(f"{group[0].name} and its other shards", records)
 
 

@@ -1,4 +1,4 @@
-"""This module holds a job for `attach`, on a socket that only this user can reach."""
+"""Pause a job until `attach` connects, on a socket that only this user can reach."""
 
 import contextlib
 import dataclasses
@@ -16,7 +16,7 @@ from pathlib import Path
 from accelci import config, log, redact
 from accelci.errors import AccelciError, Interrupted, Unavailable
 
-# This gives the folder and the environment for a shell.
+# Returns the working directory and the environment of the attached shell.
 Shell = Callable[[], tuple[Path, Mapping[str, str]]]
 
 
@@ -43,7 +43,7 @@ def before_tests(
 def on_failure(
     settings: config.Settings, name: str, shell: Shell, latest: float = math.inf
 ) -> Iterator[None]:
-    """Halt if the block fails. Whatever becomes of the halt, the job keeps its own result."""
+    """Halt if the block fails. The job keeps its exit code, however the halt ends."""
     try:
         yield
     except AccelciError as error:
@@ -65,7 +65,7 @@ def wait(
     env: Mapping[str, str],
     latest: float = math.inf,
 ) -> None:
-    """Wait for a shell to attach and leave. `latest` ends the wait, on the monotonic clock."""
+    """Wait for a shell to attach and leave. `latest` is a deadline in `time.monotonic()`."""
     longest = min(settings.halt_max_time, latest - time.monotonic())
     settings = dataclasses.replace(settings, halt_max_time=longest)
     public = (name for name in env if not redact.is_secret(name, settings.named_secrets))
@@ -89,6 +89,7 @@ def wait(
 def _serve(
     server: socket.socket, greeting: bytes, settings: config.Settings, stack: contextlib.ExitStack
 ) -> str:
+    """Accept shells until the halt ends, and return why it ended."""
     start = time.monotonic()
     clients: list[socket.socket] = []
     deadline = (start + settings.halt_connect_timeout, "nobody attached (halt-connect-timeout)")
@@ -104,7 +105,7 @@ def _serve(
                     clients.append(ready)
                     ready.sendall(greeting)
                     log.info("Attached.")
-                elif not ready.recv(4096):  # Anything else is a sign of life.
+                elif not ready.recv(4096):  # Closed. Any data counts as activity.
                     raise ConnectionError
             except OSError:
                 clients = [client for client in clients if client is not ready]

@@ -19,7 +19,7 @@ HOSTED_RUNNER = "ubuntu-latest"
 
 @dataclass(frozen=True)
 class MatrixEntry:
-    """This is a job, together with what only accelci needs to know about it."""
+    """A job with its runner and events, which the workflow file does not need."""
 
     job: MatrixJob
     runner: Runner
@@ -67,7 +67,7 @@ def entries(project: config.Project, cells: Mapping[str, str]) -> list[MatrixEnt
 
 
 def _artifact_names(jobs: Sequence[MatrixJob]) -> Iterator[str]:
-    """Name each job. It has that name under every event, and no other job has it."""
+    """Yield a unique name for each job, which is the same for every event."""
     seen: Counter[str] = Counter()
     for job in jobs:
         simulated = job.simulate and f"simulated-{job.simulate}"
@@ -89,7 +89,7 @@ def _refuse_too_many(count: int) -> None:
 
 
 def _default_runners(settings: config.Settings, has_cells: bool) -> list[Runner]:
-    """Test the first accelerator that a hosted runner can, and build the CUDA cells there too."""
+    """Return hosted runners: one for the first accelerator that has them, one for CUDA cells."""
     runners = []
     wanted = (ACCELERATORS[name] for name in ACCELERATORS if name in settings.accelerators)
     if accelerator := next((each for each in wanted if each.has_hosted_runners), None):
@@ -168,7 +168,7 @@ def _flavors(runner: Runner, accelerator: Accelerator, settings: config.Settings
 
 
 def _suites(runner: Runner, settings: config.Settings) -> Sequence[str]:
-    """An empty name stands for the tests of the top-level settings."""
+    """List the runner's suites. An empty name stands for the top-level settings' tests."""
     lists = (runner.suites, settings.matrix.suites, tuple(settings.suites))
     names = next(each for each in lists if each is not None)
     for name in names:

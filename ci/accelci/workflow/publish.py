@@ -1,4 +1,4 @@
-"""This module tells the CI provider about a finished run, in annotations and the step summary."""
+"""Report a finished run to the CI provider, in annotations and the step summary."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""This module writes the records of a matrix as one Markdown page."""
+"""Write the records of a matrix as one Markdown page."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -35,7 +35,7 @@ def _channel(record: Record) -> str:
     return "nightly" if ".dev" in record.packages.get("jaxlib", "") else "releases"
 
 
-# These go from the broadest explanation to the narrowest.
+# What may set failing jobs apart from passing ones, from the broadest to the narrowest.
 _AXES: tuple[Callable[[Record], str], ...] = (
     _channel,
     lambda r: r.flavor or r.name,
@@ -84,7 +84,7 @@ def _shown(value: object) -> str:
 
 
 def shard_groups(records: Sequence[Record]) -> dict[str, list[Record]]:
-    """Group the records of shards into jobs, by what they say of themselves."""
+    """Group the records of shards into jobs, by title, hardware and Python."""
     groups: dict[str, list[Record]] = {}
     for record in records:
         if record.shard:
@@ -97,12 +97,12 @@ def shard_problems(records: Sequence[Record]) -> Iterator[str]:
     for job, group in shard_groups(records).items():
         is_a_pair = len(records) == len(group) == 2 and group[0].shard == group[1].shard
         if is_a_pair and {r.status for r in group} == {RunStatus.PASSED, RunStatus.FAILED}:
-            return  # These are one shard's green and red run, given for comparison.
+            return  # One shard's green and red run, given for comparison.
         yield from problems_of_shards(job, newest_attempts(group))
 
 
 def problems_of_shards(job: str, group: Sequence[Record]) -> Iterator[str]:
-    """Shards run each test once only if all are there and all split the same tests alike."""
+    """Check that a job's shards together ran each test once, and kept the job's limits."""
     if problem := too_many_skips(*_skipped_and_all(group), min(r.max_skipped for r in group)):
         yield f"{job}, over its shards: {problem}"
     if all(record.status is RunStatus.PASSED and not record.counts for record in group):
@@ -123,7 +123,7 @@ def problems_of_shards(job: str, group: Sequence[Record]) -> Iterator[str]:
 
 
 def _skipped_and_all(shards: Sequence[Record]) -> tuple[int, int]:
-    """Count the tests. A module that skips as a whole does so in every shard, and counts once."""
+    """Count skipped and all tests. A skipped module is in every shard, but counts once."""
     skipped, others = set[int](), 0
     for record in shards:
         results = record.results
@@ -172,7 +172,7 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
     outcomes = []
     for record in records:
         tests = record.tests
-        # A module that failed to import elsewhere is fine where its tests ran.
+        # A module counts as passed in a job that ran its tests, as it must have imported there.
         own = {test.id.partition("::")[0]: Outcome.PASSED for test in tests}
         own |= {test.id: test.outcome for test in tests + record.failures}
         outcomes.append({test: own[test] for test in listed if test in own})
@@ -189,7 +189,7 @@ def _failures(records: Sequence[Record]) -> Iterator[str]:
 
 
 def _never_ran(records: Sequence[Record]) -> Iterator[str]:
-    ran: set[int] = set()  # The ids of a large matrix would take three times the memory.
+    ran: set[int] = set()  # Hashes, since the ids would take three times the memory.
     for result in (result for record in records for result in record.results):
         if "::" in result.id:
             ran.add(hash(result.id.partition("::")[0]))

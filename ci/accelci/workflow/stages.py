@@ -25,7 +25,7 @@ class DueJobs:
     """The jobs that an event calls for."""
 
     by_stage: Sequence[tuple[Stage, Sequence[MatrixJob]]]  # A stage follows those that it needs.
-    held: Sequence[MatrixJob]  # They wait for a label on the pull request.
+    held: Sequence[MatrixJob]  # Not started until the pull request has the hardware label.
 
     @property
     def started(self) -> list[MatrixJob]:
@@ -38,7 +38,7 @@ def _uses_hardware(runner: Runner) -> bool:
 
 
 def _needed_by(number: int, runners: Sequence[Runner]) -> list[int]:
-    """List the positions of the runners that one names in `needs`."""
+    """Return the indexes of the runners that runner `number` names in `needs`."""
     others = {other: runner.known_as for other, runner in enumerate(runners) if other != number}
     for name in runners[number].needs:
         if name not in others.values():
@@ -48,7 +48,7 @@ def _needed_by(number: int, runners: Sequence[Runner]) -> list[int]:
 
 
 def _waits(runners: Sequence[Runner]) -> dict[int, set[int]]:
-    """Give each runner all that it waits for, also through another. Those come before it."""
+    """Map each runner to all that it needs, directly or not. Keys are in topological order."""
     direct = {number: _needed_by(number, runners) for number in range(len(runners))}
     waits: dict[int, set[int]] = {}
     try:
@@ -110,7 +110,7 @@ def _lister(runners: Sequence[Runner]) -> str:
 
 
 def choice_of_tests(settings: config.Settings) -> Stage | None:
-    """Return the job that comes between the simulations and the `only-changed` runners."""
+    """Return the stage that chooses the tests of `only-changed` runners, if there are any."""
     if _lister(settings.runners) != CHANGES:
         return None
     return Stage(CHANGES, next(s.needs for s in of_workflow(settings) if s.name == HARDWARE))
@@ -133,7 +133,7 @@ def due(
     event: str | None,
     holds_hardware: bool,
 ) -> DueJobs:
-    """Without an event, every job is due."""
+    """Sort the event's jobs into their stages. Without an event, every job is due."""
     runners, own_names = settings.runners, _own_stage_names(settings.runners)
 
     def stage_of(runner: Runner) -> str:

@@ -12,7 +12,7 @@ from accelci.workflow.matrix import MatrixEntry
 
 
 class Twins(NamedTuple):
-    """The shards of a hardware job, and those of the job that simulates it, if one does."""
+    """The shards of a hardware job and of its simulated twin. Without a twin, those are empty."""
 
     hardware: Sequence[MatrixJob]
     simulated: Sequence[MatrixJob]
@@ -24,7 +24,7 @@ class Twins(NamedTuple):
 
 
 def of_matrix(entries: Sequence[MatrixEntry], settings: config.Settings) -> list[Twins]:
-    """List the jobs that a pull request may shorten."""
+    """Pair each pull-request job of an `only-changed` runner with its simulated twin."""
     if not any(runner.only_changed for runner in settings.runners):
         return []
     jobs = _with_their_shards([entry for entry in entries if "pull-request" in entry.events])
@@ -67,6 +67,6 @@ def _alike(simulated: MatrixEntry, hardware: MatrixEntry) -> bool:
         tpu = catalog.parse(job.tpu or job.simulate, "").name
         return tpu, job.session, job.suite, job.python, runner.env, runner.pytest_args
 
-    # Only an event that runs everything leaves the records that a pull request is compared with.
+    # The base's records come from a full run, so both jobs must share an event of another kind.
     has_a_base = (simulated.events & hardware.events) != {"pull-request"}
     return has_a_base and tests_of(simulated) == tests_of(hardware)

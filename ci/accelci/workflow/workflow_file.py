@@ -1,4 +1,4 @@
-"""This module writes the workflow from config, and rewrites it without losing the user's work."""
+"""Generate the workflow file from config, and update it without losing the user's steps."""
 
 import difflib
 import hashlib
@@ -64,7 +64,7 @@ def generate(project: config.Project, provider: WorkflowProvider, old: str = "")
     """Return the workflow, with the user's own steps from its old text."""
     words, steps = _words(project, old), _own_steps(old)
     body = provider.workflow(words)
-    # A runner that gets a stage of its own takes along the steps of the stage that it has shared.
+    # A runner's new stage starts with the user's steps from the shared stage that it leaves.
     for stage in words.stages:
         is_last = stage.is_hardware and project.settings.workflow.hardware_last
         shared = stages.HARDWARE if is_last else stages.TEST
@@ -74,7 +74,7 @@ def generate(project: config.Project, provider: WorkflowProvider, old: str = "")
 
 
 def _read(path: Path) -> str:
-    """Editors differ in the spaces that they leave at the ends of lines and of the file."""
+    """Read the file without trailing whitespace, which editors add or strip."""
     return re.sub(r"[ \t]+$", "", files.read_text(path).rstrip(), flags=re.M) + "\n"
 
 
@@ -88,7 +88,7 @@ def _is_as_generated(project: config.Project, provider: WorkflowProvider, text: 
 
 
 def is_out_of_date(project: config.Project, provider: WorkflowProvider) -> bool:
-    """Tell whether accelci wrote the file, and would write another one now."""
+    """Tell whether accelci generated the file, and would generate a different one today."""
     if not (path := path_of(project, provider)).is_file():
         return False
     if stamp := _STAMP.search(old := _read(path)):
