@@ -13,7 +13,7 @@ from accelci.ci_providers.interface import (
     MatrixJob,
     Stage,
     WorkflowProvider,
-    WorkflowWords,
+    WorkflowSpec,
     container_lines,
     escaped,
     indented,
@@ -38,57 +38,57 @@ class AzurePipelines(WorkflowProvider):
     def __init__(self) -> None:
         super().__init__("azure", ("BUILD_BUILDID", "SYSTEM_JOBATTEMPT", "SYSTEM_JOBID"))
 
-    def workflow(self, words: WorkflowWords) -> str:
-        if words.hardware_label:
-            raise self.lacks_labels()
-        branch = quoted(words.branch)
+    def workflow(self, spec: WorkflowSpec) -> str:
+        if spec.hardware_label:
+            raise self.no_labels_error()
+        branch = quoted(spec.branch)
         places = {
-            "folder": quoted(words.folder),
-            "artifacts": quoted(words.artifacts),
-            "ref": quoted(f"refs/heads/{words.branch}"),
+            "folder": quoted(spec.folder),
+            "artifacts": quoted(spec.artifacts),
+            "ref": quoted(f"refs/heads/{spec.branch}"),
         }
         lines = []
-        if words.schedule:
-            lines += ["", "schedules:", f"  - cron: {quoted(words.schedule)}"]
+        if spec.schedule:
+            lines += ["", "schedules:", f"  - cron: {quoted(spec.schedule)}"]
             lines += [f"    branches: {{ include: [{branch}] }}", "    always: true"]
         # Only a declared container can have options, or be a service.
         containers: dict[str, Mapping[str, Any]] = {
             _alias(image, options): {"image": image, "options": options}
-            for image, options in words.containers
+            for image, options in spec.containers
         }
-        for stage in words.stages:
+        for stage in spec.stages:
             containers |= {_service_alias(each): each for each in stage.services.values()}
         if containers:
             lines += ["", "resources:", "  containers:"]
         for alias, container in containers.items():
             lines.append(f"    - container: {alias}")
             lines += (f"      {line}" for line in container_lines(container))
-        jobs = words.jobs
-        return self.filled(
+        jobs = spec.jobs
+        return self.render(
             "azure.yml",
             branch=branch,
             more=indented(lines, 0),
-            stages="\n".join(self._stage(words, stage, places) for stage in words.in_order),
+            stages="\n".join(self._stage(spec, stage, places) for stage in spec.in_order),
             jobs=", ".join(jobs),
             results=indented((f"{job.upper()}: $[ dependencies.{job}.result ]" for job in jobs), 6),
             result_options=indented((f'--result "{job}=${job.upper()}"' for job in jobs), 10),
             **places,
         )
 
-    def _stage(self, words: WorkflowWords, stage: Stage, places: Mapping[str, str]) -> str:
+    def _stage(self, spec: WorkflowSpec, stage: Stage, places: Mapping[str, str]) -> str:
         have_passed = []
-        for each in words.awaited_by(stage):
+        for each in spec.awaited_by(stage):
             have_passed += [
                 f"or({_has_passed(each.name)},",
                 f"  eq(dependencies.{each.listed_by}.outputs['list.{each.name}'], '')),",
             ]
-        if words.follows_changes(stage):
+        if spec.follows_changes(stage):
             have_passed.append(f"{_has_passed(CHANGES)},")
-        shared = {"needs": words.needs_of(stage), "have_passed": indented(have_passed, 8), **places}
-        if stage is words.changes:
-            return self.filled("azure-changes.yml", **shared)
+        shared = {"needs": spec.needs_of(stage), "have_passed": indented(have_passed, 8), **places}
+        if stage is spec.changes:
+            return self.render("azure-changes.yml", **shared)
         services = [f"{quoted(n)}: {_service_alias(each)}" for n, each in stage.services.items()]
-        return self.filled(
+        return self.render(
             "azure-job.yml",
             job=stage.name,
             lister=stage.listed_by,

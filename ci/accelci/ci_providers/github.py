@@ -16,7 +16,7 @@ from accelci.ci_providers.interface import (
     Stage,
     WorkflowProvider,
     WorkflowRun,
-    WorkflowWords,
+    WorkflowSpec,
     container_lines,
     escaped,
     indented,
@@ -50,24 +50,24 @@ class GitHub(WorkflowProvider):
         variables = ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME")
         super().__init__("github", variables)
 
-    def workflow(self, words: WorkflowWords) -> str:
-        artifacts, stages = quoted(words.artifacts), [stage.name for stage in words.stages]
-        jobs = words.jobs
-        other_label = _is_other_label(words.hardware_label) if words.hardware_label else None
-        return self.filled(
+    def workflow(self, spec: WorkflowSpec) -> str:
+        artifacts, stages = quoted(spec.artifacts), [stage.name for stage in spec.stages]
+        jobs = spec.jobs
+        other_label = _is_other_label(spec.hardware_label) if spec.hardware_label else None
+        return self.render(
             "github.yml",
-            branch=quoted(words.branch),
-            folder=quoted(words.folder),
+            branch=quoted(spec.branch),
+            folder=quoted(spec.folder),
             artifacts=artifacts,
-            schedule=f"- cron: {quoted(words.schedule)}" if words.schedule else None,
-            if_schedule="" if words.schedule else None,
+            schedule=f"- cron: {quoted(spec.schedule)}" if spec.schedule else None,
+            if_schedule="" if spec.schedule else None,
             if_label="" if other_label else None,
             if_no_label=None if other_label else "",
             other_label=other_label,
             label_title=github_runs.LABEL_TITLE,
             outputs=_outputs(stages),
-            stages="\n".join(self._stage(words, stage) for stage in words.in_order),
-            if_changes="" if words.changes else None,
+            stages="\n".join(self._stage(spec, stage) for stage in spec.in_order),
+            if_changes="" if spec.changes else None,
             jobs=", ".join(jobs),
             result_options=indented((f'--result "$RESULT_{job.upper()}"' for job in jobs), 10),
             results=indented(
@@ -75,25 +75,25 @@ class GitHub(WorkflowProvider):
             ),
         )
 
-    def _stage(self, words: WorkflowWords, stage: Stage) -> str:
+    def _stage(self, spec: WorkflowSpec, stage: Stage) -> str:
         have_passed = [
             f"&& (needs.{s.name}.result == 'success' || needs.{s.listed_by}.outputs.{s.name} == '')"
-            for s in words.awaited_by(stage)
+            for s in spec.awaited_by(stage)
         ]
-        if words.follows_changes(stage):
+        if spec.follows_changes(stage):
             have_passed.append(f"&& needs.{CHANGES}.result == 'success'")
         shared = {
-            "needs": words.needs_of(stage),
+            "needs": spec.needs_of(stage),
             "have_passed": indented(have_passed, 6),
-            "artifacts": quoted(words.artifacts),
+            "artifacts": quoted(spec.artifacts),
         }
-        if stage is words.changes:
-            chosen = [each.name for each in words.stages if each.listed_by == CHANGES]
-            return self.filled("github-changes.yml", outputs=_outputs(chosen), **shared)
+        if stage is spec.changes:
+            chosen = [each.name for each in spec.stages if each.listed_by == CHANGES]
+            return self.render("github-changes.yml", outputs=_outputs(chosen), **shared)
         services = []
         for name, service in stage.services.items():
             services += [f"{quoted(name)}:", *(f"  {line}" for line in container_lines(service))]
-        return self.filled(
+        return self.render(
             "github-job.yml",
             job=stage.name,
             lister=stage.listed_by,

@@ -12,7 +12,7 @@ from accelci.errors import UsageError
 
 MAX_JOBS = 256  # GitHub starts no more from one matrix.
 MATRIX, CHANGES = "matrix", "changes"  # The jobs of the workflow's file that list other jobs.
-_GAP = re.compile(r"@(\w+)@")
+_PLACEHOLDER = re.compile(r"@(\w+)@")
 
 
 class MatrixJob(NamedTuple):
@@ -47,7 +47,7 @@ class Stage(NamedTuple):
     listed_by: str = MATRIX  # The job whose output says which of its jobs start.
 
 
-class WorkflowWords(NamedTuple):
+class WorkflowSpec(NamedTuple):
     """The values written into a workflow's file. Changing one needs `init --update`."""
 
     branch: str
@@ -121,14 +121,18 @@ class WorkflowProvider(CiProvider, abc.ABC):
     first_template_digest = ""  # Identifies an unedited workflow of release 0.1.0.
     shows_colour = False
 
-    def filled(self, template: str, **texts: str | None) -> str:
+    def render(self, template: str, **values: str | None) -> str:
         """Fill in each `@name@` of a template file in this package.
 
         A line is left out if one of its values is None.
         """
         lines = Path(__file__).with_name(template).read_text(encoding="utf-8").splitlines(True)
-        kept = (line for line in lines if None not in map(texts.__getitem__, _GAP.findall(line)))
-        return _GAP.sub(lambda match: texts[match[1]] or "", "".join(kept))
+        kept = (
+            line
+            for line in lines
+            if None not in map(values.__getitem__, _PLACEHOLDER.findall(line))
+        )
+        return _PLACEHOLDER.sub(lambda match: values[match[1]] or "", "".join(kept))
 
     def secret_lines(self, template: str, stage: Stage, form: str) -> str | None:
         """Return the entries of a step's `env` that hand it the stage's secrets."""
@@ -139,11 +143,11 @@ class WorkflowProvider(CiProvider, abc.ABC):
         return indented((f"{quoted(n)}: {form.replace('NAME', n)}" for n in stage.secrets), 10)
 
     @abc.abstractmethod
-    def workflow(self, words: WorkflowWords) -> str: ...
+    def workflow(self, spec: WorkflowSpec) -> str: ...
 
     def labels(self, env: Mapping[str, str]) -> Sequence[str]:
         """Return the labels of the pull request that this job is for."""
-        raise self.lacks_labels()
+        raise self.no_labels_error()
 
     def base_commit(self, env: Mapping[str, str]) -> str | None:
         """Return the commit that this job's pull request is based on, if the service says."""
@@ -151,9 +155,9 @@ class WorkflowProvider(CiProvider, abc.ABC):
 
     def run_that_tested(self, env: Mapping[str, str]) -> WorkflowRun | None:
         """Return this commit's newest run, except those started by a non-hardware label."""
-        raise self.lacks_labels()
+        raise self.no_labels_error()
 
-    def lacks_labels(self) -> UsageError:
+    def no_labels_error(self) -> UsageError:
         return UsageError(
             f"workflow.hardware-label: {self.name} does not tell a job the labels of its pull "
             "request. Remove it, and use a runner's `when` or the service's own approvals."

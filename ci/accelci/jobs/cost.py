@@ -75,8 +75,12 @@ def compare(base: Path, head: Path, limits: Cost, output: OutputFormat) -> None:
         raise CheckFailed("\n".join(alarms))
     if limits.max_increase is None:
         return
-    gaps = [*_without_figures(new_records), *filter(None, map(_gap, comparisons))]
-    gaps += [_lack("base", function) for each in comparisons for function in each.lacking_in_base]
+    gaps = [*_without_figures(new_records), *filter(None, map(_why_not_judged, comparisons))]
+    gaps += [
+        _missing_figures("base", function)
+        for each in comparisons
+        for function in each.lacking_in_base
+    ]
     if len(comparisons) < len(heads):
         gaps.append(f"Not every job has a base, {_CANNOT_JUDGE}.")
     if lost := [old for old in bases if all(old is not each.base for each in comparisons)]:
@@ -93,20 +97,20 @@ def _without_figures(records: Sequence[Record]) -> list[str]:
     ]
 
 
-def _gap(compared: Comparison) -> str | None:
+def _why_not_judged(compared: Comparison) -> str | None:
     """Return why max-increase cannot be judged, or None if every program was compared."""
     for side, profile in (("base", compared.base), ("head", compared.head)):
         if profile.shortfall:
             return f"The {side} {profile.shortfall}, {_CANNOT_JUDGE}."
     if compared.lacking_in_head:
-        return _lack("head", compared.lacking_in_head[0])
+        return _missing_figures("head", compared.lacking_in_head[0])
     is_shared = compared.unchanged or compared.changes or compared.partly_compared
     if compared.base.usage and not is_shared:
         return f"The two runs have no program in common, {_CANNOT_JUDGE}."
     return None
 
 
-def _lack(side: str, function: Function) -> str:
+def _missing_figures(side: str, function: Function) -> str:
     return (
         f"The {side} lacks some figures of {function.name}, {_CANNOT_JUDGE}. Its remarks say why. "
         "A test with the no_compile_check marker is left out of the figures."
@@ -151,7 +155,7 @@ def against_base(records: Sequence[Record], base: Path, limits: Cost) -> tuple[s
         is_judged = not found.toolchain_changes
         blamed += [found] if is_judged else []
         if is_judged and limits.max_increase is not None and not new.shortfall:
-            gaps += filter(None, [_gap(found)])
+            gaps += filter(None, [_why_not_judged(found)])
         shown = limits if is_judged else dataclasses.replace(limits, max_increase=None)
         parts.append(layout.as_markdown(pages.of_comparison(found, shown)))
         parts.append(f"The base is commit {markdown.text((old.records[0].commit or '?')[:12])}.")

@@ -47,7 +47,7 @@ def run_both(
         git.copy_commit(checkout, commit, copies / "base")
         _share_submodules(copies / "head", copies / "base")
         within = project.root.relative_to(checkout)
-        head = _moved(project, copies / "head" / within, records)
+        head = _for_copy(project, copies / "head" / within, records)
         head_failure = _run("head", head, python, request, request.versions)
         lock = lockfile.read(_folder(head, "head") / "lock.txt")
         base = _for_older_code(head, copies / "base" / within, request.ref)
@@ -79,7 +79,7 @@ def _share_submodules(head: Path, base: Path) -> None:
                 shutil.copytree(own, folder, symlinks=True, dirs_exist_ok=True)
 
 
-def _moved(project: config.Project, root: Path, records: Path) -> config.Project:
+def _for_copy(project: config.Project, root: Path, records: Path) -> config.Project:
     settings = project.for_investigation().settings
     flavors = {  # A folder of wheels is usually ignored, and so is not in the copy.
         name: dataclasses.replace(f, wheels=f.wheels and str(project.root / f.wheels))

@@ -94,31 +94,31 @@ def run(job: ClusterJob) -> None:
         for s in cluster.steps
     ]
     result = ClusterResult(cluster.provider, [], steps)
-    whole = Record(folder.name, plan.accelerator.name, cluster.flavor, cluster=result)
+    record = Record(folder.name, plan.accelerator.name, cluster.flavor, cluster=result)
     with (
         recording.exclusive(folder),
-        recording.recorded(project, whole, folder) as artifacts,
+        recording.recorded(project, record, folder) as artifacts,
         private_folder() as scratch,
     ):
         shutil.rmtree(folder / "hosts", ignore_errors=True)
         machines = plan.provider.borrowed(token)
         # Build the venv and the payload before entering `machines`, which starts the billing.
         choice = _libtpu_choice(job)
-        packed = _venv(job, _install(job, choice), whole, artifacts)
+        packed = _venv(job, _install(job, choice), record, artifacts)
         payload = _payload(job, packed, folder, scratch)
         absence = choice.absence if choice else None
         end_of_life = time.monotonic() + cluster.max_lifetime
-        with machines as nodes, _simulation(job, whole, scratch, absence) as simulation:
+        with machines as nodes, _simulation(job, record, scratch, absence) as simulation:
             result.hosts = [node.name for node in nodes]
             with _connected(plan, nodes, token, folder) as hosts:
                 max_skipped = project.settings.max_skipped
-                running = Deployment(plan, hosts, payload, artifacts, simulation, max_skipped)
-                _on_hosts(job, hosts, running, result, end_of_life)
+                deployment = Deployment(plan, hosts, payload, artifacts, simulation, max_skipped)
+                _on_hosts(job, hosts, deployment, result, end_of_life)
 
 
 @contextlib.contextmanager
 def _simulation(
-    job: ClusterJob, whole: Record, scratch: Path, absence: Absence | None
+    job: ClusterJob, record: Record, scratch: Path, absence: Absence | None
 ) -> Iterator[RankSimulation | None]:
     if not (job.plan.tpu and job.plan.is_simulated):
         yield None
@@ -126,16 +126,16 @@ def _simulation(
     from accelci.testrun.simulated_ranks import SimulatedRanks
 
     ranks = SimulatedRanks(job.project, job.plan.tpu.type, scratch, absence)
-    whole.hardware, whole.simulated = ranks.hardware, True
+    record.hardware, record.simulated = ranks.hardware, True
     try:
         yield ranks
     finally:
-        ranks.add_results(whole)
-    ranks.raise_if_broken(whole)
+        ranks.add_results(record)
+    ranks.raise_if_broken(record)
 
 
 def _on_hosts(
-    job: ClusterJob, hosts: Hosts, running: Deployment, result: ClusterResult, end_of_life: float
+    job: ClusterJob, hosts: Hosts, deployment: Deployment, result: ClusterResult, end_of_life: float
 ) -> None:
     project, plan = job.project, job.plan
     settings, name = project.settings, _artifacts(project, plan).name
@@ -146,10 +146,10 @@ def _on_hosts(
             log.info(f"  {shlex.join(enter) or host.name}: {host.folder}/tree")
         return project.root, dict(os.environ)
 
-    with running.collecting(), halt.on_failure(settings, name, shell, end_of_life):
-        running.deploy()
+    with deployment.collecting(), halt.on_failure(settings, name, shell, end_of_life):
+        deployment.deploy()
         halt.before_tests(settings, name, shell, end_of_life)
-        running.steps(result.steps, end_of_life)
+        deployment.steps(result.steps, end_of_life)
 
 
 @contextlib.contextmanager
@@ -196,15 +196,15 @@ def _payload(
 
 
 def _venv(
-    job: ClusterJob, lock: "Lock | None", whole: Record, artifacts: Artifacts
+    job: ClusterJob, lock: "Lock | None", record: Record, artifacts: Artifacts
 ) -> transfer.Venv | None:
     if job.python is None or lock is None:
         return None
     from accelci.flavors import interpreter
 
-    recording.add_lock(whole, lock, artifacts)
+    recording.add_lock(record, lock, artifacts)
     found = interpreter.inspect(job.python)
-    whole.python = found.markers["python_full_version"]
+    record.python = found.markers["python_full_version"]
     return transfer.Venv(job.python.parents[1], found.version, found.platform)
 
 
@@ -239,7 +239,7 @@ def reap(project: config.Project, name: str | None) -> None:
         kinds = either((n for n, traits in CLUSTER_PROVIDERS.items() if traits.is_rented), quote="")
         raise UsageError(f"nodes.reap is for {kinds} clusters, and there is none to look at.")
     problems = []
-    for named in rented:  # A failure must not leave the other clusters running.
+    for named in rented:  # A failure must not leave the other clusters deployment.
         try:
             providers.for_cluster(named).reap()
         except AccelciError as error:

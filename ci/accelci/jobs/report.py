@@ -59,7 +59,9 @@ def judge_workflow(
     """
     found = _downloaded(paths, bool(base))
     has_matrix = jobs is not None or project.settings.runners
-    records, problems, heading = _of_matrix(project, jobs, found) if has_matrix else _of_any(found)
+    records, problems, heading = (
+        _judge_matrix(project, jobs, found) if has_matrix else _judge_without_matrix(found)
+    )
     problems += [*_bad_results(results), *evidence.problems(project, paths, records)]
     if evidence_folder and ci_providers.event() != "pull-request":
         evidence.keep(project, paths, evidence_folder)
@@ -74,7 +76,7 @@ def judge_workflow(
     _conclude(project, heading, problems, [report.page(records), cost_section] if records else [])
 
 
-def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record]) -> _Judgement:
+def _judge_matrix(project: config.Project, jobs: str | None, found: Sequence[Record]) -> _Judgement:
     # A failed matrix job also leaves an empty list, so fall back on the jobs in config.
     names = (jobs or "").split()
     due = workflow.named_jobs(project, names) if names else workflow.due_jobs(project)
@@ -97,7 +99,7 @@ def _of_matrix(project: config.Project, jobs: str | None, found: Sequence[Record
     return _Judgement(matched.records, problems, passed if due.started else nothing)
 
 
-def _of_any(found: Sequence[Record]) -> _Judgement:
+def _judge_without_matrix(found: Sequence[Record]) -> _Judgement:
     records = newest_attempts(found)
     heading = f"Every run with a record has passed ({len(records)})"
     return _Judgement(records, list(gate.problems_without_matrix(records)), heading)

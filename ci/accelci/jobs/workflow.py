@@ -88,7 +88,7 @@ def announce_matrix(project: config.Project) -> None:
     outputs = {"matrix": matrix_json(due.started, provider)}  # Workflows of 0.1.0 read this one.
     print(outputs["matrix"])
     outputs |= stage_outputs(due)
-    if stages.choice_of_tests(project.settings) and ci_providers.event() == "pull-request":
+    if stages.changes_stage(project.settings) and ci_providers.event() == "pull-request":
         outputs["base"] = git.base_of_pull_request(project.root) or ""
     outputs["jobs"] = " ".join(job.artifact for job in due.started)
     outputs["day"] = str(datetime.datetime.now(datetime.timezone.utc).date())

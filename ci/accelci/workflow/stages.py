@@ -37,7 +37,7 @@ def _uses_hardware(runner: Runner) -> bool:
     return accelerator.is_scarce and not (runner.simulate or runner.cuda_builds)
 
 
-def _needed_by(number: int, runners: Sequence[Runner]) -> list[int]:
+def _direct_needs(number: int, runners: Sequence[Runner]) -> list[int]:
     """Return the indexes of the runners that runner `number` names in `needs`."""
     others = {other: runner.known_as for other, runner in enumerate(runners) if other != number}
     for name in runners[number].needs:
@@ -47,9 +47,9 @@ def _needed_by(number: int, runners: Sequence[Runner]) -> list[int]:
     return [other for other, name in others.items() if name in runners[number].needs]
 
 
-def _waits(runners: Sequence[Runner]) -> dict[int, set[int]]:
+def _transitive_needs(runners: Sequence[Runner]) -> dict[int, set[int]]:
     """Map each runner to all that it needs, directly or not. Keys are in topological order."""
-    direct = {number: _needed_by(number, runners) for number in range(len(runners))}
+    direct = {number: _direct_needs(number, runners) for number in range(len(runners))}
     waits: dict[int, set[int]] = {}
     try:
         for number in graphlib.TopologicalSorter(direct).static_order():
@@ -61,7 +61,7 @@ def _waits(runners: Sequence[Runner]) -> dict[int, set[int]]:
 
 
 def _own_stage_names(runners: Sequence[Runner]) -> dict[int, str]:
-    needed = set[int]().union(*_waits(runners).values())
+    needed = set[int]().union(*_transitive_needs(runners).values())
     names: dict[int, str] = {}
     for number, runner in enumerate(runners):
         if runner.needs or runner.services or runner.secrets or number in needed:
@@ -81,7 +81,7 @@ def of_workflow(settings: config.Settings) -> list[Stage]:
             "only-changed needs the simulated jobs' results before a hardware job starts. "
             "Remove workflow.hardware-last = false."
         )
-    waits, names = _waits(runners), _own_stage_names(runners)
+    waits, names = _transitive_needs(runners), _own_stage_names(runners)
     own = [number for number in waits if number in names]
     # Hardware cannot wait for a runner that itself waits for hardware.
     late = [n for n in own if any(_uses_hardware(runners[each]) for each in (n, *waits[n]))]
@@ -97,27 +97,29 @@ def of_workflow(settings: config.Settings) -> list[Stage]:
             _uses_hardware(runner),
             {name: _given_keys(dataclasses.asdict(s)) for name, s in runner.services.items()},
             list(dict.fromkeys(runner.secrets)),
-            _lister([runner]),
+            _listed_by([runner]),
         )
 
     sharing = [runner for number, runner in enumerate(runners) if number not in names]
-    hardware = Stage(HARDWARE, before_hardware, is_hardware=True, listed_by=_lister(sharing))
+    hardware = Stage(HARDWARE, before_hardware, is_hardware=True, listed_by=_listed_by(sharing))
     return [Stage(TEST), *map(own_stage, early), hardware, *map(own_stage, late)]
 
 
-def _lister(runners: Sequence[Runner]) -> str:
+def _listed_by(runners: Sequence[Runner]) -> str:
     return CHANGES if any(runner.only_changed for runner in runners) else MATRIX
 
 
-def choice_of_tests(settings: config.Settings) -> Stage | None:
+def changes_stage(settings: config.Settings) -> Stage | None:
     """Return the stage that chooses the tests of `only-changed` runners, if there are any."""
-    if _lister(settings.runners) != CHANGES:
+    if _listed_by(settings.runners) != CHANGES:
         return None
     return Stage(CHANGES, next(s.needs for s in of_workflow(settings) if s.name == HARDWARE))
 
 
-def before_the_choice(entries: Sequence[MatrixEntry], settings: config.Settings) -> list[MatrixJob]:
-    choice, by_stage = choice_of_tests(settings), due(entries, settings, None, False).by_stage
+def jobs_before_changes(
+    entries: Sequence[MatrixEntry], settings: config.Settings
+) -> list[MatrixJob]:
+    choice, by_stage = changes_stage(settings), due(entries, settings, None, False).by_stage
     return [
         job for stage, jobs in by_stage if choice and stage.name in choice.needs for job in jobs
     ]

@@ -28,7 +28,7 @@ def of_matrix(entries: Sequence[MatrixEntry], settings: config.Settings) -> list
     if not any(runner.only_changed for runner in settings.runners):
         return []
     jobs = _with_their_shards([entry for entry in entries if "pull-request" in entry.events])
-    early = stages.before_the_choice(entries, settings)
+    early = stages.jobs_before_changes(entries, settings)
     simulated = [shards for shards in jobs if shards[0].job.simulate and shards[0].job in early]
     found = []
     for number, runner in enumerate(settings.runners):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from accelci import ci_providers, config, files, git, log
-from accelci.ci_providers.interface import WorkflowProvider, WorkflowWords, quoted
+from accelci.ci_providers.interface import WorkflowProvider, WorkflowSpec, quoted
 from accelci.errors import CheckFailed
 from accelci.workflow import matrix, stages
 
@@ -28,12 +28,12 @@ def providers_in_use(project: config.Project) -> list[WorkflowProvider]:
     return [each for each, path in paths.items() if path.is_file() and "ci_matrix" in _read(path)]
 
 
-def _words(project: config.Project, old: str) -> WorkflowWords:
+def _spec(project: config.Project, old: str) -> WorkflowSpec:
     settings = project.settings
     folder = project.root.relative_to(git.top(project.root) or project.root)
     with_options = (runner for runner in settings.runners if runner.container_options)
     containers = ((matrix.container_of(r, settings), r.container_options) for r in with_options)
-    return WorkflowWords(
+    return WorkflowSpec(
         # A clone in CI, or one of a fork, may not know the default branch.
         branch=json.loads(named[1])
         if (named := _BRANCH.search(old))
@@ -44,7 +44,7 @@ def _words(project: config.Project, old: str) -> WorkflowWords:
         hardware_label=settings.workflow.hardware_label,
         containers=list(dict.fromkeys(containers)),
         stages=stages.of_workflow(settings),
-        changes=stages.choice_of_tests(settings),
+        changes=stages.changes_stage(settings),
     )
 
 
@@ -62,10 +62,10 @@ def _own_steps(text: str) -> dict[str, str]:
 
 def generate(project: config.Project, provider: WorkflowProvider, old: str = "") -> str:
     """Return the workflow, with the user's own steps from its old text."""
-    words, steps = _words(project, old), _own_steps(old)
-    body = provider.workflow(words)
+    spec, steps = _spec(project, old), _own_steps(old)
+    body = provider.workflow(spec)
     # A runner's new stage starts with the user's steps from the shared stage that it leaves.
-    for stage in words.stages:
+    for stage in spec.stages:
         is_last = stage.is_hardware and project.settings.workflow.hardware_last
         shared = stages.HARDWARE if is_last else stages.TEST
         for place in (place for place in _own_steps(body) if f" {stage.name} " in place):
@@ -81,9 +81,9 @@ def _read(path: Path) -> str:
 def _is_as_generated(project: config.Project, provider: WorkflowProvider, text: str) -> bool:
     if stamp := _STAMP.search(text):
         return stamp[1] == _checksum(_with_own_steps(text.replace(stamp[0], ""), {}))
-    words = _words(project, text)
+    spec = _spec(project, text)
     for name in ("artifacts", "folder", "branch"):  # Release 0.1.0 wrote no checksum.
-        text = text.replace(quoted(getattr(words, name)), f"@{name}@")
+        text = text.replace(quoted(getattr(spec, name)), f"@{name}@")
     return _checksum(text) == provider.first_template_digest
 
 
@@ -92,7 +92,7 @@ def is_out_of_date(project: config.Project, provider: WorkflowProvider) -> bool:
     if not (path := path_of(project, provider)).is_file():
         return False
     if stamp := _STAMP.search(old := _read(path)):
-        return stamp[1] != _checksum(provider.workflow(_words(project, old)))
+        return stamp[1] != _checksum(provider.workflow(_spec(project, old)))
     return _is_as_generated(project, provider, old)
 
 
