@@ -28,6 +28,10 @@ def current(env: Mapping[str, str] = os.environ) -> WorkflowProvider | None:
     return next((p for p in providers if _is_true(env.get(p.marker_variable, ""))), None)
 
 
+def current_or_default() -> WorkflowProvider:
+    return current() or DEFAULT
+
+
 def is_ci(env: Mapping[str, str] = os.environ) -> bool:
     return current(env) is not None or _is_true(env.get("CI", ""))
 

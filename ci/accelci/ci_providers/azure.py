@@ -88,17 +88,7 @@ class AzurePipelines(WorkflowProvider):
         if stage is spec.changes:
             return self.render("azure-changes.yml", **shared)
         services = [f"{quoted(n)}: {_service_alias(each)}" for n, each in stage.services.items()]
-        return self.render(
-            "azure-job.yml",
-            job=stage.name,
-            lister=stage.listed_by,
-            if_chosen="" if stage.listed_by == CHANGES else None,
-            if_hardware="" if stage.is_hardware and stage.needs else None,
-            if_services="" if services else None,
-            services=indented(services, 6),
-            secrets=self.secret_lines("azure-job.yml", stage, "$(NAME)"),
-            **shared,
-        )
+        return self.render_job("azure-job.yml", stage, services, "$(NAME)", **shared)
 
     def without_commands(self, text: str) -> str:
         return _COMMAND.sub("# ", text)

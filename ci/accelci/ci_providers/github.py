@@ -93,17 +93,7 @@ class GitHub(WorkflowProvider):
         services = []
         for name, service in stage.services.items():
             services += [f"{quoted(name)}:", *(f"  {line}" for line in container_lines(service))]
-        return self.render(
-            "github-job.yml",
-            job=stage.name,
-            lister=stage.listed_by,
-            if_chosen="" if stage.listed_by == CHANGES else None,
-            if_hardware="" if stage.is_hardware and stage.needs else None,
-            if_services="" if services else None,
-            services=indented(services, 6),
-            secrets=self.secret_lines("github-job.yml", stage, "${{ secrets.NAME }}"),
-            **shared,
-        )
+        return self.render_job("github-job.yml", stage, services, "${{ secrets.NAME }}", **shared)
 
     def run_that_tested(self, env: Mapping[str, str]) -> WorkflowRun | None:
         return github_runs.newest_with_tests(env)

@@ -126,7 +126,7 @@ class WorkflowProvider(CiProvider, abc.ABC):
 
         A line is left out if one of its values is None.
         """
-        lines = Path(__file__).with_name(template).read_text(encoding="utf-8").splitlines(True)
+        lines = _read_template(template).splitlines(keepends=True)
         kept = (
             line
             for line in lines
@@ -134,13 +134,31 @@ class WorkflowProvider(CiProvider, abc.ABC):
         )
         return _PLACEHOLDER.sub(lambda match: values[match[1]] or "", "".join(kept))
 
-    def secret_lines(self, template: str, stage: Stage, form: str) -> str | None:
-        """Return the entries of a step's `env` that hand it the stage's secrets."""
-        own = Path(__file__).with_name(template).read_text(encoding="utf-8")
+    def render_job(
+        self,
+        template: str,
+        stage: Stage,
+        service_lines: Sequence[str],
+        secret_syntax: str,
+        **values: str | None,
+    ) -> str:
+        """Render a stage's job. `secret_syntax` is how the service refers to the secret NAME."""
+        text, secret_lines = _read_template(template), []
         for name in stage.secrets:
-            if re.search(rf"^ +{name}:", own, re.M | re.I):
+            if re.search(rf"^ +{name}:", text, re.M | re.I):
                 raise UsageError(f"secrets: the workflow sets {name} itself. Rename the secret.")
-        return indented((f"{quoted(n)}: {form.replace('NAME', n)}" for n in stage.secrets), 10)
+            secret_lines.append(f"{quoted(name)}: {secret_syntax.replace('NAME', name)}")
+        return self.render(
+            template,
+            job=stage.name,
+            lister=stage.listed_by,
+            if_chosen="" if stage.listed_by == CHANGES else None,
+            if_hardware="" if stage.is_hardware and stage.needs else None,
+            if_services="" if service_lines else None,
+            services=indented(service_lines, 6),
+            secrets=indented(secret_lines, 10),
+            **values,
+        )
 
     @abc.abstractmethod
     def workflow(self, spec: WorkflowSpec) -> str: ...
@@ -188,6 +206,10 @@ class WorkflowProvider(CiProvider, abc.ABC):
     @abc.abstractmethod
     def matrix(self, jobs: Sequence[MatrixJob]) -> dict[str, Any]:
         """Return the jobs in the shape that the workflow reads."""
+
+
+def _read_template(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def escaped(value: object, percent: str, special: str = "") -> str:

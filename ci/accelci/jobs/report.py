@@ -107,7 +107,7 @@ def _judge_without_matrix(found: Sequence[Record]) -> _Judgement:
 
 def repeat_verdict(project: config.Project) -> None:
     """Wait for the run that tests this commit, and pass only if that run has passed."""
-    provider, pause = ci_providers.current() or ci_providers.DEFAULT, _FIRST_PAUSE
+    provider, pause = ci_providers.current_or_default(), _FIRST_PAUSE
     with log.step("Wait for the run that tests this commit"):
         while (run := provider.run_that_tested(os.environ)) and not run.is_over:
             time.sleep(pause)
@@ -148,7 +148,7 @@ def _bad_results(results: Sequence[str]) -> list[str]:
 
     Records are not enough: a job can fail after its session has passed, or leave no record.
     """
-    good = (ci_providers.current() or ci_providers.DEFAULT).good_results
+    good = ci_providers.current_or_default().good_results
     if malformed := [text for text in results if "=" not in text]:
         raise UsageError(f"--result: expected NAME=RESULT, but got {malformed[0]!r}.")
     pairs = (text.partition("=")[::2] for text in results)

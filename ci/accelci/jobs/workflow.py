@@ -71,20 +71,20 @@ def show_matrix(due: stages.DueJobs) -> None:
 
 def stage_outputs(due: stages.DueJobs, without: Collection[MatrixJob] = ()) -> dict[str, str]:
     """Return each stage's matrix as JSON. Omit empty ones, which CI services refuse."""
-    provider = ci_providers.current() or ci_providers.DEFAULT
+    provider = ci_providers.current_or_default()
     kept = {stage.name: [job for job in jobs if job not in without] for stage, jobs in due.by_stage}
     return {name: matrix_json(jobs, provider) for name, jobs in kept.items() if jobs}
 
 
 def set_outputs(outputs: Mapping[str, str]) -> None:
-    provider = ci_providers.current() or ci_providers.DEFAULT
+    provider = ci_providers.current_or_default()
     for name, text in outputs.items():
         log.commands(*provider.set_output(name, text))
 
 
 def announce_matrix(project: config.Project) -> None:
     """Print the matrix, and hand its stages to the workflow as the step's outputs."""
-    provider, due = ci_providers.current() or ci_providers.DEFAULT, due_jobs(project)
+    provider, due = ci_providers.current_or_default(), due_jobs(project)
     outputs = {"matrix": matrix_json(due.started, provider)}  # Workflows of 0.1.0 read this one.
     print(outputs["matrix"])
     outputs |= stage_outputs(due)

@@ -10,6 +10,7 @@ from accelci.hardware import catalog
 from accelci.records.attempts import newest_attempts, recency
 from accelci.records.model import Record, RunStatus
 from accelci.workflow import report
+from accelci.workflow.matrix import group_shards
 from accelci.workflow.stages import DueJobs
 
 _ENDINGS = {
@@ -142,12 +143,8 @@ def _bad_ending(record: Record) -> str | None:
 
 
 def _of_shards(jobs: Sequence[MatrixJob], matched: MatchedRecords) -> Iterator[str]:
-    groups: list[list[MatrixJob]] = []
-    for job in (job for job in jobs if job.shard):  # A runner's shards follow one another.
-        if job.shard.startswith("1/"):
-            groups.append([])
-        groups[-1].append(job)
-    for group in groups:
+    sharded = [job for job in jobs if job.shard]
+    for group in group_shards(sharded, lambda job: job.shard):
         records = [matched.of_jobs[job] for job in group if job in matched.of_jobs]
         if len(records) < len(group) or not all(record.phases for record in records):
             continue  # A missing or unfinished shard has been reported already.

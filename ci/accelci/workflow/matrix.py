@@ -3,8 +3,9 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from accelci import config
 from accelci.accelerators import ACCELERATORS, TPU, Accelerator
@@ -15,6 +16,7 @@ from accelci.errors import UsageError, suggestion
 from accelci.hardware import catalog
 
 HOSTED_RUNNER = "ubuntu-latest"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,16 @@ def entries(project: config.Project, cells: Mapping[str, str]) -> list[MatrixEnt
     ]
 
 
+def group_shards(items: Iterable[T], shard_of: Callable[[T], str]) -> list[list[T]]:
+    """Group the shards of each job, which follow one another in the matrix."""
+    groups: list[list[T]] = []
+    for item in items:
+        if shard_of(item).partition("/")[0] in ("", "1"):
+            groups.append([])
+        groups[-1].append(item)
+    return groups
+
+
 def _artifact_names(jobs: Sequence[MatrixJob]) -> Iterator[str]:
     """Yield a unique name for each job, which is the same for every event."""
     seen: Counter[str] = Counter()
@@ -100,6 +112,10 @@ def _default_runners(settings: config.Settings, has_cells: bool) -> list[Runner]
     return runners
 
 
+def accelerator_of(runner: Runner) -> Accelerator:
+    return ACCELERATORS[runner.accelerator] if runner.accelerator else TPU
+
+
 def container_of(runner: Runner, settings: config.Settings) -> str:
     image = settings.matrix.container if runner.container is None else runner.container
     if runner.container_options and not image:
@@ -127,7 +143,7 @@ def _entries_on(
             job = on_runner._replace(session=session, name=label)
             yield MatrixEntry(job, runner, frozenset(runner.when))
         return
-    accelerator = ACCELERATORS[runner.accelerator] if runner.accelerator else TPU
+    accelerator = accelerator_of(runner)
     if accelerator.name not in settings.accelerators:
         raise UsageError(f'{place}: its sessions need "{accelerator}" in `accelerators`.')
     if accelerator.has_types:

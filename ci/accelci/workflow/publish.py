@@ -83,7 +83,7 @@ def _annotations(project: config.Project, record: Record) -> Iterator[Annotation
 
 def add_summary(text: str, artifacts: Path) -> None:
     files.write_text(artifacts / "summary.md", text)
-    provider = ci_providers.current() or ci_providers.DEFAULT
+    provider = ci_providers.current_or_default()
     log.commands(*provider.add_summary(artifacts / "summary.md"))
 
 

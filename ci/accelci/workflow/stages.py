@@ -11,11 +11,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from accelci import config
-from accelci.accelerators import ACCELERATORS, TPU
 from accelci.ci_providers.interface import CHANGES, MATRIX, MatrixJob, Stage
 from accelci.config.ci import Runner
 from accelci.errors import UsageError, suggestion
-from accelci.workflow.matrix import MatrixEntry
+from accelci.workflow.matrix import MatrixEntry, accelerator_of
 
 TEST, HARDWARE = "test", "hardware"
 
@@ -33,8 +32,7 @@ class DueJobs:
 
 
 def _uses_hardware(runner: Runner) -> bool:
-    accelerator = ACCELERATORS[runner.accelerator] if runner.accelerator else TPU
-    return accelerator.is_scarce and not (runner.simulate or runner.cuda_builds)
+    return accelerator_of(runner).is_scarce and not (runner.simulate or runner.cuda_builds)
 
 
 def _direct_needs(number: int, runners: Sequence[Runner]) -> list[int]:

@@ -8,7 +8,7 @@ from accelci.ci_providers.interface import MatrixJob
 from accelci.errors import UsageError
 from accelci.hardware import catalog
 from accelci.workflow import stages
-from accelci.workflow.matrix import MatrixEntry
+from accelci.workflow.matrix import MatrixEntry, group_shards
 
 
 class Twins(NamedTuple):
@@ -27,7 +27,8 @@ def of_matrix(entries: Sequence[MatrixEntry], settings: config.Settings) -> list
     """Pair each pull-request job of an `only-changed` runner with its simulated twin."""
     if not any(runner.only_changed for runner in settings.runners):
         return []
-    jobs = _with_their_shards([entry for entry in entries if "pull-request" in entry.events])
+    of_pull_requests = [entry for entry in entries if "pull-request" in entry.events]
+    jobs = group_shards(of_pull_requests, lambda entry: entry.job.shard)
     early = stages.jobs_before_changes(entries, settings)
     simulated = [shards for shards in jobs if shards[0].job.simulate and shards[0].job in early]
     found = []
@@ -46,15 +47,6 @@ def of_matrix(entries: Sequence[MatrixEntry], settings: config.Settings) -> list
             )
         found += pairs
     return found
-
-
-def _with_their_shards(entries: Sequence[MatrixEntry]) -> list[list[MatrixEntry]]:
-    groups: list[list[MatrixEntry]] = []
-    for entry in entries:  # A job's shards follow one another.
-        if entry.job.shard.partition("/")[0] in ("", "1"):
-            groups.append([])
-        groups[-1].append(entry)
-    return groups
 
 
 def _jobs(entries: Sequence[MatrixEntry]) -> list[MatrixJob]:
