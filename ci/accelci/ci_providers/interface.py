@@ -127,11 +127,11 @@ class WorkflowProvider(CiProvider, abc.ABC):
         A line is left out if one of its values is None.
         """
         lines = _read_template(template).splitlines(keepends=True)
-        kept = (
+        kept = [
             line
             for line in lines
-            if None not in map(values.__getitem__, _PLACEHOLDER.findall(line))
-        )
+            if all(values[name] is not None for name in _PLACEHOLDER.findall(line))
+        ]
         return _PLACEHOLDER.sub(lambda match: values[match[1]] or "", "".join(kept))
 
     def render_job(

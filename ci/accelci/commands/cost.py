@@ -66,8 +66,12 @@ def _cost(options: _CostOptions) -> None:
 
     if options.json and options.markdown:
         raise UsageError("--json and --markdown each choose the output. Give one of them.")
-    output = cost.OutputFormat.MARKDOWN if options.markdown else cost.OutputFormat.TEXT
-    output = cost.OutputFormat.JSON if options.json else output
+    if options.json:
+        output = cost.OutputFormat.JSON
+    elif options.markdown:
+        output = cost.OutputFormat.MARKDOWN
+    else:
+        output = cost.OutputFormat.TEXT
     project = config.load()
     limits = options.limits(project)
     if options.since is not None:

@@ -40,7 +40,8 @@ def complete(commands: Iterable[Command[Any]]) -> None:
     whole = argparse.ArgumentParser("accelci")
     tasks = whole.add_subparsers()
     for command in commands:
-        _add_options(task := tasks.add_parser(command.name, help=command.summary), command)
+        task = tasks.add_parser(command.name, help=command.summary)
+        _add_options(task, command)
         if command.rest is not Rest.REFUSED:
             task.add_argument("paths", nargs="*")
     argcomplete.autocomplete(whole)

@@ -40,7 +40,7 @@ def search(points: Sequence[str], first: bool, passes: Callable[[str], bool | No
 
 def bisect(project: config.Project, question: Question, restart: bool) -> None:
     project = project.for_investigation()
-    good, bad = (_point(question, getattr(question, end), f"--{end}") for end in ("good", "bad"))
+    good, bad = _point(question, question.good, "--good"), _point(question, question.bad, "--bad")
     if good == bad:
         raise UsageError("--good and --bad are the same.")
     if question.package == "libtpu" and not config.uses_libtpu(question.accelerator):

@@ -33,7 +33,9 @@ def choose(
     project: config.Project, paths: Sequence[Path], jobs: str, base: Path, output: Path
 ) -> None:
     """Hand the workflow the hardware jobs that must start, and leave their drafts in `output`."""
-    due, unstarted, lines = workflow.named_jobs(project, jobs.split()), set[MatrixJob](), []
+    due = workflow.named_jobs(project, jobs.split())
+    unstarted: set[MatrixJob] = set()
+    lines = []
     pairs = [twins for twins in workflow.twins_of(project) if twins.hardware[0] in due.started]
     if pairs and ci_providers.event() == "pull-request":
         chooser = _Chooser(project, pairs, paths, base, output)
@@ -42,7 +44,8 @@ def choose(
                 choice = chooser.choose(twins)
             except _EverythingRuns as reason:
                 choice = _Choice(True, f"every test runs, since {reason}.")
-            unstarted.update(() if choice.starts else twins.hardware)
+            if not choice.starts:
+                unstarted.update(twins.hardware)
             lines.append(f"{twins.title}: {choice.explanation}")
     if due.held:
         lines.append("The hardware jobs are held until the pull request has their label.")
@@ -110,7 +113,8 @@ class _Chooser:
         runner = workflow.runner_digest(self._project, twins.hardware[0].artifact)
         if hardware.shards[0].runner_digest != runner:
             raise _EverythingRuns("its runner's config is not the base's")
-        if reason := unchanged.objection(base := unchanged.BaseRuns(hardware, simulated), head):
+        base = unchanged.BaseRuns(hardware, simulated)
+        if reason := unchanged.objection(base, head):
             raise _EverythingRuns(reason)
         return base, head
 

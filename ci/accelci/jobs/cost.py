@@ -153,7 +153,8 @@ def against_base(records: Sequence[Record], base: Path, limits: Cost) -> tuple[s
         found = comparison.compare(old, new, limits)
         # A change of toolchain, such as another JAX, is not the pull request's fault.
         is_judged = not found.toolchain_changes
-        blamed += [found] if is_judged else []
+        if is_judged:
+            blamed.append(found)
         if is_judged and limits.max_increase is not None and not new.shortfall:
             gaps += filter(None, [_why_not_judged(found)])
         shown = limits if is_judged else dataclasses.replace(limits, max_increase=None)

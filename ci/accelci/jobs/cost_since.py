@@ -67,7 +67,8 @@ def _copy_working_tree(checkout: Path, fallback: str, target: Path) -> None:
             path.unlink()
     for path in git.unignored_files(checkout):
         if path.is_symlink() or path.is_file():
-            (copy := target / path.relative_to(checkout)).parent.mkdir(parents=True, exist_ok=True)
+            copy = target / path.relative_to(checkout)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(path, copy, follow_symlinks=False)
 
 
@@ -135,8 +136,8 @@ def _run(
     """Run one side's tests. A failure is returned, since it still leaves figures to show."""
     log.info(f"The {name} is {request.ref if name == 'base' else 'the working tree'}.")
     try:
-        job = test.TestJob(project, name, TPU, python, request.options, versions)
-        test.test(dataclasses.replace(job, is_strict=True))
+        job = test.TestJob(project, name, TPU, python, request.options, versions, is_strict=True)
+        test.test(job)
     except CheckFailed as error:
         return CheckFailed(f"In the {name}: {error}")
     return None

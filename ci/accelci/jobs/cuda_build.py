@@ -111,10 +111,8 @@ def run(job: BuildJob) -> None:
         recording.add_lock(record, install(job), artifacts)
         env["PATH"] = process.path_with(job.python.parent, env)
         if cuda:
-            record.build.toolkit, record.build.toolkit_version = (
-                job.build.toolkit,
-                toolkit.version(cuda),
-            )
+            record.build.toolkit_version = toolkit.version(cuda)
+            record.build.toolkit = job.build.toolkit
             log.info(f"{job.cell.label}: CUDA {record.build.toolkit_version} ({job.build.toolkit})")
             env |= toolkit.environment(cuda, env)
         env |= recipe.env

@@ -16,12 +16,14 @@ from accelci.testrun.options import RunOptions
 
 def doctor(project: config.Project, as_json: bool) -> None:
     request = hardware.request(project, RunOptions(), os.environ)
-    provider = ci_providers.current()
+    ci_name = "ci" if request.is_ci else None
+    if provider := ci_providers.current():
+        ci_name = provider.name
     masks = filter(None, (accelerator.visibility_variable for accelerator in ACCELERATORS.values()))
     facts: dict[str, Any] = {
         **_first_accelerator(request),
         "host": dataclasses.asdict(request.machine),
-        "ci": provider.name if provider else "ci" if request.is_ci else None,
+        "ci": ci_name,
         "visible": {name: os.environ.get(name) for name in masks},
         "settings": {
             key_name(name): {"value": _without_secrets(name, value), "origin": project.origin(name)}

@@ -19,7 +19,8 @@ from accelci_pytest.protocol import Outcome
 
 def records_of(paths: Sequence[Path], pairs: Sequence[Twins]) -> list[Record]:
     jobs = {job.artifact for twins in pairs for job in (*twins.hardware, *twins.simulated)}
-    found = (r for path in paths if path.exists() for r in storage.read_each(path, True))
+    existing = [path for path in paths if path.exists()]
+    found = (r for path in existing for r in storage.read_each(path, may_be_empty=True))
     return newest_attempts([dataclasses.replace(r, cost=None) for r in found if r.job in jobs])
 
 

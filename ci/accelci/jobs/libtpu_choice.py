@@ -34,7 +34,9 @@ class LibtpuChoice:
         self._project, self._accelerator = project, accelerator
         self._applies = config.uses_libtpu(accelerator)
         is_on_chips = self._applies and not is_simulated
-        self._needed_by = "A real TPU" if is_on_chips else needed_by if self._applies else None
+        if is_on_chips:
+            needed_by = "A real TPU"
+        self._needed_by = needed_by if self._applies else None
         if not (asked or is_on_chips or project.settings.libtpu):
             asked = Absence(f"{project.place('libtpu')} is false", "set that to true")
         self._asked = self.absence = asked
@@ -102,7 +104,12 @@ class LibtpuChoice:
 
     def see_installed(self, has_libtpu: bool) -> None:
         """Update `absence` from the tests' Python, where before-test may have installed libtpu."""
-        self.absence = self._asked or (None if has_libtpu else self.absence or NOT_INSTALLED)
+        if self._asked:
+            self.absence = self._asked
+        elif has_libtpu:
+            self.absence = None
+        elif self.absence is None:
+            self.absence = NOT_INSTALLED
 
     def insist_if_needed(self) -> None:
         if self.absence and self._needed_by:

@@ -46,8 +46,12 @@ def repro(project: config.Project, path: Path, request: ReproRequest) -> None:
     record = _choose(storage.read_all(path), request.name, path)
     if record.build or record.cluster or record.hardware is None:
         session = shlex.join(["nox", "-s", record.name])
-        why = "is a build" if record.build else "ended before it found its hardware"
-        why = "is a cluster's" if record.cluster else why
+        if record.cluster:
+            why = "is a cluster's"
+        elif record.build:
+            why = "is a build"
+        else:
+            why = "ended before it found its hardware"
         raise UsageError(f"That run {why}, so it has no tests to repeat. Run `{session}`.")
     accelerator = choose(ACCELERATORS, record.accelerator, "The record's accelerator")
     project = workflow.for_recorded_job(project, record)

@@ -31,19 +31,21 @@ def twins_of(project: config.Project) -> list[twins.Twins]:
 def runner_digest(project: config.Project, job: str | None) -> str | None:
     """Digest what config says about the machine and the tests of an `only-changed` runner."""
     entries = _entries(project) if job else []
-    for entry in (e for e in entries if e.job.artifact == job and e.runner.only_changed):
-        machine = entry.job.runs_on, entry.job.container, entry.job.container_options
-        own = entry.runner.services, sorted(entry.runner.env.items()), entry.runner.pytest_args
-        return hashlib.sha256(repr((machine, own)).encode()).hexdigest()[:16]
-    return None
+    entry = next((e for e in entries if e.job.artifact == job and e.runner.only_changed), None)
+    if entry is None:
+        return None
+    machine = entry.job.runs_on, entry.job.container, entry.job.container_options
+    own = entry.runner.services, sorted(entry.runner.env.items()), entry.runner.pytest_args
+    return hashlib.sha256(repr((machine, own)).encode()).hexdigest()[:16]
 
 
 def due_jobs(project: config.Project, event: str | None = None) -> stages.DueJobs:
     """Return the jobs of `event`, or by default of the event that started this CI job."""
     label, provider = project.settings.workflow.hardware_label, ci_providers.current()
     is_held = False  # Only a real pull request has labels, so an explicit `event` holds no job.
-    if event is None and (event := ci_providers.event()) == "pull-request":
-        if provider and label:
+    if event is None:
+        event = ci_providers.event()
+        if event == "pull-request" and provider and label:
             is_held = label.casefold() not in map(str.casefold, provider.labels(os.environ))
     return stages.due(_entries(project), project.settings, event, is_held)
 

@@ -76,7 +76,7 @@ def _on_terminal(shell: str, cwd: Path, env: dict[str, str], connection: socket.
 
 def _relay(terminal: int, child: subprocess.Popen[bytes], connection: socket.socket) -> None:
     while True:
-        rows, columns = reversed(os.get_terminal_size(0))
+        columns, rows = os.get_terminal_size(0)
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
         ready = select.select([0, terminal, connection.fileno()], [], [], 0.1)[0]
         if connection.fileno() in ready or (not ready and child.poll() is not None):

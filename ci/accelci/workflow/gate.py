@@ -66,9 +66,8 @@ def _fits(record: Record, job: MatrixJob) -> bool:
         return True
     if (record.shard or "") != job.shard or record.simulated != bool(job.simulate):
         return False
-    if (wanted := job.tpu or job.simulate) and catalog.parse(
-        wanted, ""
-    ).name != record.hardware.type:
+    tpu = job.tpu or job.simulate
+    if tpu and catalog.parse(tpu, "").name != record.hardware.type:
         return False
     version = re.search(r"\d\.\d+", PurePath(job.python).name)
     return not (version and record.python) or f"{record.python}.".startswith(f"{version[0]}.")
@@ -82,7 +81,8 @@ def problems(
     for stage, jobs in due.by_stage:
         awaited = [name for name in stage.needs if name in red_stages]
         waiting = [job for job in jobs if awaited and job not in matched.of_jobs]
-        if own := [p for job in jobs if job not in waiting and (p := _of_job(job, matched))]:
+        own = list(filter(None, (_of_job(job, matched) for job in jobs if job not in waiting)))
+        if own:
             red_stages.append(stage.name)
         yield from own
         if waiting:

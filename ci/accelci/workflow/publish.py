@@ -42,7 +42,8 @@ def repro_line(project: config.Project, record: Record, artifacts: Path) -> str:
 
 def _nodes(run: ClusterResult) -> str:
     where = run.provider if CLUSTER_PROVIDERS[run.provider].is_remote else "all on this machine"
-    return f"{len(run.hosts)} node{'s' * (len(run.hosts) != 1)} ({where})"
+    noun = "node" if len(run.hosts) == 1 else "nodes"
+    return f"{len(run.hosts)} {noun} ({where})"
 
 
 def _steps(run: ClusterResult) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
@@ -89,6 +90,7 @@ def add_summary(text: str, artifacts: Path) -> None:
 
 def summary(record: Record, repro: str) -> str:
     parts_off = record.simulation.parts_off if record.simulation else {}
+    commit = f"{record.commit} (with changes)" if record.commit and record.dirty else record.commit
     facts = {
         "Hardware": record.hardware_text,
         "Level": record.simulation and record.simulation.without_libtpu,
@@ -104,7 +106,7 @@ def summary(record: Record, repro: str) -> str:
         "Python": record.python,
         **record.jax_packages,
         "libtpu build": record.libtpu_build,
-        "Commit": record.commit and record.commit + " (with changes)" * bool(record.dirty),
+        "Commit": commit,
     }
     parts = [
         f"### {markdown.text(f'{record.title}: {record.verdict}')}",
@@ -123,8 +125,7 @@ def summary(record: Record, repro: str) -> str:
             (t.id, f"{t.file}:{t.line or 1}", f"{t.headline} {t.advice or ''}") for t in failures
         ]
         parts.append(markdown.table(("Failed test", "At", "Message"), rows))
-    if (
-        record.status is not RunStatus.PASSED and (record.phases or record.cluster)
-    ) or record.build:
+    has_passed = record.status is RunStatus.PASSED
+    if record.build or (not has_passed and (record.phases or record.cluster)):
         parts += ["Reproduce with:", markdown.code(repro)]
     return "\n\n".join(parts) + "\n"

@@ -20,7 +20,8 @@ _RAN = (Outcome.FAILED, Outcome.ERROR, Outcome.PASSED, Outcome.XPASSED, Outcome.
 
 
 def _hardware(record: Record) -> str:
-    return "simulated " * record.simulated + (record.hardware.type if record.hardware else "")
+    kind = record.hardware.type if record.hardware else ""
+    return f"simulated {kind}" if record.simulated else kind
 
 
 def _hardware_and_level(record: Record) -> str:
@@ -147,10 +148,11 @@ def page(records: Sequence[Record], of_shards: Sequence[str] = ()) -> str:
         )
         for number, r in enumerate(records, 1)
     ]
-    absences = dict.fromkeys(r.simulation and r.simulation.without_libtpu for r in records)
-    parts = ["## Jobs", markdown.table(header, rows), *map(markdown.text, filter(None, absences))]
-    notes = dict.fromkeys(r.simulation and r.simulation.subprocess_note for r in records)
-    parts += map(markdown.text, filter(None, notes))
+    simulations = [record.simulation for record in records if record.simulation]
+    absences = dict.fromkeys(each.without_libtpu for each in simulations)
+    notes = dict.fromkeys(each.subprocess_note for each in simulations)
+    parts = ["## Jobs", markdown.table(header, rows)]
+    parts += [markdown.text(note) for note in (*absences, *notes) if note]
     if left_out := describe_unchanged(records):
         parts += ["## Unchanged tests", markdown.text(left_out)]
     parts += [*_failures(records), *_never_ran(records)]

@@ -66,7 +66,8 @@ def _own_stage_names(runners: Sequence[Runner]) -> dict[int, str]:
             name = base = "runner_" + re.sub(r"[^a-z0-9]+", "_", runner.known_as.lower())[:60]
             repeat = 1
             while name in names.values():
-                name = f"{base}_{(repeat := repeat + 1)}"
+                repeat += 1
+                name = f"{base}_{repeat}"
             names[number] = name
     return names
 
@@ -87,11 +88,13 @@ def of_workflow(settings: config.Settings) -> list[Stage]:
     before_hardware = [TEST, *(names[number] for number in early)]
 
     def own_stage(number: int) -> Stage:
-        runner, is_last = runners[number], number in late and settings.workflow.hardware_last
-        needs = [*(before_hardware if is_last else ()), *map(names.get, sorted(waits[number]))]
+        runner = runners[number]
+        needs = [names[other] for other in sorted(waits[number])]
+        if number in late and settings.workflow.hardware_last:
+            needs = before_hardware + needs
         return Stage(
             names[number],
-            list(dict.fromkeys(filter(None, needs))),
+            list(dict.fromkeys(needs)),
             _uses_hardware(runner),
             {name: _given_keys(dataclasses.asdict(s)) for name, s in runner.services.items()},
             list(dict.fromkeys(runner.secrets)),
@@ -145,7 +148,9 @@ def due(
     by_stage, held, held_stages = [], [], set[str]()
     for stage in of_workflow(settings):
         jobs = []
-        for entry in (entry for entry in wanted if stage_of(entry.runner) == stage.name):
+        for entry in wanted:
+            if stage_of(entry.runner) != stage.name:
+                continue
             waits_for_held = not held_stages.isdisjoint(stage.needs)
             if holds_hardware and (_uses_hardware(entry.runner) or waits_for_held):
                 held.append(entry.job)

@@ -34,10 +34,10 @@ def of_matrix(entries: Sequence[MatrixEntry], settings: config.Settings) -> list
     found = []
     for number, runner in enumerate(settings.runners):
         own = [shards for shards in jobs if shards[0].runner is runner and runner.only_changed]
-        pairs = [
-            Twins(_jobs(shards), next((_jobs(s) for s in simulated if _alike(s[0], shards[0])), []))
-            for shards in own
-        ]
+        pairs = []
+        for shards in own:
+            twin = next((each for each in simulated if _alike(each[0], shards[0])), [])
+            pairs.append(Twins(_jobs(shards), _jobs(twin)))
         if pairs and not any(pair.simulated for pair in pairs):
             raise UsageError(
                 f"runners[{number}].only-changed needs fingerprints from a simulation of its jobs. "

@@ -33,11 +33,10 @@ def _spec(project: config.Project, old: str) -> WorkflowSpec:
     folder = project.root.relative_to(git.top(project.root) or project.root)
     with_options = (runner for runner in settings.runners if runner.container_options)
     containers = ((matrix.container_of(r, settings), r.container_options) for r in with_options)
+    # Prefer the old file's branch: a clone in CI, or of a fork, may not know the default one.
+    named = _BRANCH.search(old)
     return WorkflowSpec(
-        # A clone in CI, or one of a fork, may not know the default branch.
-        branch=json.loads(named[1])
-        if (named := _BRANCH.search(old))
-        else git.main_branch(project.root),
+        branch=json.loads(named[1]) if named else git.main_branch(project.root),
         folder=str(folder),
         artifacts=str(folder / settings.artifacts),
         schedule=settings.workflow.schedule,
@@ -68,8 +67,9 @@ def generate(project: config.Project, provider: WorkflowProvider, old: str = "")
     for stage in spec.stages:
         is_last = stage.is_hardware and project.settings.workflow.hardware_last
         shared = stages.HARDWARE if is_last else stages.TEST
-        for place in (place for place in _own_steps(body) if f" {stage.name} " in place):
-            steps.setdefault(place, steps.get(place.replace(stage.name, shared), ""))
+        for place in _own_steps(body):
+            if f" {stage.name} " in place:
+                steps.setdefault(place, steps.get(place.replace(stage.name, shared), ""))
     return f"{_HEADER}Checksum: {_checksum(body)}\n{_with_own_steps(body, steps)}"
 
 
