@@ -1,4 +1,4 @@
-"""Pause a job until `attach` connects, on a socket that only this user can reach."""
+"""Pause a job so that `attach` can open a shell in it, over a socket private to this user."""
 
 import contextlib
 import dataclasses

@@ -12,7 +12,7 @@ from accelci.workflow.matrix import MatrixEntry, group_shards
 
 
 class Twins(NamedTuple):
-    """The shards of a hardware job and of its simulated twin. Without a twin, those are empty."""
+    """The shards of a hardware job and of its twin. `simulated` is empty if it has no twin."""
 
     hardware: Sequence[MatrixJob]
     simulated: Sequence[MatrixJob]
