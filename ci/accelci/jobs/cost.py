@@ -171,7 +171,7 @@ def add_to_base(records: Sequence[Record], base: Path) -> None:
     """Keep each job's figures for later pull requests. Jobs of other events keep their old ones."""
     for profile in (each for each in profiles.of_records(records) if not each.shortfall):
         folder = base / profile.identity
-        shutil.rmtree(folder, ignore_errors=True)  # It may have had another number of shards.
+        shutil.rmtree(folder, ignore_errors=True)  # The number of shards may have changed.
         for number, record in enumerate(profile.records):
             # Drop the job's name, or an old run's second attempt would hide a later run's first.
             slim = dataclasses.replace(record, phases=[], lock=None, job=None)

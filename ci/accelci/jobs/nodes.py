@@ -239,7 +239,7 @@ def reap(project: config.Project, name: str | None) -> None:
         kinds = either((n for n, traits in CLUSTER_PROVIDERS.items() if traits.is_rented), quote="")
         raise UsageError(f"nodes.reap is for {kinds} clusters, and there is none to look at.")
     problems = []
-    for named in rented:  # A failure must not leave the other clusters deployment.
+    for named in rented:  # A failure must not leave the other clusters running.
         try:
             providers.for_cluster(named).reap()
         except AccelciError as error:
