@@ -13,6 +13,7 @@ import pytest
 
 from accelci_pytest.imports import after_import
 from accelci_pytest.protocol import FingerprintPlan, ModuleSummary, PluginPlan, TrailsEnded
+from accelci_pytest.simulation import fixture_requests
 from accelci_pytest.simulation.findings import Ledger, as_reason
 from accelci_pytest.simulation.fingerprints import cached_calls
 from accelci_pytest.simulation.fingerprints.module_graph import Calls, ModuleGraph
@@ -105,15 +106,11 @@ class FingerprintKeeper:
         if fixturedef.scope == "function":
             return (yield)
         # Which test sets a shared fixture up or tears it down is luck.
-        trail, get = Trail(), request.getfixturevalue
+        trail = Trail()
         trail.shared |= self._of_fixtures_named(fixturedef.argnames)
-
-        def get_with_trail(name: str) -> object:
-            value = get(name)
-            trail.shared |= self._of_fixtures_named([name])
-            return value
-
-        request.getfixturevalue = get_with_trail
+        fixture_requests.after_each(
+            request, lambda name: trail.shared.update(self._of_fixtures_named([name]))
+        )
         self._of_fixtures[fixturedef] = trail
         request.addfinalizer(self._leave)  # Finalizers run from the last to the first.
         self._enter(trail)
@@ -161,8 +158,7 @@ class FingerprintKeeper:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, Any, Any]:
         trail = self._of_tests[item.nodeid]
-        # The request also knows the fixtures that the test has asked for while it ran.
-        used = getattr(getattr(item, "_request", None), "fixturenames", ())
+        used = fixture_requests.so_far(item)
         trail.shared |= self._of_fixtures_named([*getattr(item, "fixturenames", ()), *used])
         if self._ledger.is_exempt:
             trail.obstacle = "it is exempt from the compile check"

@@ -1,0 +1,23 @@
+"""Find the fixtures that code requests at run time, with `request.getfixturevalue`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pytest
+
+
+def after_each(request: Any, listener: Callable[[str], None]) -> None:
+    """Call the listener with the name of each fixture that is obtained through this request."""
+    get = request.getfixturevalue
+
+    def get_and_notify(name: str) -> object:
+        value = get(name)
+        listener(name)
+        return value
+
+    request.getfixturevalue = get_and_notify
+
+
+def so_far(item: pytest.Item) -> Sequence[str]:
+    """Return the names of a test's fixtures, including those that it has requested at run time."""
+    return getattr(getattr(item, "_request", None), "fixturenames", ())
