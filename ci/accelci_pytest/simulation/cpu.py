@@ -28,7 +28,8 @@ class CpuRunner:
     def __init__(self, plan: SimulationPlan, chips: SimulatedDevices, ledger: Ledger) -> None:
         self._plan, self._chips, self._ledger = plan, chips, ledger
         self.is_rounding = plan.precision
-        self.took_shortcuts = False  # Some program that JAX now knows suits only the current test.
+        # JAX has cached a program that is left out only because this test has stand-in values.
+        self.has_test_specific_lowerings = False
 
     def lower(self, program: Program, lowering: Lowering, takes_tpu_branches: bool) -> Any:
         """Return the CPU's lowering. A program that awaits a verdict can do without one."""
@@ -41,7 +42,8 @@ class CpuRunner:
                 raise
             program.state = AwaitsVerdict(obstacle_from(program, error))
             return None
-        self._ledger.has_rounded |= bool(rounding and rounding.was_applied)
+        if rounding and rounding.was_applied:
+            self._ledger.has_rounded = True
         return result
 
     def obstacle_to(self, program: Program) -> str | None:
@@ -55,7 +57,7 @@ class CpuRunner:
                 f"the CPU would need about {survey.seconds:.0f} s for {name}, over cpu-time-limit"
             )
         if reason := self.obstacle_from_stand_ins(program):
-            self.took_shortcuts = True
+            self.has_test_specific_lowerings = True
         return reason
 
     def obstacle_from_stand_ins(self, program: Program) -> str | None:

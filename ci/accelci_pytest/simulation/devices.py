@@ -74,13 +74,15 @@ class SimulatedDevices:
         in_order = sorted(self._devices, key=devices.own_id)
         for device, number in zip(in_order, self._in_order_of_processes(described), strict=False):
             self._numbers[devices.own_id(device)] = number
-            process = f"process_index={device.process_index}", f"process={device.process_index}"
             long_name, short_name = described.names[number]
+            process = device.process_index
+            long_name = re.sub(r"process_index=\d+", f"process_index={process}", long_name)
+            short_name = re.sub(r"process=\d+", f"process={process}", short_name)
             self._of_devices[id(device)] = {
                 **described.devices[number],
                 "id": number,
-                "__repr__": functools.partial(re.sub, r"process_index=\d+", process[0], long_name),
-                "__str__": functools.partial(re.sub, r"process=\d+", process[1], short_name),
+                "__repr__": functools.partial(str, long_name),
+                "__str__": functools.partial(str, short_name),
                 "memory_stats": functools.partial(self.hbm.statistics, device),
             }
 

@@ -30,8 +30,10 @@ _OBJECT_ADDRESS = re.compile(r"\(id=\d{9,}\)| at 0x[0-9a-f]+")
 def as_reason(message: str) -> str:
     """Return a message's first line without objects' addresses, so that like reasons add up."""
     line = _OBJECT_ADDRESS.sub("", message.strip().partition("\n")[0])
+    if len(line) <= _MAX_REASON_LENGTH:
+        return line
     # The dots tell accelci to look for the start of a secret before them.
-    return line[:_MAX_REASON_LENGTH] + "..." * (len(line) > _MAX_REASON_LENGTH)
+    return f"{line[:_MAX_REASON_LENGTH]}..."
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from accelci_pytest.protocol import KernelFigures, TpuTarget
 from accelci_pytest.simulation.contents import Allocation, Kernel, MemorySpace, Scope
 
-_NEAR = 0.8
+_WARNING_SHARE = 0.8
 _LANES, _SUBLANES, _WORD_BITS = 128, 8, 32
 _MAX_LISTED = 5
 _LIMIT_OPTION = "xla_tpu_scoped_vmem_limit_kib"
@@ -98,7 +98,7 @@ class KernelNeed(NamedTuple):
 
     @property
     def is_near_the_limit(self) -> bool:
-        return self.size >= _NEAR * self.limit
+        return self.size >= _WARNING_SHARE * self.limit
 
     @property
     def warning(self) -> str:
@@ -141,7 +141,7 @@ class KernelNeed(NamedTuple):
             )
         if self.vmem_limit is None or self.size > self.capacity:
             return f"That is more than the chip has, so no limit helps. {self._how_to_shrink}."
-        flag = f", or --{_LIMIT_OPTION}={-(-self.size // 1024)} in LIBTPU_INIT_ARGS"
+        flag = f", or --{_LIMIT_OPTION}={math.ceil(self.size / 1024)} in LIBTPU_INIT_ARGS"
         is_own = self.kernel.vmem_limit is not None
         return (
             f"The limit is {self.vmem_limit.origin}. {self._how_to_shrink}, or raise it to at "
@@ -154,7 +154,9 @@ class KernelNeed(NamedTuple):
         largest = max(self.allocations, key=size_of)
         if largest.shape == largest.full_shape:
             return "Use smaller blocks than whole arrays, with a grid and BlockSpecs"
-        return "Use smaller blocks" + " or buffers" * (largest.full_shape is None)
+        if largest.full_shape is None:
+            return "Use smaller blocks or buffers"
+        return "Use smaller blocks"
 
 
 def needs_of(kernel: Kernel, tpu: TpuTarget, limit: VmemLimit) -> Iterator[KernelNeed]:

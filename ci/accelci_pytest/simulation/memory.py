@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 # Adding up the live arrays takes time, so a request below this part of HBM is not looked at.
-_SMALL = 1 / 256
+_MIN_LARGE_SHARE = 1 / 256
 
 
 def is_large(size: int, hbm: int) -> bool:
-    return size >= hbm * _SMALL
+    return size >= hbm * _MIN_LARGE_SHARE
 
 
 class Hbm:

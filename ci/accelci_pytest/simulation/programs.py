@@ -38,13 +38,11 @@ class Programs:
         self, chips: SimulatedDevices, runner: CpuRunner, judge: Judge, ledger: Ledger
     ) -> None:
         self._chips, self._cpu, self._judge, self._ledger = chips, runner, judge, ledger
-        self._as_tpu, self._as_cpu = (
-            SeenAsTpu(chips, runner, judge),
-            SeenAsCpu(chips, runner, judge),
-        )
+        self._as_tpu = SeenAsTpu(chips, runner, judge)
+        self._as_cpu = SeenAsCpu(chips, runner, judge)
 
     @property
-    def _path(self) -> SeenAsTpu | SeenAsCpu:
+    def _view(self) -> SeenAsTpu | SeenAsCpu:
         return self._as_tpu if self._chips.has_identity else self._as_cpu
 
     def lower(self, wanted: Lowering) -> tuple[Any, Program | None]:
@@ -53,7 +51,7 @@ class Programs:
             program.definition, program.shapes = lowering.origin_of(wanted.jaxpr)
             if self._ledger.is_exempt or not self._judge.is_on:
                 program.state = NotChecked(EXEMPT if self._ledger.is_exempt else CHECK_IS_OFF)
-            result = self._path.lower(program, wanted)
+            result = self._view.lower(program, wanted)
         else:
             result = wanted.unchanged()
             if interpreter.is_calling_back() or wanted.client.platform != "cpu":
@@ -91,7 +89,7 @@ class Programs:
             program.state = NotChecked(reason)
             return
         if isinstance(answer, Refused):
-            self._path.reject(program, hooks.compile_error(answer.message), answer.is_crash)
+            self._view.reject(program, hooks.compile_error(answer.message), answer.is_crash)
             return
         needs = answer.needs
         size = (needs.arguments + needs.outputs + needs.temporaries) * program.devices_per_host
@@ -185,7 +183,7 @@ class Programs:
             raise self._out_of_memory(program.name, shortage)
         total = hbm.in_use().total() + size * len(execution.devices)
         obstacle = self._cpu.obstacle_from_size(program, total)
-        return obstacle and f"{obstacle} left"
+        return f"{obstacle} left" if obstacle else None
 
     def place_array(self, sharding: Any, size: int) -> None:
         """Raise if a shard of this size does not fit on the devices that it is being sent to."""
@@ -204,9 +202,7 @@ class Programs:
 
     def analysis(self, program: Program, module: Any, method: str) -> Any:
         state = program.state
-        if not (
-            isinstance(state, Runnable | LeftOut) and self._path.shows_the_tpus_analysis(program)
-        ):
+        if not (isinstance(state, Runnable | LeftOut) and self._view.shows_tpu_analysis(program)):
             return None
         try:
             with self._ledger.compiling():

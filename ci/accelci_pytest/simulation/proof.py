@@ -50,9 +50,9 @@ def prove_traffic(trails: Trails) -> None:
 
     with jax.disable_jit(False), jax.transfer_guard("allow"):
         one, two = np.float32(1), np.float32(2)
-        first, again, swapped = (
-            digest_of(subtract, *x) for x in ((one, two), (one, two), (two, one))
-        )
+        first = digest_of(subtract, one, two)
+        again = digest_of(subtract, one, two)
+        swapped = digest_of(subtract, two, one)
         if first != again or first == swapped:
             raise Disproved("a program's runs were not told apart by their arguments")
         if digest_of(jax.device_put, one) == digest_of(jax.device_put, two):

@@ -31,7 +31,7 @@ class SeenAsCpu:
         if not program.cpu_obstacle:
             cpu = self._cpu.lower(program, wanted, takes_tpu_branches=False)
             if cpu is not None:
-                program.spare = Spare(tpu_module=tpu and tpu.result.module)
+                program.spare = Spare(tpu_module=tpu.result.module if tpu else None)
                 return cpu
         assert tpu is not None
         return tpu.result
@@ -62,5 +62,5 @@ class SeenAsCpu:
             self._judge.raise_rejection(program, error, is_fatal)
         program.state = RejectedLater(self._judge.rejection(program, error))
 
-    def shows_the_tpus_analysis(self, program: Program) -> bool:
+    def shows_tpu_analysis(self, program: Program) -> bool:
         return program.cpu_obstacle is not None

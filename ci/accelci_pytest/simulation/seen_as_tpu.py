@@ -18,7 +18,7 @@ from accelci_pytest.simulation.program import (
 )
 
 # Only a TPU knows what these operations mean. The annotations of sharding are for any compiler.
-_FOR_THE_TPU_ALONE = re.compile(
+_TPU_ONLY_OPERATION = re.compile(
     r"custom_call @(?!Sharding|SPMD|xla\.sdy)|stablehlo\.(send|recv)|mhlo\.layout_mode"
 )
 
@@ -41,7 +41,7 @@ class SeenAsTpu:
             program.state = INSPECTS_SHARDING
         if is_checked := isinstance(program.state, AwaitsVerdict):
             program.state = AwaitsVerdict(self._cpu.obstacle_to(program))
-        needs_own_lowering = tpu.has_rules_of_its_own or _FOR_THE_TPU_ALONE.search(text)
+        needs_own_lowering = tpu.has_rules_of_its_own or _TPU_ONLY_OPERATION.search(text)
         if needs_own_lowering and not program.cpu_obstacle:
             cpu = self._cpu.lower(program, wanted, takes_tpu_branches=is_checked)
             program.spare = Spare(cpu_lowering=cpu)
@@ -58,5 +58,5 @@ class SeenAsTpu:
     def reject(self, program: Program, error: Exception, is_fatal: bool = False) -> NoReturn:
         self._judge.raise_rejection(program, error, is_fatal)
 
-    def shows_the_tpus_analysis(self, program: Program) -> bool:
+    def shows_tpu_analysis(self, program: Program) -> bool:
         return True

@@ -47,7 +47,7 @@ class Simulator:
         after_import("jax", self._install)
 
     @contextlib.contextmanager
-    def _trying(
+    def _switching_off_on_error(
         self, *features: Feature, undo: Callable[[], None] = lambda: None
     ) -> Iterator[None]:
         """An error in the block means that this JAX does not have what the features need."""
@@ -62,7 +62,7 @@ class Simulator:
                 self._plan.emit(FeatureSwitchedOff(feature, reason))
 
     def _install(self) -> None:
-        with self._trying(*_HOOKED):
+        with self._switching_off_on_error(*_HOOKED):
             from accelci_pytest.simulation.jax_internals import contract
 
             contract.check(contract.FOR_EVERY_RUN)
@@ -82,7 +82,7 @@ class Simulator:
         hooks = Hooks(Programs(chips, cpu, judge, ledger))
         hooks.install()
         if wanted.identity:
-            with self._trying(Feature.IDENTITY):
+            with self._switching_off_on_error(Feature.IDENTITY):
                 chips.give_identity()
         chips.register(on_start=self._announce_start)
         return Parts(chips, cpu, judge, hooks)
@@ -123,11 +123,11 @@ class Simulator:
     def set_exempt(self, is_exempt: bool) -> None:
         """A program is checked or not when it is lowered, so a change needs new lowerings."""
         parts = self._parts
-        if parts and (is_exempt != self._ledger.is_exempt or parts.cpu.took_shortcuts):
+        if parts and (is_exempt != self._ledger.is_exempt or parts.cpu.has_test_specific_lowerings):
             from accelci_pytest.simulation.jax_internals import hooks
 
             hooks.forget_lowerings()
-            parts.cpu.took_shortcuts = False
+            parts.cpu.has_test_specific_lowerings = False
         self._ledger.is_exempt = is_exempt
 
     def prove_if_started(self) -> None:
@@ -140,11 +140,13 @@ class Simulator:
         parts = self._parts
         if parts and parts.hooks.are_installed:
             self.set_exempt(False)
-            self._ledger.notes, has_rounded = Notes(), self._ledger.has_rounded
+            has_rounded = self._ledger.has_rounded
+            self._ledger.notes = Notes()
             # A new thread has none of the meshes and modes that the tests have left switched on.
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(self._prove, parts).result()
-            self._ledger.notes, self._ledger.has_rounded = Notes(), has_rounded
+            self._ledger.notes = Notes()
+            self._ledger.has_rounded = has_rounded
         if not (parts and parts.hooks.are_installed):
             _interpret_kernels_without_hooks()
 
@@ -171,7 +173,7 @@ class Simulator:
         from accelci_pytest.simulation import proof
 
         chips = parts.chips
-        with self._trying(*_HOOKED, undo=_switching_off(parts, *_HOOKED)):
+        with self._switching_off_on_error(*_HOOKED, undo=_undo_for(parts, *_HOOKED)):
             proof.prove_plain_program(parts.hooks, self._ledger)
         if parts.judge.is_on:
             with self._proving(parts, Feature.COMPILE_CHECK):
@@ -196,14 +198,17 @@ class Simulator:
                 proof.prove_interpreter(self._ledger)
 
     def _proving(self, parts: Parts, feature: Feature) -> contextlib.AbstractContextManager[None]:
-        return self._trying(feature, undo=_switching_off(parts, feature))
+        return self._switching_off_on_error(feature, undo=_undo_for(parts, feature))
 
 
-def _switching_off(parts: Parts, *features: Feature) -> Callable[[], None]:
+def _undo_for(parts: Parts, *features: Feature) -> Callable[[], None]:
     def switch_off() -> None:
-        parts.judge.is_on &= Feature.COMPILE_CHECK not in features
-        parts.chips.has_identity &= Feature.IDENTITY not in features
-        parts.cpu.is_rounding &= Feature.PRECISION not in features
+        if Feature.COMPILE_CHECK in features:
+            parts.judge.is_on = False
+        if Feature.IDENTITY in features:
+            parts.chips.has_identity = False
+        if Feature.PRECISION in features:
+            parts.cpu.is_rounding = False
         if features == _HOOKED:
             parts.hooks.remove()
         sys.modules["jax"].clear_caches()

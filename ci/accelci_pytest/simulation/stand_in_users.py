@@ -17,7 +17,7 @@ from accelci_pytest.imports import is_importing
 from accelci_pytest.simulation.findings import Ledger
 
 # Neither pytest-timeout nor profilers use this signal.
-_SIGNAL = signal.SIGXCPU
+_INTERRUPT_SIGNAL = signal.SIGXCPU
 _DEADLINE_SHARE = 0.9
 
 
@@ -82,10 +82,10 @@ class StandInUsers:
 
     @functools.cache  # noqa: B019
     def _start_watching(self) -> None:
-        self._pass_numpys_assertions()
+        self._skip_numpy_assertions()
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def _pass_numpys_assertions(self) -> None:
+    def _skip_numpy_assertions(self) -> None:
         """An assertion on stand-in values would only keep the test from its later programs."""
         utils: Any = importlib.import_module("numpy.testing._private.utils")
         compare = utils.assert_array_compare
@@ -100,7 +100,7 @@ class StandInUsers:
 
     def pytest_sessionstart(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            signal.signal(_SIGNAL, self._interrupt)
+            signal.signal(_INTERRUPT_SIGNAL, self._interrupt)
 
     def _is_stuck(self) -> bool:
         if not self._is_watching or self._is_debugging or not self._ledger.notes.stand_in_reason:
@@ -113,8 +113,8 @@ class StandInUsers:
         main = threading.main_thread().ident
         while main:
             time.sleep(0.25)
-            if self._is_stuck() and signal.getsignal(_SIGNAL) == self._interrupt:
-                signal.pthread_kill(main, _SIGNAL)
+            if self._is_stuck() and signal.getsignal(_INTERRUPT_SIGNAL) == self._interrupt:
+                signal.pthread_kill(main, _INTERRUPT_SIGNAL)
 
     def _interrupt(self, _number: int, _frame: object) -> None:
         if self._is_stuck():

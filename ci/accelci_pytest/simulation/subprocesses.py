@@ -23,13 +23,13 @@ def watch(plan: PluginPlan) -> None:
         start(self, args, *more, **options)
         env = os.environ if options.get("env") is None else options["env"]
         words = os.fsdecode(args).split() if isinstance(args, str | bytes | os.PathLike) else args
-        if _is_silent_python(list(map(os.fsdecode, words)), env, plan.folder):
+        if _is_python_without_reporter(list(map(os.fsdecode, words)), env, plan.folder):
             plan.emit(SubprocessRan(current_test()))
 
     subprocess.Popen.__init__ = start_and_note  # type: ignore[method-assign]
 
 
-def _is_silent_python(argv: list[str], env: Mapping[str, str], folder: str) -> bool:
+def _is_python_without_reporter(argv: list[str], env: Mapping[str, str], folder: str) -> bool:
     if not argv or not _PYTHON.fullmatch(Path(argv[0]).name):
         return False
     has_our_path = folder in str(env.get("PYTHONPATH", "")).split(os.pathsep)

@@ -24,7 +24,8 @@ def figures_of(code: bytes, settings: CompileSettings) -> Figures:
 
     devices, module = len(settings.device_ids), cpu_compiler.parse(code)
     compiled = cpu_compiler.compile_without_code(code, settings)
-    if (of_one_device := module if devices == 1 else compiled.partitioned) is None:
+    of_one_device = module if devices == 1 else compiled.partitioned
+    if of_one_device is None:
         found = figures.of_signature(signature.with_shardings(module, devices))
         found = found._replace(unknown=figures.FROM_THE_OPERATIONS)
     else:

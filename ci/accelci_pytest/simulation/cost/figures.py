@@ -24,11 +24,14 @@ def remark_on(error: Exception) -> str:
 
 
 def of_signature(signature: "Signature") -> Figures:
-    given, returned = ([v for v in values if v.memory_kind == "device"] for values in signature)
+    inputs, outputs = signature
+    given = [value for value in inputs if value.memory_kind == "device"]
+    returned = [value for value in outputs if value.memory_kind == "device"]
     # XLA gives a donated buffer only to a result of the same size.
     offered = Counter(value.shard_size for value in given if value.is_donated)
     donated = sum((offered & Counter(value.shard_size for value in returned)).elements())
-    arguments, results = (sum(v.shard_size for v in values) for values in (given, returned))
+    arguments = sum(value.shard_size for value in given)
+    results = sum(value.shard_size for value in returned)
     hbm = arguments + results - donated
     return Figures(hbm, arguments=arguments, results=results, donated=donated)
 

@@ -47,7 +47,8 @@ def _function_of(subject: "Subject") -> Function:
     frame: Any = sys._getframe()
     in_library = None
     while frame and (owner := owner_of(frame.f_code.co_filename)) is not Owner.PROJECT:
-        in_library = in_library or (frame if owner is Owner.LIBRARY else None)
+        if in_library is None and owner is Owner.LIBRARY:
+            in_library = frame
         frame = frame.f_back
     operation = subject.name if _owner_of(subject) is Owner.MACHINERY else ""
     if frame := frame or in_library:

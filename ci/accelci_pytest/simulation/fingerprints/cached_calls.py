@@ -37,7 +37,8 @@ def _with_trails(function: Callable[..., Any], cache: Any, trails: Trails) -> An
         try:
             return function(*args, **kwargs), trail
         except BaseException:  # The cache keeps nothing, so the work is this test's alone.
-            trails.open[0].shared.update(() if trail.is_blank else [trail])
+            if not trail.is_blank:
+                trails.open[0].shared.add(trail)
             raise
         finally:
             trails.open.remove(trail)

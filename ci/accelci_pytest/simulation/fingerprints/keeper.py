@@ -56,7 +56,7 @@ class FingerprintKeeper:
         after_import("jax", self._watch_traffic)
 
     def _watch_traffic(self) -> None:
-        with self._catching_jaxs_changes():
+        with self._noting_hook_errors():
             from accelci_pytest.simulation.jax_internals import contract
 
             contract.check(contract.FOR_FINGERPRINTS)
@@ -68,7 +68,7 @@ class FingerprintKeeper:
             self._ledger.on_compile_only = self._traffic.note_module
 
     @contextlib.contextmanager
-    def _catching_jaxs_changes(self) -> Generator[None]:
+    def _noting_hook_errors(self) -> Generator[None]:
         try:
             yield
         except Exception as error:
@@ -76,14 +76,14 @@ class FingerprintKeeper:
             self._obstacle = f"jax {version} defeats accelci's hooks: {as_reason(how)}"
 
     def _enter(self, trail: Trail) -> None:
-        self._hand_out_calls()
+        self._flush_calls()
         self._trails.open.append(trail)
 
     def _leave(self) -> None:
-        self._hand_out_calls()
+        self._flush_calls()
         self._trails.open.pop()
 
-    def _hand_out_calls(self) -> None:
+    def _flush_calls(self) -> None:
         """Give the open trail the files that have run since the last change of trails."""
         files = self._calls.files_since_last_asked()
         if self._trails.open:
@@ -152,7 +152,8 @@ class FingerprintKeeper:
             places = [(file, n) for frame, n in frames if (file := self._project.of_frame(frame))]
             is_assertion = call.when == "call" and call.excinfo.errisinstance(AssertionError)
             trail.failed_at += places
-            trail.was_cut |= not (is_assertion and places)
+            if not (is_assertion and places):
+                trail.was_cut = True
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -170,7 +171,7 @@ class FingerprintKeeper:
 
             # A new thread has none of the meshes and modes that the tests have left switched on.
             with (
-                self._catching_jaxs_changes(),
+                self._noting_hook_errors(),
                 self._simulator.uncounted(),
                 ThreadPoolExecutor(1) as thread,
             ):

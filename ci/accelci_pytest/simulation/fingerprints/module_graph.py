@@ -88,7 +88,8 @@ class ModuleGraph:
 
     def note_overwrite(self, file: str) -> None:
         """What the tests have written themselves is no input."""
-        self._written.update(filter(None, [self._project.data(file)]))
+        if path := self._project.data(file):
+            self._written.add(path)
 
 
 def _hidden_from_warnings(function: Any) -> Any:

@@ -46,8 +46,8 @@ class OutsideWatch:
         sys.addaudithook(audit)
         # Python audits neither multiprocessing's `spawn` nor the use of an open connection.
         _before(multiprocessing.process.BaseProcess, "start", lambda _: self._give_up(_SUBPROCESS))
-        for kind, method in ((socket.socket, "send"), (socket.socket, "sendall")):
-            _before(kind, method, self._send)
+        _before(socket.socket, "send", self._send)
+        _before(socket.socket, "sendall", self._send)
         _before(ssl.SSLSocket, "send", self._send)
 
     def _run(self, code: object) -> None:
@@ -62,14 +62,14 @@ class OutsideWatch:
         name = os.fsdecode(file)
         if mode is None and not (isabs(name) or isfile(name)):  # noqa: PTH113, PTH117
             return  # `os.open` may take it as relative to any folder, as `rmtree` does.
-        if name.endswith((".py", ".pyc")) and not self._is_the_projects_call():
+        if name.endswith((".py", ".pyc")) and not self._is_opened_by_project():
             return  # It is being imported, or shown in a traceback.
         if flags & (os.O_TRUNC | os.O_EXCL):
             self._graph.note_overwrite(name)
         elif flags & os.O_ACCMODE != os.O_WRONLY:
             self._graph.note_read(name)
 
-    def _is_the_projects_call(self) -> bool:
+    def _is_opened_by_project(self) -> bool:
         frames = (f for f in callers(sys._getframe()) if not module_name(f).startswith(_OPENERS))
         caller = next(frames, None)
         return bool(caller and self._project.of_frame(caller))
@@ -80,12 +80,12 @@ class OutsideWatch:
 
     def _give_up(self, obstacle: str, *_details: object) -> None:
         modules = map(module_name, callers(sys._getframe()))
-        caller = next(filter(_acts_for_itself, modules), "")
+        caller = next(filter(_is_originator, modules), "")
         if not caller.startswith(_COMPILER_LEVEL):  # Its helper process is no test's.
             self._trails.current().give_up(obstacle)
 
 
-def _acts_for_itself(module: str) -> bool:
+def _is_originator(module: str) -> bool:
     return module not in _WRAPPERS and module.partition(".")[0] not in sys.stdlib_module_names
 
 

@@ -20,7 +20,7 @@ from accelci_pytest.simulation.libtpu.server import CompilerRequest
 _ANSWER_FORMAT = 3
 _FLAG_VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "TPU_LIBRARY_PATH")
 _MIN_SECONDS = 600
-_LOG_TAIL = 2000
+_MAX_LOG_LENGTH = 2000
 _KEPT_TPU_VARIABLES = ("TPU_LIBRARY_PATH",)
 _ENV = {
     "JAX_PLATFORMS": "cpu",
@@ -50,7 +50,7 @@ class Compiler:
         self._descriptions: dict[str, Description] = {}
         self._env: dict[str, str] = {}
         self._identity: list[object] = []
-        self._talking = threading.RLock()  # A test may compile in several threads.
+        self._lock = threading.RLock()  # A test may compile in several threads.
 
     def read_flags(self) -> None:
         """Take libtpu's flags from the environment, as a TPU's client does when it is made."""
@@ -115,7 +115,7 @@ class Compiler:
             raise CompilerUnusable(str(error)) from None
 
     def _send(self, request: CompilerRequest) -> Any:
-        with self._talking:
+        with self._lock:
             if self._server and self._server[0].poll() is not None:
                 self.stop()
             process, connection = self._server = self._server or self._start()
@@ -135,7 +135,7 @@ class Compiler:
             if answer is not None:
                 return answer
             self.stop()
-            log = self._log.read_text(errors="replace")[:_LOG_TAIL]
+            log = self._log.read_text(errors="replace")[:_MAX_LOG_LENGTH]
             return Refused(f"libtpu {ending}.\n{log}".strip(), is_crash=True)
 
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
