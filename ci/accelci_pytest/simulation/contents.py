@@ -1,4 +1,4 @@
-"""What a lowered program holds, in plain values, as far as the lowering level judges it."""
+"""The parts of a lowered program that the lowering level judges, as plain values."""
 
 import enum
 from collections.abc import Sequence
@@ -48,4 +48,4 @@ class Instruction(NamedTuple):
 class ProgramContents(NamedTuple):
     kernels: Sequence[Kernel]
     instructions: Sequence[Instruction]
-    unreadable: Sequence[str]  # Why each of the other kernels could not be read.
+    unreadable: Sequence[str]  # The reason for each kernel that could not be read.

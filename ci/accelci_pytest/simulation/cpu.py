@@ -32,7 +32,10 @@ class CpuRunner:
         self.has_test_specific_lowerings = False
 
     def lower(self, program: Program, lowering: Lowering, takes_tpu_branches: bool) -> Any:
-        """Return the CPU's lowering. A program that awaits a verdict can do without one."""
+        """Return the CPU's lowering.
+
+        If lowering fails for a program that awaits a verdict, note the obstacle and return None.
+        """
         takes_vectors = self._chips.description.matrix_unit_takes_vectors
         rounding = Rounding(takes_vectors) if self.is_rounding else None
         try:
@@ -61,7 +64,8 @@ class CpuRunner:
         return reason
 
     def obstacle_from_stand_ins(self, program: Program) -> str | None:
-        """A light program still runs, since the test may need its result to reach the next one."""
+        """Return the test's stand-in reason, if it has one and the program may take long."""
+        # A light program still runs, since the test may need its result to reach the next one.
         is_light = not is_heavy(program) and not program.survey.has_open_loop
         return None if is_light else self._ledger.notes.stand_in_reason
 

@@ -1,4 +1,4 @@
-"""Add the simulated devices to JAX, and let them answer as the level describes them."""
+"""Add the simulated devices to JAX, with the attributes that the level describes."""
 
 import functools
 import operator
@@ -20,7 +20,7 @@ _NOTHING: Mapping[str, Any] = {}
 
 
 class SimulatedDevices:
-    """They have a client of their own, apart from `jax.devices("cpu")` as on a TPU's host."""
+    """The devices of a second CPU client, separate from `jax.devices("cpu")` as a TPU's are."""
 
     def __init__(self, count: int, plan: SimulationPlan, description: Description) -> None:
         """`count` is the number of devices that this process has."""
@@ -32,7 +32,7 @@ class SimulatedDevices:
         self._of_client: Mapping[str, Any] = {}
 
     def give_identity(self) -> None:
-        # The CPU's ids jump from one process to the next, where a TPU's count on.
+        # The CPU's ids jump from one process to the next, whereas a TPU's are consecutive.
         ids_too = self._plan.chips_of_process is not None
         devices.replace_answers(self._device_answers, self._client_answers, ids_too)
         self.has_identity = True
@@ -51,7 +51,7 @@ class SimulatedDevices:
         jax.config.update("jax_platforms", f"{platform},cpu")
 
     def number_of(self, device_id: int) -> int:
-        """Return the TPU's number for the device that answers with this id."""
+        """Return the TPU's number for the device whose `id` attribute has this value."""
         return device_id if self.has_identity else self._numbers[device_id]
 
     def _in_order_of_processes(self, described: Description) -> list[int]:
@@ -63,7 +63,8 @@ class SimulatedDevices:
         return sorted(numbers, key=lambda number: boxes[number][::-1])
 
     def _adopt(self, client: Any) -> None:
-        self.client, self._devices = client, client.devices()  # The list keeps their ids unique.
+        self.client = client
+        self._devices = client.devices()  # Kept alive, since their `id()` is used as a key.
         self.as_cpu = PosingBackend(client, platform="cpu")
         described = self.description
         limit = described.devices[0].get("device_memory_bytes_limit", self._plan.tpu.hbm)

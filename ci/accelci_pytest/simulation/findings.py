@@ -1,7 +1,7 @@
-"""This module keeps what the simulation finds while a test, a fixture or an import runs.
+"""Record what the simulation finds while a test, a fixture or an import runs.
 
-There are two kinds of news, and they are never mixed. A finding says that a TPU would fail. A
-stand-in reason says that the CPU did not run a program which the level accepts.
+Two kinds of result are kept apart. A `TpuFailure` says that a TPU would fail. A stand-in reason
+says why the CPU did not run a program which the level accepts.
 """
 
 import contextlib
@@ -28,23 +28,23 @@ _OBJECT_ADDRESS = re.compile(r"\(id=\d{9,}\)| at 0x[0-9a-f]+")
 
 
 def as_reason(message: str) -> str:
-    """Return a message's first line without objects' addresses, so that like reasons add up."""
+    """Return a message's first line without objects' addresses, so that equal reasons match."""
     line = _OBJECT_ADDRESS.sub("", message.strip().partition("\n")[0])
     if len(line) <= _MAX_REASON_LENGTH:
         return line
-    # The dots tell accelci to look for the start of a secret before them.
+    # The dots mark a cut, where accelci looks for the start of a secret to redact.
     return f"{line[:_MAX_REASON_LENGTH]}..."
 
 
 @dataclass(frozen=True)
 class TpuFailure:
-    """A TPU would fail at these lines of the user's code, innermost first."""
+    """An error that a TPU would give, and the user's lines that lead to it, innermost first."""
 
     message: str
     places: tuple[Place, ...]
 
     def seen_from_here(self) -> "TpuFailure":
-        """Add the user's lines that are running now."""
+        """Return a copy that also lists the user's lines on the current stack."""
         stack = traceback.walk_stack(sys._getframe())
         running = users_places((frame.f_code.co_filename, line) for frame, line in stack)
         return TpuFailure(self.message, tuple(dict.fromkeys([*self.places, *running])))
@@ -65,9 +65,9 @@ class TpuFailure:
 
 
 def failure_behind(error: BaseException | None, or_during: bool = False) -> TpuFailure | None:
-    """Return the failure that an error stands for, or that it was raised from.
+    """Return the failure that is attached to an error, its causes or the errors that it groups.
 
-    With `or_during`, that may also be one which was being handled when the error was raised.
+    With `or_during`, also search the errors that were being handled when it was raised.
     """
     pending, seen = [error], set()
     while pending:
@@ -84,7 +84,7 @@ def failure_behind(error: BaseException | None, or_during: bool = False) -> TpuF
 class Owner(enum.Enum):
     PROJECT = enum.auto()
     LIBRARY = enum.auto()
-    MACHINERY = enum.auto()  # JAX, pytest, Python and accelci are never where a user looks.
+    MACHINERY = enum.auto()  # JAX, pytest, Python and accelci, whose frames are not shown.
 
 
 @functools.cache
@@ -94,7 +94,7 @@ def owner_of(file: str) -> Owner:
         return Owner.MACHINERY
     if "site-packages" in file:
         return Owner.MACHINERY if any(runner in file for runner in _RUNNERS) else Owner.LIBRARY
-    is_ours = file.endswith(f"{ours.name}{os.sep}rank.py")  # A node runs a copy of it.
+    is_ours = file.endswith(f"{ours.name}{os.sep}rank.py")  # A node runs its own copy.
     return Owner.MACHINERY if is_ours or file.startswith(_STANDARD_LIBRARY) else Owner.PROJECT
 
 
@@ -107,10 +107,11 @@ def users_places(frames: Iterable[Place]) -> list[Place]:
 
 @dataclass
 class Notes:
-    """These are the notes on one test, one fixture or one collector."""
+    """What the simulation has found in one test, fixture or collector."""
 
     stand_in_reason: str | None = None
-    unraised: list[TpuFailure] = field(default_factory=list)  # These fail the stage at its end.
+    # Failures to report when the current set-up, call, teardown or collection ends.
+    unraised: list[TpuFailure] = field(default_factory=list)
     kernel_seconds: float = 0
 
     def add(self, other: "Notes") -> None:
@@ -119,7 +120,7 @@ class Notes:
 
 
 class Ledger:
-    """JAX's hooks write to the ledger, and pytest's hooks read it."""
+    """The state that the hooks in JAX write, and the hooks in pytest read."""
 
     def __init__(self) -> None:
         self.notes = Notes()
@@ -127,12 +128,12 @@ class Ledger:
         self.has_rounded = False  # Some program of this process rounds, so any value may be off.
         self.last_progress = time.monotonic()
         self.on_stand_ins: list[Callable[[str], None]] = []
-        # This hears of each use of a program, with its acceptance and the HBM of its TPU.
+        # Called for each use of a program, with its `Subject`, its `Acceptance` and its TPU's HBM.
         self.on_use: Callable[[Any, Any, int], None] = lambda *_: None
-        # Hears the module of each program that the `tpu_compiler` fixture compiles.
+        # Called with the module of each program that the `tpu_compiler` fixture compiles.
         self.on_compile_only: Callable[[Any], None] = lambda _: None
-        # On several hosts, this gets a program's hosts, name and key before each of its runs, and
-        # any reason to leave it out. It returns such a reason if any of the hosts has one.
+        # Called before each run of a program that spans hosts, with its hosts, name, key and any
+        # reason to leave it out. Returns such a reason if any of the hosts has one.
         self.meet_other_hosts: Callable[[Sequence[int], str, str, str | None], str | None] | None
         self.meet_other_hosts = None
         self._compiling = 0
@@ -164,5 +165,5 @@ class Ledger:
 
     @property
     def idle_seconds(self) -> float:
-        """Return how long it is since a new program got its verdict."""
+        """Return the time since the last progress, such as a new verdict, or 0 while compiling."""
         return 0 if self._compiling else time.monotonic() - self.last_progress

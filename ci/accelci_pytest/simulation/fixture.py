@@ -22,12 +22,12 @@ class Rejected(Exception):
 
 @dataclass(frozen=True)
 class Memory:
-    """These are bytes on each device."""
+    """The bytes that a program needs on each device, and the device's HBM."""
 
     arguments: int
     outputs: int
     temporaries: int
-    aliased: int  # These outputs reuse donated arguments.
+    aliased: int  # The part of the outputs that reuses donated arguments.
     code: int
     hbm: int
 
@@ -58,7 +58,7 @@ class TpuCompiler:
         return mesh
 
     def compile(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Memory:
-        """The arguments are arrays or `jax.ShapeDtypeStruct`s, with or without shardings."""
+        """Compile for arguments that are arrays or `jax.ShapeDtypeStruct`s, sharded or not."""
         import jax
 
         from accelci_pytest.simulation.jax_internals import devices, lowering

@@ -1,4 +1,4 @@
-"""This module makes one rank of a cluster's step into a host of a simulated TPU."""
+"""Make one rank of a cluster's step into a host of a simulated TPU."""
 
 import dataclasses
 from collections.abc import Callable
@@ -42,7 +42,7 @@ class SimulatedHost:
         return [fixture, compilers, users, compile_check]
 
     def run_script(self, script: Callable[[], object]) -> None:
-        """Run the script as a test would be run. What it raises on stand-in values is excused."""
+        """Run a script, and exit for any TPU failure. Excuse other errors after stand-in values."""
         notes = self._ledger.notes
         try:
             script()

@@ -28,7 +28,7 @@ class Inspector:
         self._flags: str | None = None
 
     def read_flags(self) -> str:
-        """libtpu reads its flags once, as JAX's backend starts."""
+        """Return libtpu's flags as of the first call. libtpu too reads them once, at start-up."""
         if self._flags is None:
             self._flags = os.environ.get("LIBTPU_INIT_ARGS", "")
         return self._flags
@@ -107,7 +107,7 @@ def _at(location: str) -> str:
 
 
 def _location_line(location: str) -> str:
-    """Name the user's line as libtpu does. JAX then raises a MosaicError for Mosaic's errors."""
+    """Name the user's line as libtpu does, so that JAX turns Mosaic's errors into MosaicErrors."""
     place = _place(location)
     return (
         '\nat location: loc("operation"("function"("{}":{}:0)))\n'.format(*place) if place else ""

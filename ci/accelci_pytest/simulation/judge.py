@@ -39,7 +39,7 @@ class Subject:
     from_cache: bool = False
     definition: Place | None = None
     shapes: str = ""
-    # This stands for one compilation, without keeping its modules alive.
+    # A token for one compilation, which does not keep its modules alive.
     identity: object = field(default_factory=object)
 
     def identify(self, text: str, kernels: Mapping[str, str]) -> None:
@@ -97,12 +97,12 @@ class Judge:
         return TpuFailure(f"{self.title} rejects {subject.name}: {reason}", tuple(written[:2]))
 
     def raise_rejection(self, subject: Subject, error: Exception, is_fatal: bool) -> NoReturn:
-        """Raise the error as a TPU would."""
+        """Count the rejection, and raise the error as a TPU would."""
         failure = self.rejection(subject, error)
         self.count_rejection(subject, failure)
         failure = failure.seen_from_here()
         failure.attach_to(error)
-        if is_fatal:  # No `except` would have caught this on a TPU.
+        if is_fatal:  # On a TPU the process would crash, so catching the error must not help.
             self._ledger.notes.unraised.append(failure)
         raise error
 

@@ -1,6 +1,6 @@
-"""Work out the least VMEM and SMEM that a kernel needs, and hold that against the chip's limits.
+"""Work out the least VMEM and SMEM that a kernel needs, and compare it with the chip's limits.
 
-The compiler also spills registers into VMEM, by an amount that only libtpu knows.
+The compiler also spills registers into VMEM, by an amount that only libtpu can compute.
 """
 
 import math
@@ -42,7 +42,7 @@ def _total(allocations: Sequence[Allocation]) -> int:
 
 
 def at_the_peak(scope: Scope, space: MemorySpace) -> list[Allocation]:
-    """List what is allocated at the moment when the most is."""
+    """List the allocations that are live when the memory space is fullest."""
     held, peak = list[Allocation](), list[Allocation]()
     for item in scope:
         if not isinstance(item, Allocation):
@@ -93,7 +93,7 @@ class KernelNeed(NamedTuple):
 
     @property
     def _reserved(self) -> int:
-        """The runtime keeps some words of SMEM for itself, so exactly all of it is too much."""
+        # The runtime keeps some words of SMEM for itself, so a kernel cannot have all of it.
         return _WORD_BITS // 8 if self.space is MemorySpace.SMEM else 0
 
     @property
@@ -109,7 +109,7 @@ class KernelNeed(NamedTuple):
 
     @property
     def refusal(self) -> str:
-        """Begin with libtpu's words, since code and tests look for them."""
+        """The error message, which starts like libtpu's since code and tests match on that."""
         space, size = self.space.value, self.size
         if self.vmem_limit and size <= self.capacity:
             excess = (
@@ -167,7 +167,7 @@ def needs_of(kernel: Kernel, tpu: TpuTarget, limit: VmemLimit) -> Iterator[Kerne
     scoped = [each for each in peak if each.is_scoped]
     yield KernelNeed(kernel, vmem, scoped, tpu.vmem, limit)
     if held := [each for each in peak if not each.is_scoped]:
-        # They may be aliases of each other, so only the largest is certain.
+        # Unscoped buffers may alias each other, so only the largest is certain.
         yield KernelNeed(kernel, vmem, [*scoped, max(held, key=size_of)], tpu.vmem)
     yield KernelNeed(kernel, smem, at_the_peak(kernel.allocations, smem), tpu.smem)
 

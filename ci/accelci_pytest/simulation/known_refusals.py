@@ -21,17 +21,17 @@ _INTEGER_ARITHMETIC = "addi subi muli divsi divui shli shrsi shrui"
 
 
 class Surroundings(NamedTuple):
-    """What a row may ask about the program that holds an instruction."""
+    """Facts about the program that holds an instruction, for a row's `applies`."""
 
     devices: int
-    has_handler_for: Callable[[str], bool]  # The user has provided for this custom call.
+    has_handler_for: Callable[[str], bool]  # Whether a custom call's target may be registered.
 
 
 class KnownRefusal(NamedTuple):
     name: str
     instructions: Collection[str]
     applies: Callable[[Instruction, Surroundings], bool]
-    error: str  # It starts as libtpu's does, and may have an instruction's `{name}` or `{target}`.
+    error: str  # Starts like libtpu's message. May hold an instruction's `{name}` or `{target}`.
     generations: Collection[str]
     jax_versions: tuple[str, str]  # The first and the last that the evidence covers.
     evidence: str

@@ -1,4 +1,4 @@
-"""What the simulation may ask of the level that judges its programs."""
+"""The interface between the simulation and the level that judges its programs."""
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ from accelci_pytest.protocol import Figures, KernelFigures, LevelName, TpuTarget
 
 
 class CompilerUnusable(Exception):
-    """The compiler could not be asked, which says nothing about the program."""
+    """The compiler is unavailable, so the program is neither accepted nor refused."""
 
 
 class NeedsLibtpu(Exception):
@@ -30,7 +30,7 @@ class CompileSettings:
 
 @dataclass(frozen=True)
 class Description:
-    """What the devices of a TPU type say about themselves."""
+    """The attributes that JAX's client and devices have on one type of TPU."""
 
     platform_version: str
     devices: Sequence[Mapping[str, Any]]  # The attributes of each of JAX's devices.
@@ -90,9 +90,9 @@ class Estimate(NamedTuple):
 
 
 class Acceptance(abc.ABC):
-    """What a level knows of a program that it has found nothing against.
+    """A level's results for a program that it has accepted.
 
-    It is handed the module each time, since holding it would keep JAX from freeing the program.
+    The methods take the module as an argument, since storing it would keep JAX from freeing it.
     """
 
     needs: Needs
@@ -103,15 +103,18 @@ class Acceptance(abc.ABC):
 
     @abc.abstractmethod
     def analysis(self, module: Any, method: str) -> Any:
-        """Answer a method of JAX's `Compiled`, or raise NeedsLibtpu. None lets the CPU answer."""
+        """Return the result of a method of JAX's `Compiled`, or None to use the CPU's.
+
+        Raise NeedsLibtpu if this level cannot provide it.
+        """
 
     @abc.abstractmethod
     def estimate(self) -> Estimate | None:
-        """Return what the program costs, unless the run keeps no figures."""
+        """Return what the program costs, or None if the run keeps no figures."""
 
 
 class KnownBad(NamedTuple):
-    """A function of one array that runs on the CPU, and a phrase from its rejection."""
+    """A function of one array that only the CPU can run, and a phrase from its rejection."""
 
     function: Callable[[Any], Any]
     phrase: str
@@ -119,7 +122,7 @@ class KnownBad(NamedTuple):
 
 class Level(abc.ABC):
     name: LevelName
-    title: str  # Names the judge in a rejection.
+    title: str  # Names the level in the message of a rejection.
 
     @abc.abstractmethod
     def describe(self, tpu: TpuTarget) -> Description: ...
@@ -130,7 +133,7 @@ class Level(abc.ABC):
 
     @abc.abstractmethod
     def known_bad(self) -> KnownBad:
-        """Return what this level must reject, to prove that it is asked."""
+        """Return a function that this level must reject, to prove that the check works."""
 
     def on_jax_import(self) -> None:  # noqa: B027
         pass

@@ -38,7 +38,7 @@ class Buffer(NamedTuple):
 
 
 def needs_of(arguments: Sequence[Buffer], results: Sequence[Buffer]) -> Needs:
-    """Assume no padding, and that the results take over all that was donated, so as to err low."""
+    """Return a lower bound, which assumes no padding and that results reuse all donated bytes."""
     given = [buffer for buffer in arguments if buffer.is_in_hbm]
     outputs = sum(buffer.size for buffer in results if buffer.is_in_hbm)
     donated = sum(buffer.size for buffer in given if buffer.is_donated)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-# Adding up the live arrays takes time, so a request below this part of HBM is not looked at.
+# Adding up the live arrays takes time, so a request below this share of HBM is not checked.
 _MIN_LARGE_SHARE = 1 / 256
 
 
@@ -44,7 +44,7 @@ class Hbm:
             if taken + size <= self.limit:
                 self._peaks |= Counter({n: max(used[n], arguments) + size for n in ids})
                 return None
-            gc.collect()  # When garbage goes is luck, which must not fail a test.
+            gc.collect()  # Arrays that only await the garbage collector must not fail a test.
         return (
             f"RESOURCE_EXHAUSTED: Attempting to allocate {gibibytes(size)}. That was not possible. "
             f"There are {gibibytes(max(self.limit - taken, 0))} free, as live arrays take "

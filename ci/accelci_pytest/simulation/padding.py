@@ -13,7 +13,7 @@ _MATRIX_TILE, _LARGEST_VECTOR_TILE = (8, 128), (1024,)
 
 
 def stays_in_padding(finding: str) -> bool:
-    """Read the interpreter's message about an access out of bounds."""
+    """Return whether the out-of-bounds access in the interpreter's message only reaches padding."""
     if not (access := _ACCESS.search(finding)):
         return False
     shape = [int(size) for size in re.findall(r"\d+", access[2])]

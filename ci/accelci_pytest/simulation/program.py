@@ -15,7 +15,7 @@ CHECK_IS_OFF = "the check is off"
 
 @dataclass(frozen=True)
 class NotChecked:
-    """The CPU runs it, and nobody asks what a TPU would do."""
+    """Run on the CPU, without a verdict from the level."""
 
     reason: str
 
@@ -25,21 +25,21 @@ INSPECTS_SHARDING = NotChecked("calls Python while it compiles, to inspect a sha
 
 @dataclass(frozen=True)
 class AwaitsVerdict:
-    """JAX has lowered it for the TPU, and has not asked to compile it yet."""
+    """Lowered for the TPU, but not compiled yet."""
 
     cpu_obstacle: str | None = None  # Why the CPU will not run it, if that is known already.
 
 
 @dataclass(frozen=True)
 class Runnable:
-    """The level accepts it, and the CPU runs it."""
+    """Accepted by the level, and run on the CPU."""
 
     acceptance: Acceptance
 
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The level accepts it, and each run gives stand-in values."""
+    """Accepted by the level but not run on the CPU, so each run gives stand-in values."""
 
     acceptance: Acceptance
     cpu_obstacle: str
@@ -47,7 +47,7 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class RejectedLater:
-    """A TPU refuses it, but the tests see a CPU. It runs, and its user fails afterwards."""
+    """Refused for a TPU while the tests see a CPU. The program runs, and its test fails later."""
 
     failure: TpuFailure
 
@@ -57,7 +57,7 @@ State = NotChecked | AwaitsVerdict | Runnable | LeftOut | RejectedLater
 
 @dataclass(frozen=True)
 class Spare:
-    """Whichever of a program's two lowerings JAX did not get. JAX's own stands in for a None."""
+    """Whichever of a program's two lowerings JAX did not get. None means to use JAX's."""
 
     tpu_module: Any = None
     cpu_lowering: Any = None
@@ -77,7 +77,7 @@ class Program(Subject):
 
     @property
     def key_across_hosts(self) -> str:
-        """A program that inspects a sharding holds an address, which differs between hosts."""
+        # A program that inspects a sharding holds an address, so its key differs between hosts.
         return f"{'' if self.state == INSPECTS_SHARDING else self.key} {self.device_ids}"
 
     @property

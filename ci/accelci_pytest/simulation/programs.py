@@ -1,6 +1,7 @@
 """Take each program through what a TPU would do: lower it, judge it, and run it.
 
-The level judges it. The CPU runs it, or else it yields stand-in values.
+The level gives the verdict. The CPU runs an accepted program, or else it yields stand-in values.
+`Programs` implements `hooks.Observer`, which says when each method is called.
 """
 
 from dataclasses import replace
@@ -164,14 +165,16 @@ class Programs:
         return stand_ins.results_of(execution.call)
 
     def _meet_other_hosts(self, program: Program, left_out_for: str | None) -> str | None:
-        """If one host leaves a program out, all must, or they would wait for it in a collective."""
+        """Return the reason to leave the program out, if any of its hosts has one."""
+        # If one host leaves it out, all must, or they would wait for that host in a collective.
         if (meet := self._ledger.meet_other_hosts) and len(program.hosts) > 1:
             return meet(program.hosts, program.name, program.key_across_hosts, left_out_for)
         return left_out_for
 
     def _use_stand_ins(self, reason: str) -> None:
         if self._ledger.notes.stand_in_reason is None:
-            hooks.forget_fast_paths()  # From here on, a known loop might never end.
+            # A cached program runs from C++, unseen, and its loop might never end on stand-ins.
+            hooks.forget_fast_paths()
         self._ledger.use_stand_ins(reason)
 
     def _check_memory(self, program: Program, needs: Needs, execution: Execution) -> str | None:
@@ -208,5 +211,5 @@ class Programs:
             with self._ledger.compiling():
                 return state.acceptance.analysis(program.spare.tpu_module or module, method)
         except NeedsLibtpu as lack:
-            self._use_stand_ins(str(lack))  # The CPU's answer is such a stand-in.
+            self._use_stand_ins(str(lack))  # The CPU's answer counts as a stand-in value.
             return None

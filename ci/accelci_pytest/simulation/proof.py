@@ -20,7 +20,7 @@ class Disproved(Exception):
 
 
 def pallas() -> Any:
-    """Return Pallas if the tests have imported it, which takes too long to do for nothing."""
+    """Return Pallas if the tests have imported it. Importing it only for a proof is too slow."""
     return sys.modules.get("jax.pallas") or sys.modules.get("jax.experimental.pallas")
 
 
@@ -37,7 +37,7 @@ def prove_plain_program(installed: hooks.Hooks[Any], ledger: Ledger) -> None:
 
 
 def prove_traffic(trails: Trails) -> None:
-    """A program's first run goes through Python and later ones do not, so try both."""
+    """Check that a trail's digest follows the arguments of runs and the values of transfers."""
     subtract = jax.jit(lambda a, b: a - b)
 
     def digest_of(run: Callable[..., Any], *args: Any) -> bytes:
@@ -50,6 +50,7 @@ def prove_traffic(trails: Trails) -> None:
 
     with jax.disable_jit(False), jax.transfer_guard("allow"):
         one, two = np.float32(1), np.float32(2)
+        # A program's first run goes through Python and later ones do not, so try both.
         first = digest_of(subtract, one, two)
         again = digest_of(subtract, one, two)
         swapped = digest_of(subtract, two, one)
@@ -66,7 +67,7 @@ def prove_identity(description: Description, number_of: Callable[[int], int]) ->
         raise Disproved(f"the first device says that it is {seen}")
     if jax.devices("cpu")[0].platform != "cpu":
         raise Disproved("the host's CPU says that it is a TPU")
-    # Each platform calls the host in a way that the other lacks, so this shows both lowerings.
+    # A host callback lowers differently for a TPU and a CPU, so it tests both lowerings.
     negate, one = jax.jit(lambda x: jax.pure_callback(np.negative, x, x)), np.float32(1)
     if "python_cpu_callback" in negate.lower(one).as_text():
         raise Disproved("a program was lowered for the CPU")
@@ -75,7 +76,7 @@ def prove_identity(description: Description, number_of: Callable[[int], int]) ->
 
 
 def prove_rounding() -> None:
-    """The diagonal lies between two bfloat16 numbers, and the nearer even one is 1."""
+    # The value lies halfway between two bfloat16 numbers, and rounds to the even one, 1.
     diagonal = np.eye(2, dtype=np.float32) * np.float32(1.00390625)
     for precision, expected in (("default", 1), ("highest", 1.0078277587890625)):
         square = jax.jit(lambda x, p=precision: jax.numpy.matmul(x, x, precision=p))(diagonal)
@@ -120,7 +121,7 @@ def _copying_kernel(shape: tuple[int, int] = _TILE, **specs: Any) -> Any:
 
 
 def _expect(ledger: Ledger, what: str, function: Any, phrase: str | None) -> None:
-    """`phrase` is in the rejection that is due. Without one, the program must be accepted."""
+    """Require a rejection that contains `phrase`, or no rejection if `phrase` is None."""
     try:
         jax.block_until_ready(function(np.ones(_TILE, np.float32)))
         failure = ledger.notes.unraised.pop() if ledger.notes.unraised else None

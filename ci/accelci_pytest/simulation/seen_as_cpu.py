@@ -1,7 +1,7 @@
 """The path for `tpu-identity = false`: the tests see a CPU, and JAX gets the CPU's lowering.
 
-Each program is also lowered for the TPU on the side. The code under test believes that it is on a
-CPU, so it must not catch a TPU's rejection. The test fails for it at the end of its stage.
+Each program is also lowered for the TPU on the side. The code under test sees a CPU, so it must
+not be able to catch a TPU's rejection. The test fails when its set-up, call or teardown ends.
 """
 
 from typing import Any
@@ -39,7 +39,7 @@ class SeenAsCpu:
     def _for_tpu(self, program: Program, wanted: Lowering) -> TpuLowering | None:
         try:
             with devices.as_chip(*self._chips.description.chip):
-                # Here `interpret=True` usually comes from the tests' own look at the backend.
+                # Code that sees a CPU often sets `interpret=True`, which it would not do on a TPU.
                 tpu = wanted.for_tpu(self._chips.as_tpu, every_kernel=True)
         except Exception as error:
             if lowering.is_for_other_platforms(error):
@@ -58,7 +58,7 @@ class SeenAsCpu:
         return tpu
 
     def reject(self, program: Program, error: Exception, is_fatal: bool = False) -> None:
-        if program.cpu_obstacle:  # There is nothing to run in its place.
+        if program.cpu_obstacle:  # The CPU cannot run it either, so the error cannot wait.
             self._judge.raise_rejection(program, error, is_fatal)
         program.state = RejectedLater(self._judge.rejection(program, error))
 

@@ -17,7 +17,7 @@ from accelci_pytest.simulation.program import (
     Spare,
 )
 
-# Only a TPU knows what these operations mean. The annotations of sharding are for any compiler.
+# Operations that the CPU cannot compile as they are. Sharding annotations suit any compiler.
 _TPU_ONLY_OPERATION = re.compile(
     r"custom_call @(?!Sharding|SPMD|xla\.sdy)|stablehlo\.(send|recv)|mhlo\.layout_mode"
 )

@@ -1,4 +1,4 @@
-"""Start the simulation when the tests import JAX, and say so if a part of it does not work."""
+"""Start the simulation when the tests import JAX, and report any feature that does not work."""
 
 import contextlib
 import importlib
@@ -20,7 +20,7 @@ from accelci_pytest.simulation.findings import Ledger, Notes
 from accelci_pytest.simulation.level import CompilerUnusable, Description, Level
 from accelci_pytest.simulation.lowering_level import LoweringLevel
 
-if TYPE_CHECKING:  # These import JAX.
+if TYPE_CHECKING:  # Importing them at run time would import JAX.
     from accelci_pytest.simulation.cpu import CpuRunner
     from accelci_pytest.simulation.devices import SimulatedDevices
     from accelci_pytest.simulation.jax_internals.hooks import Hooks
@@ -50,7 +50,7 @@ class Simulator:
     def _switching_off_on_error(
         self, *features: Feature, undo: Callable[[], None] = lambda: None
     ) -> Iterator[None]:
-        """An error in the block means that this JAX does not have what the features need."""
+        """If the block raises, call `undo` and report that this JAX defeats the features."""
         try:
             yield
         except Exception as error:
@@ -121,8 +121,9 @@ class Simulator:
         )
 
     def set_exempt(self, is_exempt: bool) -> None:
-        """A program is checked or not when it is lowered, so a change needs new lowerings."""
+        """Set whether the programs that follow are exempt from the check."""
         parts = self._parts
+        # Lowering decides whether a program is checked or left out, and JAX caches lowerings.
         if parts and (is_exempt != self._ledger.is_exempt or parts.cpu.has_test_specific_lowerings):
             from accelci_pytest.simulation.jax_internals import hooks
 
@@ -131,12 +132,12 @@ class Simulator:
         self._ledger.is_exempt = is_exempt
 
     def prove_if_started(self) -> None:
-        """Prove what JAX or Pallas has brought since the last proof, if any program has run."""
+        """Run the proofs that are still due, if JAX's backend has started."""
         if self.has_started:
             self.prove()
 
     def prove(self) -> None:
-        """Try each part once, and switch off any that fails. This starts JAX's backend."""
+        """Try each feature once, and switch off any that fails. Starts JAX's backend."""
         parts = self._parts
         if parts and parts.hooks.are_installed:
             self.set_exempt(False)
@@ -217,7 +218,7 @@ def _undo_for(parts: Parts, *features: Feature) -> Callable[[], None]:
 
 
 def _interpret_kernels_without_hooks() -> None:
-    """Use JAX's public switch, under which fewer kernels work, since it changes their tracing."""
+    """Fall back on JAX's global interpret mode, which changes tracing and runs fewer kernels."""
     for name in ("jax.pallas.tpu", "jax.experimental.pallas.tpu"):
         if sys.modules.get(name.removesuffix(".tpu")):
             tpu = importlib.import_module(name)

@@ -1,4 +1,4 @@
-"""This module follows stand-in values into modules, and keeps code that has them moving."""
+"""Track which modules hold stand-in values, and keep tests from stalling on such values."""
 
 import builtins
 import contextlib
@@ -18,11 +18,11 @@ from accelci_pytest.simulation.findings import Ledger
 
 # Neither pytest-timeout nor profilers use this signal.
 _INTERRUPT_SIGNAL = signal.SIGXCPU
-_DEADLINE_SHARE = 0.9
+_DEADLINE_SHARE = 0.9  # Of the test's timeout, after which a test with stand-in values is stopped.
 
 
 class NoProgress(BaseException):
-    """A test's own `except Exception` must not catch this and go on looping."""
+    """Stops a test that is stuck on stand-in values, even within an `except Exception`."""
 
 
 class StandInUsers:
@@ -48,7 +48,7 @@ class StandInUsers:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """Within the block, code that has stand-in values is stopped if it gets nowhere."""
+        """Within the block, interrupt code that has stand-in values and reaches no new program."""
         self._is_watching = True
         try:
             yield
@@ -64,7 +64,7 @@ class StandInUsers:
 
     @functools.cache  # noqa: B019
     def _follow_imports(self) -> None:
-        """Whoever imports a module with stand-in values has them too."""
+        """Pass a module's stand-in reason on to any code that imports the module."""
         for owner, name in ((builtins, "__import__"), (importlib, "import_module")):
             setattr(owner, name, functools.partial(self._import, getattr(owner, name)))
 
@@ -86,7 +86,7 @@ class StandInUsers:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _skip_numpy_assertions(self) -> None:
-        """An assertion on stand-in values would only keep the test from its later programs."""
+        # A failed assertion on stand-in values would only keep the test from its later programs.
         utils: Any = importlib.import_module("numpy.testing._private.utils")
         compare = utils.assert_array_compare
 

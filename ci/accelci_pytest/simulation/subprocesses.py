@@ -1,4 +1,4 @@
-"""Notice the Python subprocesses that cannot report for themselves, for want of our PYTHONPATH."""
+"""Report the Python subprocesses that lack our PYTHONPATH, and so cannot report themselves."""
 
 import functools
 import os

@@ -1,1 +1,1 @@
-"""Keep what each test's programs cost, and estimate that where there is no libtpu."""
+"""Record what each test's programs cost, and estimate that where there is no libtpu."""

@@ -1,8 +1,8 @@
 """Complete the figures of the backlog's programs with the CPU's compiler.
 
-accelci starts the process beside the tests, which so neither wait for the compiler nor die with
-it. Its arguments are the folders of an `EstimatorPlan`. It ends once its standard input is closed
-and nothing is waiting.
+accelci runs the module in a process beside the tests, so that they neither wait for the compiler
+nor crash with it. The arguments are the folders of an `EstimatorPlan`. The process ends once its
+standard input is closed and the backlog is empty.
 """
 
 import pickle
@@ -50,7 +50,7 @@ def _finish_waiting(backlog: Backlog, store: SharedStore) -> None:
             found = figures.unknown(figures.remark_on(error))
         signal.alarm(0)
         backlog.finish(key, found)
-        if not found.unknown:  # The cause may pass, as a full disk does.
+        if not found.unknown:  # The cause of a gap may be temporary, such as a full disk.
             store.put(key, encode_figures(found))
 
 

@@ -13,7 +13,7 @@ from accelci_pytest.store import SharedStore
 if TYPE_CHECKING:
     from accelci_pytest.simulation.jax_internals.signature import Signature
 
-_FIGURES_FORMAT = 2  # Raise it with each change to how a figure is found.
+_FIGURES_FORMAT = 2  # Part of the cache key. Raise it when the way to find a figure changes.
 # If all values of a program take less than this together, its temporaries are not worth a compile.
 _SMALL_BYTES = 2**20
 _NOT_FINISHED = "the CPU's compiler crashed or did not finish"
@@ -52,7 +52,7 @@ def _without_compiler(program: Submission, signature: "Signature", remark: str) 
 
 
 def _for_the_cpu(settings: CompileSettings) -> CompileSettings:
-    """The order of the devices changes no figure, and the CPU refuses libtpu's options."""
+    # The order of the devices changes no figure, and the CPU refuses libtpu's options.
     ids = tuple(range(len(settings.device_ids)))
     return dataclasses.replace(settings, device_ids=ids, overrides=(), effort=None)
 

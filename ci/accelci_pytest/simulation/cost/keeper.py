@@ -1,7 +1,7 @@
 """Report which programs each test uses, and what the level says that they cost.
 
 A test's list must not depend on what its worker ran before, so it has every program that the test
-uses, whoever compiled it first.
+uses, even one that another test compiled.
 """
 
 import contextlib
@@ -36,7 +36,8 @@ def _owner_of(subject: "Subject") -> Owner:
 
 
 def _compilation_of(subject: "Subject") -> object:
-    """Whether JAX compiles one of its own operations twice depends on what its caches hold."""
+    """Return a value that is equal for the uses that count as one compilation."""
+    # Whether JAX compiles one of its own operations twice depends on what its caches hold.
     is_operation = _owner_of(subject) is Owner.MACHINERY and subject.name not in CONTROL_FLOW
     return subject.key if is_operation else subject.identity
 
@@ -108,7 +109,7 @@ class CostKeeper:
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
         if fixturedef.scope == "function":
             return (yield)
-        # Which test pays for a shared fixture is luck, so the fixture has a list of its own.
+        # Any of its tests may be the one to set a shared fixture up, so it has a list of its own.
         with self._used_by(f"{fixturedef.baseid}::{fixturedef.argname} (fixture)".lstrip(":")):
             return (yield)
 

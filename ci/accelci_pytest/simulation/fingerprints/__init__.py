@@ -1,1 +1,1 @@
-"""Gather what each test's fingerprint is made of. accelci adds the code after the tests."""
+"""Gather the inputs of each test's fingerprint. accelci adds the source code after the run."""

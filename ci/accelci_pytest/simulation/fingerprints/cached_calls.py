@@ -16,7 +16,7 @@ def watch(project: ProjectFiles, trails: Trails) -> None:
 
     @functools.wraps(own)
     def lru_cache(maxsize: Any = 128, typed: bool = False) -> Any:
-        if callable(maxsize):  # It is used without parentheses.
+        if callable(maxsize):  # The decorator is used without parentheses.
             return lru_cache(typed=typed)(maxsize)
         cache = own(maxsize, typed)
 

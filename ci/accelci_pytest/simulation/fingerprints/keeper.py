@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from os.path import realpath  # A test may replace that of `os.path`.
+from os.path import realpath  # A test may replace `os.path.realpath`.
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,10 +22,10 @@ from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles
 from accelci_pytest.simulation.fingerprints.trails import Trail, Trails
 from accelci_pytest.simulation.simulator import Simulator
 
-if TYPE_CHECKING:  # It imports JAX.
+if TYPE_CHECKING:  # Importing it at run time would import JAX.
     from accelci_pytest.simulation.jax_internals.traffic import Traffic
 
-# These of pytest's settings decide what a test runs, or whether it has passed.
+# The pytest settings that decide what a test runs, or whether it has passed.
 _JUDGING_SETTINGS = (
     "addopts",
     "doctest_optionflags",
@@ -92,7 +92,7 @@ class FingerprintKeeper:
             self._traffic.require_every_run_noted()
 
     def _of_fixtures_named(self, names: Iterable[str]) -> set[Trail]:
-        """Another folder may have a fixture of the same name, which this test cannot see."""
+        """Return the trails of the shared fixtures of these names that this test can see."""
         names = set(names)
         return {
             trail
@@ -105,7 +105,7 @@ class FingerprintKeeper:
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
         if fixturedef.scope == "function":
             return (yield)
-        # Which test sets a shared fixture up or tears it down is luck.
+        # Any of its tests may set a shared fixture up or tear it down, so it has its own trail.
         trail = Trail()
         trail.shared |= self._of_fixtures_named(fixturedef.argnames)
         fixture_requests.after_each(
@@ -145,7 +145,7 @@ class FingerprintKeeper:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, Any]:
-        """Note where a test stops, since one with stand-in values is excused for that."""
+        """Note where a test raised, since one with stand-in values is excused but stops early."""
         report = yield
         if call.excinfo and (trail := self._of_tests.get(item.nodeid)):
             frames = traceback.walk_tb(call.excinfo.tb)
@@ -177,7 +177,7 @@ class FingerprintKeeper:
             ):
                 thread.submit(proof.prove_traffic, self._trails).result()
 
-    @pytest.hookimpl(trylast=True)  # pytest may only now tear the last fixtures down.
+    @pytest.hookimpl(trylast=True)  # pytest's own hook may tear the last fixtures down.
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._of_tests:
             return
@@ -209,6 +209,6 @@ class FingerprintKeeper:
 def _settings(config: pytest.Config) -> dict[str, object]:
     found = {}
     for name in _JUDGING_SETTINGS:
-        with contextlib.suppress(ValueError):  # This pytest has no such setting.
+        with contextlib.suppress(ValueError):  # The installed pytest has no such setting.
             found[name] = config.getini(name)
     return found

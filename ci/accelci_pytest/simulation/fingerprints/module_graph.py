@@ -15,7 +15,10 @@ from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles, c
 
 
 class ModuleGraph:
-    """An edge belongs to a module and not to a test, since a cache may hide it from later tests."""
+    """The files that each of the project's modules imports and reads.
+
+    An edge belongs to a module and not to a test, since a cache may hide it from later tests.
+    """
 
     def __init__(self, project: ProjectFiles) -> None:
         self._project = project
@@ -24,7 +27,7 @@ class ModuleGraph:
         self.imports: dict[str, set[str]] = defaultdict(set)
         self.reads: dict[str, set[str]] = defaultdict(set)
         self._foreign: set[str] = set()  # The names of modules that are not the project's.
-        # A plugin has imported these before the watch began.
+        # The project's modules that a plugin imported before `watch_imports`.
         self.preloaded = set(filter(None, map(project.of_module, list(sys.modules.values()))))
 
     def watch_imports(self) -> None:
@@ -64,7 +67,8 @@ class ModuleGraph:
             self._foreign.add(name)
 
     def _caller(self) -> str | None:
-        """A doctest and a plugin's fixture have no frame in the project, and act for the test."""
+        """Return the innermost project file on the stack, or else the running test's file."""
+        # A doctest and a plugin's fixture have no frame in the project.
         frames = map(self._project.of_frame, callers(sys._getframe()))
         return next(filter(None, frames), self.running_test_file)
 
@@ -73,12 +77,12 @@ class ModuleGraph:
             self.imports[importer] |= files
 
     def note_execution(self, file: str) -> None:
-        """A module's body is about to run, perhaps through `runpy` or a loader of the project's."""
+        """Note that a module's body is about to run, even through `runpy` or a custom loader."""
         self._add_to_caller({file})
         folder, name = os.path.split(file)
         folder = os.path.dirname(folder) if name == "__init__.py" else folder  # noqa: PTH120
         if (package := f"{folder}{os.sep}__init__.py") in self.imports:
-            self.imports[file].add(package)  # pytest imports a test's package for it.
+            self.imports[file].add(package)  # pytest imports a test module's package first.
         self.imports.setdefault(file, set())
 
     def note_read(self, file: str) -> None:
@@ -87,13 +91,13 @@ class ModuleGraph:
             self.reads[reader].add(path)
 
     def note_overwrite(self, file: str) -> None:
-        """What the tests have written themselves is no input."""
+        """Note a file that the tests write, so that reading it later does not count as an input."""
         if path := self._project.data(file):
             self._written.add(path)
 
 
 def _hidden_from_warnings(function: Any) -> Any:
-    """A warning's `stacklevel` passes over frames that seem to be the import system's."""
+    """Make a warning's `stacklevel` skip the function's frames, as it does the import system's."""
     function.__code__ = function.__code__.replace(co_filename="<accelci importlib._bootstrap>")
     return function
 
@@ -103,12 +107,12 @@ def _name_of(module: object) -> str:
 
 
 def _has_file(module: object) -> bool:
-    """A namespace package has none, and the project may yet add modules to it."""
+    # A namespace package has no file, and the project may yet add modules to it.
     return type(module) is ModuleType and bool(vars(module).get("__file__"))
 
 
 class Calls:
-    """Find the project's files whose functions run. It needs Python 3.12, and else finds none."""
+    """Find the project's files whose functions run. Finds none before Python 3.12."""
 
     def __init__(self, project: ProjectFiles) -> None:
         self._project, self._monitoring = project, getattr(sys, "monitoring", None)

@@ -7,7 +7,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Callable
-from os.path import isabs, isfile  # A test may replace those of `os.path`.
+from os.path import isabs, isfile  # A test may replace them in `os.path`.
 from types import CodeType
 from typing import Any
 
@@ -22,7 +22,7 @@ _OBSTACLES = {
     **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), _NETWORK),
     **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname"), _NETWORK),
 }
-_WRAPPERS = (__name__, "accelci_pytest.simulation.subprocesses")  # They only pass a call on.
+_WRAPPERS = (__name__, "accelci_pytest.simulation.subprocesses")  # Skipped to find a caller.
 _OPENERS = (__name__, "pathlib", "codecs")
 _COMPILER_LEVEL = "accelci_pytest.simulation.libtpu."
 
@@ -63,7 +63,7 @@ class OutsideWatch:
         if mode is None and not (isabs(name) or isfile(name)):  # noqa: PTH113, PTH117
             return  # `os.open` may take it as relative to any folder, as `rmtree` does.
         if name.endswith((".py", ".pyc")) and not self._is_opened_by_project():
-            return  # It is being imported, or shown in a traceback.
+            return  # Python is importing the file, or showing it in a traceback.
         if flags & (os.O_TRUNC | os.O_EXCL):
             self._graph.note_overwrite(name)
         elif flags & os.O_ACCMODE != os.O_WRONLY:
@@ -75,13 +75,13 @@ class OutsideWatch:
         return bool(caller and self._project.of_frame(caller))
 
     def _send(self, connection: socket.socket) -> None:
-        if connection.family != socket.AF_UNIX:  # asyncio wakes itself through such a pair.
+        if connection.family != socket.AF_UNIX:  # asyncio wakes itself through a Unix socket.
             self._give_up(_NETWORK)
 
     def _give_up(self, obstacle: str, *_details: object) -> None:
         modules = map(module_name, callers(sys._getframe()))
         caller = next(filter(_is_originator, modules), "")
-        if not caller.startswith(_COMPILER_LEVEL):  # Its helper process is no test's.
+        if not caller.startswith(_COMPILER_LEVEL):  # libtpu's helper process is accelci's own.
             self._trails.current().give_up(obstacle)
 
 

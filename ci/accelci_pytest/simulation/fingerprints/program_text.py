@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 _FUNCTION = re.compile(r'\n *func\.func (?:public |private )?(@"[^"]*"|@[\w$.-]+)')
-# A custom call's target is what it does. Any other symbol only points at a function or a mesh.
+# Any symbol but a custom call's target, which says what the call does and so must be kept.
 _SYMBOL = re.compile(r'@(?<!custom_call @)(?:"[^"]*"|[\w$.-]+)')
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _NAMES = re.compile(
@@ -18,7 +18,7 @@ _KERNEL_PART = re.compile(r"\\22(body|debug_locations)\\22: \\22([A-Za-z0-9+/=]+
 
 
 def digest(text: str, print_kernel: Callable[[str], str]) -> bytes:
-    """`print_kernel` turns a kernel's base64 into text without source locations."""
+    """Digest a program. `print_kernel` turns a kernel's base64 into text without locations."""
 
     def kernel(part: re.Match[str]) -> str:
         return _of_kernel(print_kernel(part[2])) if part[1] == "body" else ""
@@ -27,7 +27,8 @@ def digest(text: str, print_kernel: Callable[[str], str]) -> bytes:
     head, *parts = _FUNCTION.split(text.rstrip().removesuffix("}").rstrip())
     bodies = dict(zip(parts[::2], parts[1::2], strict=True))
 
-    # Whether two calls share one function depends on JAX's caches, so each stands for its body.
+    # Whether two calls share one function depends on JAX's caches, so a function's name is
+    # replaced by the digest of its body.
     @functools.cache
     def of_symbol(symbol: str) -> str:
         return _hex(with_bodies(bodies[symbol])) if symbol in bodies else symbol
@@ -39,7 +40,7 @@ def digest(text: str, print_kernel: Callable[[str], str]) -> bytes:
 
 
 def _of_kernel(text: str) -> str:
-    """Mosaic finds a kernel's function by its attributes, so the names give way to numbers."""
+    """Digest a kernel with numbers for its functions' names. Mosaic finds them by attributes."""
     text = _MODULE_NAME.sub("", text)
     for number, symbol in enumerate(_FUNCTION.findall(text)):
         text = re.sub(rf"{re.escape(symbol)}(?![\w$.-])", f"@{number}", text)

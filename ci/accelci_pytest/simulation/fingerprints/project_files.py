@@ -4,7 +4,7 @@ import functools
 import os
 import sysconfig
 from collections.abc import Iterator
-from os.path import abspath, isabs, islink, realpath, split  # A test may replace them there.
+from os.path import abspath, isabs, islink, realpath, split  # Tests may patch `os.path`.
 from pathlib import Path
 from types import FrameType
 
@@ -21,7 +21,7 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _real_path(file: str) -> str:
-    """Resolve each folder once, since importing JAX alone asks about hundreds of files."""
+    """Do as `realpath`, but resolve each folder once. Importing JAX looks up hundreds of files."""
     if islink(file) or not isabs(file):  # noqa: PTH114, PTH117
         return realpath(file)
     folder, name = split(file)
@@ -44,7 +44,7 @@ class ProjectFiles:
         return None if is_foreign or _INSTALLED.intersection(Path(path).parts) else path
 
     def of_module(self, module: object) -> str | None:
-        # A lazy module would load itself if it were asked in the usual way.
+        # `getattr` would make a lazy module load itself.
         try:
             file = object.__getattribute__(module, "__file__")
         except AttributeError:

@@ -1,4 +1,4 @@
-"""Keep what each test, shared fixture and module has sent to the device."""
+"""Record what each test, shared fixture and module has sent to the device."""
 
 import hashlib
 import importlib
@@ -10,7 +10,7 @@ from accelci_pytest.imports import is_importing
 from accelci_pytest.protocol import TrailSummary
 from accelci_pytest.simulation.fingerprints.project_files import ProjectFiles, callers, module_name
 
-# It is empty unless some thread is importing, which saves a walk up the stack for each program.
+# Empty unless some thread is importing, which saves a walk up the stack for each program.
 _IMPORT_LOCKS: Any = vars(importlib._bootstrap)["_module_locks"]
 _CACHED_CALLS = "accelci_pytest.simulation.fingerprints.cached_calls"
 _PROOF = "accelci_pytest.simulation.proof"
@@ -23,10 +23,10 @@ class Trail:
         self.traffic = hashlib.sha256()
         self.has_traffic = False
         self.files: set[str] = set()  # The modules whose functions it ran.
-        self.shared: set[Trail] = set()  # Those of the shared fixtures and cached calls it used.
+        self.shared: set[Trail] = set()  # The trails of its shared fixtures and cached calls.
         self.obstacle: str | None = None  # Why no fingerprint can stand for it.
         self.calls_host = False  # A program calls Python, which may send it any values.
-        # Only a test has the rest.
+        # The remaining fields are set only for a test.
         self.own_file: str | None = None
         self.failed_at: list[tuple[str, int]] = []
         self.was_cut = False
@@ -48,7 +48,7 @@ class Trail:
 
     def summary(self) -> TrailSummary:
         shared = self._all_shared()
-        # Shared work has been done in whichever order earlier tests have asked for it.
+        # The order of shared work depends on earlier tests, so its digests are sorted.
         digests = [self.traffic.digest(), *sorted({each.traffic.digest() for each in shared})]
         obstacles = filter(None, (each.obstacle for each in shared))
         return TrailSummary(
@@ -69,15 +69,18 @@ class Trails:
         self.of_modules: dict[str, Trail] = defaultdict(Trail)
 
     def current(self) -> Trail:
-        """Which test imports a module first is luck, so an import has a trail of its own."""
+        """Return the trail that the running code adds to.
+
+        An import has a trail of its own, since any test may be the first to import a module.
+        """
         if self.open and not _IMPORT_LOCKS:
             return self.open[-1]
         outermost = None
         for frame in callers(sys._getframe()):
             if frame.f_code.co_name == "first_call" and module_name(frame) == _CACHED_CALLS:
-                break  # The import only happens to be the first to make that call.
+                break  # A cached call has its own trail, even within an import.
             if module_name(frame) == _PROOF:
-                outermost = None  # The project's code only passes accelci's own programs on.
+                outermost = None  # A proof's programs do not count for the project's frames.
                 break
             file = self._project.of_frame(frame)
             if is_importing(frame):
@@ -85,4 +88,4 @@ class Trails:
             outermost = file or outermost
         if self.open:
             return self.open[-1]
-        return self.of_modules[outermost] if outermost else Trail()  # A conftest's hook runs.
+        return self.of_modules[outermost] if outermost else Trail()  # As in a conftest's hook.

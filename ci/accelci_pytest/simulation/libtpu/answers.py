@@ -16,14 +16,14 @@ AnswerT = TypeVar("AnswerT")
 
 @dataclass(frozen=True)
 class Accepted:
-    """libtpu has compiled the program."""
+    """libtpu's results for a program that it has compiled."""
 
-    memory: Mapping[str, int]  # This has the attributes of JAX's `memory_analysis()`.
+    memory: Mapping[str, int]  # The attributes of JAX's `memory_analysis()`.
     input_shardings: Sequence[str]
     output_shardings: Sequence[str]
     output_memory_kinds: Sequence[str]
-    work: Mapping[str, float]  # This has some entries of JAX's `cost_analysis()`.
-    collectives: Sequence[Sequence[Any]]  # Each has a kind, a count and all their bytes.
+    work: Mapping[str, float]  # Some entries of JAX's `cost_analysis()`.
+    collectives: Sequence[Sequence[Any]]  # The kind, count and total bytes of each.
 
     def bytes_for(self, part: str) -> int:
         return self.memory[f"{part}_size_in_bytes"]
@@ -31,14 +31,14 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Listing:
-    """This is the program as libtpu has optimised it."""
+    """A program's text and cost analysis, after libtpu has optimised it."""
 
     text: str
     cost: Any
 
 
 class AnswerStore:
-    """Workers and runs share the store."""
+    """A cache of libtpu's answers on disk, which workers and runs share."""
 
     def __init__(self, folders: list[Path]) -> None:
         """The first folder that can be written is used."""
@@ -55,7 +55,7 @@ class AnswerStore:
         descriptor = self._open(key)
         with open(descriptor, "r+b", buffering=0) as file:  # noqa: PTH123
             fcntl.flock(file, fcntl.LOCK_EX)
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # It may be cut short.
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # The file may be partial.
                 fields = json.loads(file.read())[key]
                 stored = Refused(**fields) if "is_crash" in fields else kind(**fields)
                 with contextlib.suppress(OSError):

@@ -27,7 +27,7 @@ def in_program(text: str) -> list[tuple[str, int, int]]:
             if kind == "all-reduce" and computation.startswith("%all-reduce-scatter"):
                 # libtpu fuses a reduce-scatter from an all-reduce and a slice.
                 kind, result = "reduce-scatter", computation.rpartition(" -> ")[2]
-            # A collective that overlaps other work stands in each fusion of its chain.
+            # A collective that overlaps other work appears in each fusion of its chain.
             chain = _CHAIN.search(line)
             found[("chain", chain[1]) if chain else (computation, name)] = kind, _bytes_of(result)
     counts, sizes = Counter[str](), Counter[str]()

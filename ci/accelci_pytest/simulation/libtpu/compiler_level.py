@@ -1,4 +1,4 @@
-"""Give libtpu's answers the form that the simulation expects of a level."""
+"""Implement `Level` with libtpu's answers."""
 
 import os
 import types
@@ -52,7 +52,7 @@ class CompiledByLibtpu(Acceptance):
         )
 
     def analysis(self, module: Any, method: str) -> Any:
-        if method == "runtime_executable":  # libtpu's is in another process.
+        if method == "runtime_executable":  # libtpu's executable is in another process.
             return None
         if method == "memory_analysis":
             return types.SimpleNamespace(**self._accepted.memory)
@@ -66,7 +66,7 @@ class CompiledByLibtpu(Acceptance):
             hbm=self.needs.arguments + self.needs.new_bytes,
             flops=max(int(accepted.work["flops"]), 0),
             bytes_moved=max(int(accepted.work["bytes accessed"]), 0),
-            # XLA adds -1 for each operation that it cannot estimate, so the fraction is the rest.
+            # XLA adds -1 for each operation that it cannot estimate, and `% 1` takes those out.
             nanoseconds=round((seconds % 1 if seconds < 0 else seconds) * 1e9),
             collectives=tuple((kind, count, size) for kind, count, size in accepted.collectives),
         )
@@ -101,7 +101,7 @@ class CompilerLevel(Level):
             program.key,
             code,
             settings,
-            keeps_refusal=program.is_part_of_proof,  # Nobody reads the lines of our own programs.
+            keeps_refusal=program.is_part_of_proof,  # A proof ignores stale source lines.
         )
         if not from_cache:
             self._plan.emit(Compiling(os.getpid(), None))

@@ -23,7 +23,7 @@ _DEVICE_ATTRIBUTES = (
 
 @dataclass(frozen=True)
 class CompilerRequest:
-    """A request without code asks for a description of the TPU."""
+    """A program to compile or, without code, a request for the TPU's description."""
 
     topology: Mapping[str, Any]
     code: bytes | None = None
@@ -87,7 +87,7 @@ def _answer(request: CompilerRequest) -> Description | Accepted | Listing | Refu
 
 
 def serve(connection: Connection) -> None:
-    """Answer each request. Text means that libtpu is unusable."""
+    """Answer each request. An answer of type `str` says why libtpu is unusable."""
     while True:
         try:
             request = connection.recv()
