@@ -62,7 +62,7 @@ def needing_extra(name: str) -> Iterator[None]:
     except ImportError as error:
         raise Unavailable(
             f"This needs accelci's `{name}` extra ({error}). Install accelci[{name}] from where "
-            "you got accelci; for nox, name it so in the script block of noxfile.py."
+            "you got accelci; for nox, add the extra in the script block of noxfile.py."
         ) from None
 
 

@@ -47,7 +47,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         cov.span_phases(plan, early_config, args)
     runs_tests = plan.in_process or "PYTEST_XDIST_WORKER" in os.environ
     parts = _test_process_parts(plan, early_config) if runs_tests else []
-    if plan.has_several_hosts and not (runs_tests and plan.hosts > 1):
+    if plan.run_has_several_hosts and not (runs_tests and plan.hosts > 1):
         after_import("jax", jax_job.stay_alone)
     early_config.stash[_STARTED] = plan, parts
     try:
@@ -112,7 +112,7 @@ def _watch_device_questions(listener: DeviceQuestions, plan: PluginPlan) -> None
     try:
         from accelci_pytest.simulation.jax_internals import questions
 
-        questions.watch(listener.note, about_hosts_too=plan.has_several_hosts)
+        questions.watch(listener.note, about_hosts_too=plan.run_has_several_hosts)
     except (ImportError, AttributeError):  # This JAX cannot be watched, so any test may have asked.
         listener.has_asked_here = True
 

@@ -90,7 +90,7 @@ def test_flags_that_the_library_sets_count_and_a_blind_hook_gives_nothing(scratc
     blind = "from jax._src import api\napi.jax_jit.set_post_hook_state(api._post_hook_state)"
     scratch.write("lib.py", blind)
     result = simulate(scratch, jax_python, "blind", "--", "-n0")
-    result.expect(0, "0 of 2 tests have one", "defeats accelci's hooks")
+    result.expect(0, "0 of 2 tests have one", "breaks accelci's hooks")
 
 
 @pytest.mark.slow

@@ -64,7 +64,7 @@ def change_jax(scratch, change):
 def test_a_jax_that_gets_past_the_hooks_is_said_and_counts_nothing(scratch, venv):
     scratch.write("conftest.py", BYPASSED.format(*LOWER))
     scratch.write("test_a.py", f"import jax.experimental.pallas\n{EIG}{KERNEL}")
-    said = (f"TPU {part}: OFF, jax 0.10.2 defeats accelci's hooks" for part in PARTS)
+    said = (f"TPU {part}: OFF, jax 0.10.2 breaks accelci's hooks" for part in PARTS)
     simulate(scratch, venv.python).expect(0, *said, "level, with every part off)")
     assert scratch.record("tpu")["compile_check"][venv.accepted] == 0
     simulate(scratch, venv.python, **CI).expect(3, "broke")
@@ -100,7 +100,7 @@ def test_the_hooks_are_blamed_if_they_break_a_modules_import(scratch, jax_python
     scratch.write("test_b.py", "")
     scratch.write(file, f"{BROKEN.format(*hooked)}\nimport jax\nTABLE = jax.numpy.arange(3) + 1")
     result = simulate(scratch, jax_python, **CI).expect(3)
-    assert re.search("defeats accelci's hooks: .*TypeError: a new", result.text), result.text
+    assert re.search("breaks accelci's hooks: .*TypeError: a new", result.text), result.text
 
 
 @pytest.mark.slow

@@ -130,7 +130,7 @@ def test_a_platform_without_wheels_is_no_accident(scratch, stable, monkeypatch, 
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(Interpreter, "platform", "darwin-arm64")
     choice = LibtpuChoice(config.load(scratch.root), TPU, is_simulated=True, asked=None)
-    choice.look_ahead(VenvRequest("pypi_latest"), scratch.python)
+    choice.check_availability(VenvRequest("pypi_latest"), scratch.python)
     assert choice.absence.cause == "it has no wheels for darwin-arm64"
     assert not stable.requests
 

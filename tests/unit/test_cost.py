@@ -198,7 +198,7 @@ def test_temporaries_of_the_cpu_bring_no_program_near_the_limit(scratch):
     (job,) = json.loads(scratch.accelci("cost", "run.json", "--json").stdout)["jobs"]
     assert [program["function"] for program in job["near_hbm_limit"]] == ["full"]
     text = scratch.accelci("cost", "run.json").expect(0).stdout
-    assert "wide" in text.partition("Others with much memory")[2]
+    assert "wide" in text.partition("Other programs with high memory use")[2]
 
 
 def test_runs_of_different_levels_are_not_compared(run_cost, tmp_path):

@@ -78,7 +78,7 @@ BARRIER, FAILED = Wait("at the barrier 'b'"), StepEnd("t", {"failure": "assert 0
         ([FAILED, None], 16, "15 s later, the test had not ended on host 1."),
         ([BARRIER._replace(failure="assert 0"), None], 16, "had not ended on hosts 0 and 1."),
         ([StepEnd("t", {}), BARRIER], 14, None),
-        ([StepEnd("t", {}), BARRIER], 16, "Nothing will end the wait of host 1."),
+        ([StepEnd("t", {}), BARRIER], 16, "Deadlock: no host can end the wait of host 1."),
         ([BARRIER._replace(has_threads=True), BARRIER], 500, None),
         ([BARRIER, None], 899, "Ended at its deadline (test-timeout = 900 s) on host 1."),
     ],

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from accelci.hardware import catalog
 from accelci.testrun import simulation
-from accelci_pytest.simulation import lowering_level, padding, precision
+from accelci_pytest.simulation import lowering_level, padding, precision, subprocesses
 from accelci_pytest.simulation.findings import Ledger, Notes, TpuFailure, as_reason, failure_behind
 from accelci_pytest.simulation.level import Needs, NeedsLibtpu, Refused
 from accelci_pytest.simulation.libtpu.answers import Accepted, AnswerStore, Listing
@@ -184,3 +184,12 @@ def test_a_fixtures_first_stand_in_reason_reaches_its_user():
 def test_only_the_rest_of_a_tile_in_hbm_is_padding(memory, index, shape, is_padding):
     finding = f"Out-of-bounds read of (0 0 {memory} 101): reading [({index})] but buffer has shape"
     assert padding.stays_in_padding(f"{finding} {shape}.") == is_padding
+
+
+@pytest.mark.parametrize(
+    ("options", "ignores_path"),
+    [("-I a", True), ("-u -X dev -Werror -sE a", True), ("a -I", False), ("-m pytest -E", False)],
+)
+def test_a_python_that_ignores_our_path_is_noticed(options, ignores_path):
+    argv, env = ["python3", *options.split()], {"PYTHONPATH": "ours"}
+    assert subprocesses._is_python_without_reporter(argv, env, "ours") == ignores_path

@@ -99,7 +99,7 @@ class Accelerator(abc.ABC):
     runtime: str | None = None  # A package that drives it, and is released apart from JAX.
     has_types = False  # Its hardware comes in named types, which a run can require or simulate.
     has_hosted_runners = False  # A CI service's own runners can test it without any config.
-    lanes_are = "Workers"  # The subject of "... were busy 80% of the time".
+    lanes_label = "Workers"  # The subject of "... were busy 80% of the time".
     is_scarce = True  # Jobs that need it wait for those that do not.
 
     def __str__(self) -> str:

@@ -48,7 +48,7 @@ class TpuAccelerator(Accelerator):
     runtime = "libtpu"
     has_types = True
     has_hosted_runners = True
-    lanes_are = "Chips"
+    lanes_label = "Chips"
 
     def target(self, request: HardwareRequest) -> Target:
         from accelci.hardware import catalog, tpu
@@ -60,7 +60,11 @@ class TpuAccelerator(Accelerator):
         if found := tpu.detect(request.sysroot, _settings(request).tpu_pci_ids):
             return self._real(request, found, required)
         if required or request.is_ci:
-            why = f"--tpu asks for a {required.name}" if required else "CI never simulates unasked"
+            why = (
+                f"--tpu asks for a {required.name}"
+                if required
+                else "CI does not fall back to a simulation"
+            )
             raise Unavailable(
                 f"No TPU was found on this host, and {why}. Use a TPU runner, or pass "
                 "--simulate TYPE. For a TPU that accelci does not know yet, set tpu-pci-ids."

@@ -18,7 +18,7 @@ def begin(folder: Path) -> None:
     (folder / protocol.NONE_LOST_FILE).touch()
 
 
-def have_lost_some(folder: Path) -> bool:
+def any_lost(folder: Path) -> bool:
     return not (folder / protocol.NONE_LOST_FILE).exists()
 
 

@@ -14,9 +14,7 @@ class TestsFailed(CheckFailed):
     """Tests ran and failed, which is the only kind of failure that `allow-failure` excuses."""
 
 
-def beyond_failed_tests(
-    phase: PhaseResult, place: str, may_leave_tests: bool
-) -> Iterator[AccelciError]:
+def other_failures(phase: PhaseResult, place: str, may_leave_tests: bool) -> Iterator[AccelciError]:
     """Yield what went wrong apart from failed tests. `place` is as in "in phase single"."""
     yield from map(CheckFailed, phase.problems)
     code, counts = phase.pytest_exit_code, phase.counts

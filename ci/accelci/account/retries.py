@@ -21,7 +21,7 @@ def merge(phase: PhaseResult, retry: PhaseResult) -> None:
         if test.id in passed and test.outcome.is_bad:
             test.outcome = Outcome.FLAKY
     # A test that the retry did not get to has still failed.
-    found = objections.beyond_failed_tests(retry, "in a retry", may_leave_tests=True)
+    found = objections.other_failures(retry, "in a retry", may_leave_tests=True)
     problems = list(map(str, found))
     problems += [f"{module.id} did not import in a retry." for module in retry.collection_errors]
     phase.problems += [problem for problem in problems if problem not in phase.problems]

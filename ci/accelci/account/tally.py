@@ -178,7 +178,7 @@ class Tally:
         test.outcome, test.skip_reason = stage.outcome, reason and reason[:_MAX_REASON_LENGTH]
         if details := stage.details:
             root = self._root
-            limit = None if details.is_ours else MAX_MESSAGE_LENGTH
+            limit = None if details.keep_whole else MAX_MESSAGE_LENGTH
             test.message = self._text(details.message)[:limit]
             test.file, test.line = os.path.relpath(details.file, root), details.line
             test.frames = [(os.path.relpath(file, root), line) for file, line in details.frames]

@@ -80,7 +80,7 @@ def settle(record: Record, drafted: Record) -> None:
     record.unchanged = replace(drafted.unchanged, chip_seconds=round(chip_seconds, 3))
 
 
-def without_start(drafted: Record, has_the_tests: bool) -> Record:
+def unstarted_record(drafted: Record, has_the_tests: bool) -> Record:
     """Return the record of a shard that need not start. Only one shard lists the job's tests."""
     record = replace(
         drafted,

@@ -37,7 +37,7 @@ if [ -n "$shared" ]; then
   [ -d "$base" ] || mkdir -p "$base"
   cd "$base" && base=$PWD && exec 9>>accelci.lock || exit 1
   for program in flock setsid; do
-    command -v $program >/dev/null || { echo "It has no $program. Install util-linux." && exit 1; }
+    command -v $program >/dev/null || { echo "The host has no $program. Install util-linux." && exit 1; }
   done
   if ! flock -n 9; then
     read -r pid holder other <accelci.lock

@@ -17,7 +17,7 @@ from accelci.records.limits import too_many_skips
 from accelci.records.model import PhaseResult, StepResult, describe_counts
 from accelci_pytest import protocol
 
-TOO_OLD = "only its exit code was judged, as the account of tests needs Python 3.10 and pytest 8"
+TOO_OLD = "only its exit code was judged, as reporting each test needs Python 3.10 and pytest 8"
 
 
 def add_accounts(
@@ -43,7 +43,7 @@ def add_accounts(
             rank.pytest = PhaseResult(protocol.PhaseName.MULTI, seconds=seconds)
             tally = Tally(rank.pytest, started, Path(scripts.folder(host), "tree"), secrets)
             tally.add(events.read(folder))
-            if rank.exit_code == 0 and events.have_lost_some(folder):
+            if rank.exit_code == 0 and events.any_lost(folder):
                 raise Unavailable(f"Some outcomes were lost on {host.name}. Is its disk full?")
             # Any other code has failed the step already, or is one that config tolerates.
             tally.close([PytestEnding(0)] if rank.exit_code == 0 else [])
@@ -63,7 +63,7 @@ def _objections(scripts: Scripts, result: StepResult, max_skipped: float) -> Ite
         who = scripts.label(rank)
         if any(outcome.is_bad for outcome in account.counts):
             yield f"{who} exited with 0, but had {describe_counts(account.counts)}"
-        for error in objections.beyond_failed_tests(account, "there", may_leave_tests=False):
+        for error in objections.other_failures(account, "there", may_leave_tests=False):
             yield f"{who}: {error}".removesuffix(".")
         if not account.counts:
             yield f"{who} ran no test"

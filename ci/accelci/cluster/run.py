@@ -24,7 +24,7 @@ from accelci.records.artifacts import Artifacts
 from accelci.records.model import StepResult, StepStatus, TestResult
 from accelci_pytest.protocol import Outcome
 
-_NO_REPORT = "It ended before pytest wrote a report."
+_NO_REPORT = "The rank ended before pytest wrote a report."
 
 
 @dataclass(frozen=True)

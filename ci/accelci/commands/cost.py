@@ -83,7 +83,7 @@ def _cost(options: _CostOptions) -> None:
         if failure:
             raise failure
     elif flags := [each.flag for each in _SinceOptions.declared() if options.given.get(each.name)]:
-        raise UsageError(f"{flags[0]} is for --since. A record has been run already.")
+        raise UsageError(f"{flags[0]} is for --since. It has no effect on existing records.")
     elif len(options.rest) == 2:
         cost.compare(Path(options.rest[0]), Path(options.rest[1]), limits, output)
     elif len(options.rest) == 1 and options.max_increase is None:

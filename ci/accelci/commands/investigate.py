@@ -63,7 +63,7 @@ class _TrialPythonOption(Options):
 
 
 class _RestartOption(Options):
-    restart = switch("Forget the outcomes of an earlier, equal bisect.")
+    restart = switch("Forget the outcomes of an earlier bisect with the same arguments.")
 
 
 class _BisectOptions(

@@ -20,11 +20,9 @@ if TYPE_CHECKING:
 
 
 class _GkeOptions(Options):
-    project = value(
-        "The Google Cloud project (default, as for the next two: from the `gke` table)."
-    )
-    location = value("The cluster's region or zone.")
-    cluster = value("The cluster's name.")
+    project = value("The Google Cloud project (default: from the `gke` table).")
+    location = value("The cluster's region or zone (default: from the `gke` table).")
+    cluster = value("The cluster's name (default: from the `gke` table).")
 
     def gke(self, zone: str | None = None, timeout: str | None = None) -> "Gke":
         """Return the `gke` table, overridden by the flags."""

@@ -103,9 +103,9 @@ def of_profile(profile: Profile) -> Page:
     tables = [
         _programs("Near the HBM limit", near, profile),
         _programs(f"Most expensive, by {'time' if has_time else 'FLOPs'}", programs, profile),
-        _programs("Others with much memory", largest, profile),
+        _programs("Other programs with high memory use", largest, profile),
         _kernels(programs),
-        FigureTable("Compiled again and again", ("compilations",), again),
+        FigureTable("Recompiled", ("compilations",), again),
         _tiny(profile),
     ]
     notes = [_DISCLAIMERS[profile.level], *_notes_on_profile(profile, programs)]

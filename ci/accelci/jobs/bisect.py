@@ -83,7 +83,7 @@ def _at_one_level(
     needed_by = "--package libtpu" if question.package == "libtpu" else None
     choice = LibtpuChoice(project, accelerator, is_simulated, options.no_libtpu, needed_by)
     if needed_by is None:  # Otherwise each trial looks for its own version.
-        choice.look_ahead(venv.VenvRequest(question.flavor), python)
+        choice.check_availability(venv.VenvRequest(question.flavor), python)
     if choice.absence is None or not is_simulated:
         return project, question
     # The setting is a part of the key under which the outcomes are kept.

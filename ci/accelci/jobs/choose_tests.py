@@ -97,7 +97,7 @@ class _Chooser:
                 started=now,
                 dirty=head.shards[0].dirty,
             )
-            record = unchanged.without_start(own, has_the_tests=job is twins.hardware[0])
+            record = unchanged.unstarted_record(own, has_the_tests=job is twins.hardware[0])
             storage.write(record, self._output / job.artifact)
         return _Choice(False, f"it does not start, as all {len(draft.tests)} tests are {since}.")
 

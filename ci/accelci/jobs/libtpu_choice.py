@@ -44,7 +44,7 @@ class LibtpuChoice:
         if asked:
             self._go_without(asked)
 
-    def look_ahead(self, request: venv.VenvRequest, python: Path) -> None:
+    def check_availability(self, request: venv.VenvRequest, python: Path) -> None:
         """Find out, without resolving anything, whether the venv can have libtpu."""
         flavor = self._project.flavor(request.flavor, self._accelerator)
         if self._applies and flavor.libtpu != "matching":
@@ -102,7 +102,7 @@ class LibtpuChoice:
         on_change()
         return venv.build(self._inputs(request, python), request)
 
-    def see_installed(self, has_libtpu: bool) -> None:
+    def update_from_installed(self, has_libtpu: bool) -> None:
         """Update `absence` from the tests' Python, where before-test may have installed libtpu."""
         if self._asked:
             self.absence = self._asked
@@ -111,7 +111,7 @@ class LibtpuChoice:
         elif self.absence is None:
             self.absence = NOT_INSTALLED
 
-    def insist_if_needed(self) -> None:
+    def raise_if_required(self) -> None:
         if self.absence and self._needed_by:
             raise Unavailable(
                 f"{self._needed_by} needs libtpu, but {self.absence.cause}. "
@@ -120,7 +120,7 @@ class LibtpuChoice:
 
     def _go_without(self, absence: Absence) -> None:
         self.absence = absence
-        self.insist_if_needed()
+        self.raise_if_required()
         if absence.is_accident and ci_providers.is_ci():
             raise Unavailable(
                 f"There is no libtpu, as {absence.cause}, and CI never tests less than was asked "

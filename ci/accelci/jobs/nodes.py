@@ -81,7 +81,7 @@ def _install(job: ClusterJob, choice: "LibtpuChoice | None") -> "Lock | None":
             level = f"lowering level. {choice.absence}" if choice.absence else "compiler level."
             log.info(f"The TPU is simulated at the {level}")
 
-    choice.look_ahead(job.request, job.python)
+    choice.check_availability(job.request, job.python)
     announce()
     return choice.build_venv(job.request, job.python, announce)
 

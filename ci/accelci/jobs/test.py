@@ -84,7 +84,7 @@ def install_only(job: TestJob) -> None:
             if choice.absence and is_simulated:
                 log.info(str(choice.absence), log.Colour.YELLOW)
 
-        choice.look_ahead(job.request, job.python)
+        choice.check_availability(job.request, job.python)
         announce()
         choice.build_venv(job.request, job.python, announce)
 
@@ -183,10 +183,10 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
 
     lock = found = None
     if job.request:
-        choice.look_ahead(job.request, job.python)
+        choice.check_availability(job.request, job.python)
     elif plan.simulation:
         found = installed.inspect(plan)
-        choice.see_installed(found.libtpu is not None)
+        choice.update_from_installed(found.libtpu is not None)
     announce()
     _warn(job, plan)
     if job.request:
@@ -199,8 +199,8 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     installed.require_test_runner(found, plan)
     if plan.simulation:
         announced = choice.absence
-        choice.see_installed(found.libtpu is not None)
-        choice.insist_if_needed()
+        choice.update_from_installed(found.libtpu is not None)
+        choice.raise_if_required()
         if choice.absence != announced:
             announce()
     plan = dataclasses.replace(plan, may_use_libtpu=choice.absence is None)

@@ -27,7 +27,9 @@ _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATIO
 # GKE's messages when a cluster is already running other operations.
 _BUSY = re.compile(r"incompatible operation|too many operations|currently \w+ing|please wait", re.I)
 _SHORTAGE = re.compile(r"stockout|enough resources|insufficient", re.I)
-_NO_CAPACITY = "The zone has none free. Try later, another --zone, or --reservation."
+_NO_CAPACITY = (
+    "The zone has no free TPUs of this type. Try later, another --zone, or --reservation."
+)
 # A word in the error picks the remedy, since a failed operation wraps Compute Engine's errors.
 _REMEDIES = {
     "quota project": "Run `gcloud auth application-default set-quota-project PROJECT`.",

@@ -69,7 +69,7 @@ _SETTINGS = {
 }
 
 
-def matters(name: str, settings: config.Settings) -> bool:
+def affects_results(name: str, settings: config.Settings) -> bool:
     return bool(_AFFECTS_RESULTS.fullmatch(name)) or _is_configured(name, settings)
 
 
@@ -83,7 +83,7 @@ def _is_configured(name: str, settings: config.Settings) -> bool:
 
 def variables(env: Mapping[str, str], settings: config.Settings) -> dict[str, str]:
     public = (name for name in sorted(env) if not redact.is_secret(name, settings.named_secrets))
-    wanted = (name for name in public if matters(name, settings))
+    wanted = (name for name in public if affects_results(name, settings))
     return {name: " ".join(redact.arguments(env[name].split(" "))) for name in wanted}
 
 

@@ -96,7 +96,11 @@ class _PhaseTrails:
         if not test.outcome.had_stand_ins:
             return _Extent.WITH_LIBRARY if trail.calls_host else _Extent.TEST_CODE
         is_whole = all(self._files.ends_its_function(*place) for place in trail.failed_at)
-        return _Extent.WITH_LIBRARY if is_whole and not trail.was_cut else _Extent.WHOLE_PROJECT
+        return (
+            _Extent.WITH_LIBRARY
+            if is_whole and not trail.raised_other_error
+            else _Extent.WHOLE_PROJECT
+        )
 
     def _find_code(self, own_file: str, ran: frozenset[str], extent: _Extent) -> _Code:
         """Digest the files that count for a test, and what importing its modules has run."""

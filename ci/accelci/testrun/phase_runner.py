@@ -100,7 +100,7 @@ class PhaseRunner:
 def _require_room(folder: Path, phase: PhaseResult) -> None:
     """A full disk loses results, and makes pytest fail in ways that say nothing of the tests."""
     has_passed = phase.pytest_exit_code in exit_codes.NOT_FAILED and not phase.problems
-    if events.have_lost_some(folder) or (not has_passed and events.is_disk_full(folder)):
+    if events.any_lost(folder) or (not has_passed and events.is_disk_full(folder)):
         raise Unavailable(
             f"The results cannot be trusted: the disk of {folder.parent} is or was full, or a "
             "test has emptied that folder. Free some space, or set TMPDIR."

@@ -66,7 +66,9 @@ class SimulatedRanks:
         found = [event for folder in self._folders for event in events.read(folder)]
         started = [event for event in found if isinstance(event, protocol.RankStarted)]
         if started:
-            version = started[0].libtpu if all(rank.libtpu for rank in started) else None
+            version = (
+                started[0].libtpu_version if all(rank.libtpu_version for rank in started) else None
+            )
             absence = None if version else self._absence or libtpu.NOT_INSTALLED
             record.simulation = simulation.begun(self._wanted, absence)
             simulation.add_results(record, self._wanted, version, found)

@@ -81,7 +81,7 @@ def _time(record: Record, is_verbose: bool) -> None:
     is_long = sum(phase.seconds for phase in record.phases) >= LONG_RUN_SECONDS
     is_scarce = ACCELERATORS[record.accelerator].is_scarce and not record.simulated
     if is_verbose or (is_scarce and is_long and record.utilisation <= 1 - IDLE_SHARE):
-        lanes = "Workers" if record.simulated else ACCELERATORS[record.accelerator].lanes_are
+        lanes = "Workers" if record.simulated else ACCELERATORS[record.accelerator].lanes_label
         log.info(f"  {lanes} were busy {record.utilisation:.0%} of the time.")
     least = 0 if is_verbose else max(SLOW_SECONDS, SLOW_SHARE * sum(test.seconds for test in tests))
     slowest = heapq.nlargest(SLOWEST, tests, key=lambda test: test.seconds)

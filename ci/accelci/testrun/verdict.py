@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from accelci.account.objections import TestsFailed, beyond_failed_tests
+from accelci.account.objections import TestsFailed, other_failures
 from accelci.errors import AccelciError, AllowedFailure, CheckFailed, Unavailable
 from accelci.records.limits import too_few_kernels, too_many_skips
 from accelci.records.model import Record, describe_counts
@@ -42,7 +42,7 @@ def _objections(evidence: Evidence) -> Iterator[AccelciError]:
     if record.failures:
         yield _ShownFailures(f"Tests failed: {describe_counts(record.counts)}.")
     for phase in record.phases:
-        yield from beyond_failed_tests(phase, f"in phase {phase.name}", evidence.only_lists)
+        yield from other_failures(phase, f"in phase {phase.name}", evidence.only_lists)
     if evidence.simulation_breakage:
         yield Unavailable(evidence.simulation_breakage)
     if not evidence.only_lists:

@@ -79,7 +79,7 @@ def wait(
         stack.callback(path.unlink, missing_ok=True)
         server.listen()
         log.info(
-            f"{name} is halted for up to {settings.halt_connect_timeout:g} s. "
+            f"{name} is halted for up to {min(settings.halt_connect_timeout, longest):g} s. "
             f"{settings.halt_hint or f'Log in to {socket.gethostname()} as the user of this job'}, "
             f"then run:\n  {sys.executable} -m accelci attach --socket {path}"
         )

@@ -72,7 +72,7 @@ def group_shards(items: Iterable[T], shard_of: Callable[[T], str]) -> list[list[
     """Group the shards of each job, which follow one another in the matrix."""
     groups: list[list[T]] = []
     for item in items:
-        if shard_of(item).partition("/")[0] in ("", "1"):
+        if not groups or shard_of(item).partition("/")[0] in ("", "1"):
             groups.append([])
         groups[-1].append(item)
     return groups

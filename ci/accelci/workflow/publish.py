@@ -91,6 +91,7 @@ def add_summary(text: str, artifacts: Path) -> None:
 def summary(record: Record, repro: str) -> str:
     parts_off = record.simulation.parts_off if record.simulation else {}
     commit = f"{record.commit} (with changes)" if record.commit and record.dirty else record.commit
+    has_utilisation = record.utilisation and not record.simulated
     facts = {
         "Hardware": record.hardware_text,
         "Level": record.simulation and record.simulation.without_libtpu,
@@ -99,7 +100,7 @@ def summary(record: Record, repro: str) -> str:
         "CUDA": record.build and record.build.toolkit_version,
         "Tests": record.phases and describe_counts(record.counts),
         "Unchanged": describe_unchanged([record]),
-        "Utilisation": record.utilisation and f"{record.utilisation:.0%}",
+        "Utilisation": f"{record.utilisation:.0%}" if has_utilisation else None,
         "TPU compile check": record.compile_check,
         **{name: f"OFF, {reason}" for name, reason in parts_off.items()},
         "Subprocesses": record.simulation and record.simulation.subprocess_note,

@@ -54,7 +54,7 @@ class Stalls:
                 return f"{patience:g} s later, the test had not ended on {named(self.unfinished)}."
         may_go_on = self._running or any(each.wait.has_threads for each in journals.hosts)
         if not may_go_on and now - self._last_entry_time > patience:
-            return f"Nothing will end the wait of {named(self.unfinished)}."
+            return f"Deadlock: no host can end the wait of {named(self.unfinished)}."
         allowed = self._test_timeout - min(_DEADLINE_MARGIN, self._test_timeout / 5)
         if test_start and 0 < allowed < now - test_start:
             return (

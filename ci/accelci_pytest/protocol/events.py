@@ -19,7 +19,7 @@ class ReportDetails:
     file: str
     line: int | None
     frames: Sequence[tuple[str, int]]  # The project's lines in the traceback, innermost first.
-    is_ours: bool = False  # The simulation wrote the message, so it must not be truncated.
+    keep_whole: bool = False  # The simulation wrote the message, so it must not be truncated.
 
 
 @dataclass(frozen=True)
@@ -259,7 +259,7 @@ class TrailSummary:
     obstacle: str | None  # Why it cannot have a fingerprint.
     calls_host: bool  # One of the programs calls Python.
     failed_at: Sequence[tuple[str, int]]  # The project's lines that led to a failed assertion.
-    was_cut: bool  # It raised something other than a failed assertion in the test's body.
+    raised_other_error: bool  # Anything other than a failed assertion in the test's body.
 
 
 @dataclass(frozen=True)
@@ -295,7 +295,7 @@ class LeftUnchanged:
 class RankStarted:
     """A rank of a cluster's step has begun to simulate."""
 
-    libtpu: str | None  # The version, or None at the lowering level.
+    libtpu_version: str | None  # None at the lowering level.
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class TpuTarget:
 class CompilerPlan:
     """The libtpu of the test venv."""
 
-    libtpu: str  # The version.
+    libtpu_version: str
     build: str  # A digest of the builds of libtpu and jaxlib, for cache keys.
     cache: str
 
@@ -170,7 +170,7 @@ class PluginPlan:
         return cls(**data)
 
     @property
-    def has_several_hosts(self) -> bool:
+    def run_has_several_hosts(self) -> bool:
         """Tell whether the run's phase two has several hosts, whichever phase this plan is for."""
         return bool(self.simulation and self.simulation.hosts > 1)
 

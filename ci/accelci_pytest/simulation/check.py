@@ -74,6 +74,7 @@ class CompileCheck:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
         self._exemptions.begin_test(item)
+        self._inheritance.begin_test(item)
         self._ledger.notes = Notes()
         self._users.begin_test()
         try:
@@ -102,9 +103,9 @@ class CompileCheck:
             reporting.fail_call(call, unraised[0])
         report = yield
         error = call.excinfo.value if call.excinfo else None
-        failures = reporting.failures_of_test(error, unraised, notes)
         if call.when == "call":
             self._inheritance.after_call(item, notes)
+        failures = reporting.failures_of_test(error, unraised, notes)
         reporting.rewrite_test_report(
             report,
             file=str(item.path),

@@ -21,3 +21,9 @@ def after_each(request: Any, listener: Callable[[str], None]) -> None:
 def so_far(item: pytest.Item) -> Sequence[str]:
     """Return the names of a test's fixtures, including those that it has requested at run time."""
     return getattr(getattr(item, "_request", None), "fixturenames", ())
+
+
+def is_visible(fixturedef: Any, test_id: str) -> bool:
+    """Tell whether a test can request the fixture, which other folders may define anew."""
+    place: str = fixturedef.baseid
+    return place in ("", ".") or test_id.startswith((f"{place}/", f"{place}::"))

@@ -18,14 +18,16 @@ class SimulatedHost:
         libtpu = facts["packages"].get("libtpu") or facts["packages"].get("libtpu-nightly")
         compiler = None
         if plan.compiler and libtpu:
-            compiler = dataclasses.replace(plan.compiler, libtpu=libtpu, build=facts["compiler"])
+            compiler = dataclasses.replace(
+                plan.compiler, libtpu_version=libtpu, build=facts["compiler"]
+            )
         self._plan = dataclasses.replace(plan, compiler=compiler)
         self._wanted, self._ledger = plan.simulation, Ledger()
         self._level = levels.for_plan(self._plan)
         self._simulator = Simulator(self._plan, self._wanted, self._level, self._ledger)
         self._left_out: set[str] = set()
         self._ledger.on_stand_ins.append(self._note)
-        plan.emit(RankStarted(compiler.libtpu if compiler else None))
+        plan.emit(RankStarted(compiler.libtpu_version if compiler else None))
 
     def _note(self, reason: str) -> None:
         if reason not in self._left_out:

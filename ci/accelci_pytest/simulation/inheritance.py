@@ -14,6 +14,10 @@ class Inheritance:
     def __init__(self, ledger: Ledger, users: StandInUsers) -> None:
         self._ledger, self._users = ledger, users
         self._of_fixtures: dict[Any, Notes] = {}  # The keys are the definitions of live fixtures.
+        self._test_id = ""
+
+    def begin_test(self, item: pytest.Item) -> None:
+        self._test_id = item.nodeid
 
     def begin_collector(self, collector: pytest.Collector) -> Notes:
         """Return a collector's first notes, since its module may have been imported already."""
@@ -27,7 +31,9 @@ class Inheritance:
         """Return the notes for a fixture's set-up, which its users inherit until its teardown."""
         file = getattr(getattr(fixturedef.func, "__code__", None), "co_filename", "")
         notes = self._of_fixtures[fixturedef] = self._inherited(fixturedef.argnames, file)
-        fixture_requests.after_each(request, lambda name: notes.add(self._inherited([name])))
+        fixture_requests.after_each(
+            request, lambda name: notes.add(self._inherited([name], requester=fixturedef))
+        )
         return notes
 
     def end_fixture(self, fixturedef: Any) -> None:
@@ -45,9 +51,17 @@ class Inheritance:
         if not notes.stand_in_reason:
             notes.stand_in_reason = self._inherited(fixture_requests.so_far(item)).stand_in_reason
 
-    def _inherited(self, fixtures: Sequence[str], file: str = "") -> Notes:
+    def _inherited(self, fixtures: Sequence[str], file: str = "", requester: Any = None) -> Notes:
         notes = Notes(self._users.reason_for(file))
-        for fixturedef, found in self._of_fixtures.items():
-            if fixturedef.argname in fixtures:
-                notes.add(found)
+        for name in fixtures:
+            visible = [
+                each
+                for each in self._of_fixtures
+                if each.argname == name
+                and each is not requester
+                and fixture_requests.is_visible(each, self._test_id)
+            ]
+            if visible:  # The definition nearest to the test overrides the others.
+                nearest = max(reversed(visible), key=lambda each: len(each.baseid))
+                notes.add(self._of_fixtures[nearest])
         return notes

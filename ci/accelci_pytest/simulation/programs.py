@@ -82,7 +82,7 @@ class Programs:
                 program, module, replace(compilation.settings, device_ids=numbers)
             )
         except CompilerUnusable as error:
-            reason = f"libtpu could not take it: {error}"
+            reason = f"libtpu could not compile it: {error}"
             self._judge.count(program, ProgramStatus.NOT_CHECKED, reason, compiler_failed=True)
             if obstacle:
                 message = f"{program.name} is not checked ({reason}), and {obstacle}."

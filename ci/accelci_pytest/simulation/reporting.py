@@ -53,7 +53,7 @@ def fail(report: Any, failures: Sequence[TpuFailure], error: BaseException | Non
     texts.append(f"If this is not meant for a TPU, mark the test with @pytest.mark.{MARKER}.")
     report.outcome, report.longrepr = "failed", "\n\n".join(texts)
     report.accelci_place = next(iter(failures[0].places), None)
-    report.accelci_is_whole = True
+    report.accelci_is_tpu_failure = True
 
 
 def excuse(report: Any, file: str, reason: str, level: LevelName) -> None:

@@ -50,7 +50,7 @@ class Simulator:
     def _switching_off_on_error(
         self, *features: Feature, undo: Callable[[], None] = lambda: None
     ) -> Iterator[None]:
-        """If the block raises, call `undo` and report that this JAX defeats the features."""
+        """If the block raises, call `undo` and report that this JAX breaks the features."""
         try:
             yield
         except Exception as error:
@@ -58,7 +58,7 @@ class Simulator:
             version = sys.modules["jax"].__version__
             how = " ".join(f"{type(error).__name__}: {error}".split())
             for feature in features:
-                reason = f"jax {version} defeats accelci's hooks: {how}"
+                reason = f"jax {version} breaks accelci's hooks: {how}"
                 self._plan.emit(FeatureSwitchedOff(feature, reason))
 
     def _install(self) -> None:

@@ -12,7 +12,8 @@ from accelci_pytest.protocol import PluginPlan, SubprocessRan
 from accelci_pytest.subprocess_reporter import current_test
 
 _PYTHON = re.compile(r"python[\d.]*t?|pytest")
-_IGNORES_PYTHONPATH = re.compile(r"-[A-Za-z]*[IE][A-Za-z]*")
+# -I or -E, after any other options of Python itself.
+_IGNORES_PYTHONPATH = re.compile(r"(-[bBdiOPqRsSuvx]*([WX] ?\S+)? )*-[bBdiOPqRsSuvx]*[IE]")
 
 
 def watch(plan: PluginPlan) -> None:
@@ -33,4 +34,4 @@ def _is_python_without_reporter(argv: list[str], env: Mapping[str, str], folder:
     if not argv or not _PYTHON.fullmatch(Path(argv[0]).name):
         return False
     has_our_path = folder in str(env.get("PYTHONPATH", "")).split(os.pathsep)
-    return not has_our_path or any(map(_IGNORES_PYTHONPATH.fullmatch, argv[1:2]))
+    return not has_our_path or bool(_IGNORES_PYTHONPATH.match(" ".join(argv[1:])))

@@ -68,7 +68,7 @@ class Accounting:
         finally:
             if self._deadline:
                 self._deadline.begin_to_exit()
-        self._exit_status.look_again()
+        self._exit_status.report_if_changed()
         if self._tells_failures_apart and self._exit_status.is_for_failed_tests(status):
             return ONLY_TESTS_FAILED
         return int(status)

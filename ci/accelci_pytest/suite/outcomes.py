@@ -101,8 +101,8 @@ class Outcomes:
         if not (has_failed(report) or reason):
             return None
         crash = getattr(report.longrepr, "reprcrash", None)
-        is_ours = hasattr(report, "accelci_is_whole")
-        cause = None if is_ours else getattr(report, "accelci_cause", None)
+        is_tpu_failure = hasattr(report, "accelci_is_tpu_failure")
+        cause = None if is_tpu_failure else getattr(report, "accelci_cause", None)
         message = reason or cause or (crash.message if crash else str(report.longrepr))
         entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ())
         places = filter(None, (getattr(entry, "reprfileloc", None) for entry in entries))
@@ -121,7 +121,7 @@ class Outcomes:
         own = (str(self._root / file), None if line is None else line + 1)
         # The deepest frame in the project's own files is the line that its owner wants.
         place = getattr(report, "accelci_place", None) or next(iter(frames), own)
-        return ReportDetails(message, place[0], place[1], frames[:_MAX_FRAMES], is_ours)
+        return ReportDetails(message, place[0], place[1], frames[:_MAX_FRAMES], is_tpu_failure)
 
 
 def _skip_reason(report: Any, outcome: Outcome | None) -> str | None:

@@ -91,7 +91,7 @@ class ExitStatus:
             self._plan.emit(SuiteProblem("A worker had an internal error; see pytest's output."))
         if own:
             session.exitstatus = _PytestsOwnStatus(own)
-        self.look_again()  # Any hook from here on may end the process at once.
+        self.report_if_changed()  # Any hook from here on may end the process at once.
         try:
             return (yield)
         except pytest.exit.Exception as stop:
@@ -99,9 +99,9 @@ class ExitStatus:
                 self._plan.emit(SuiteProblem(_STOPPED))
             raise
         finally:
-            self.look_again()
+            self.report_if_changed()
 
-    def look_again(self) -> None:
+    def report_if_changed(self) -> None:
         if session := self._session:
             status = session.exitstatus
             is_set = not isinstance(status, _PytestsOwnStatus) and status not in _NOT_FAILED

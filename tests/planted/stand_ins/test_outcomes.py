@@ -151,6 +151,23 @@ class TestOverride:
         assert bits.min() > 0
 
 
+class TestUnrelatedFixtureOfTheSameName:
+    @pytest.fixture
+    def bits(self):
+        return 1
+
+    def test_failed_since_its_own_fixture_is_real(self, bits):
+        assert bits == 2
+
+
+def test_failed_since_it_wraps_a_rejection_after_asking_for_stand_ins(request):
+    request.getfixturevalue("bits")
+    try:
+        rejected(TILE)
+    except Exception:
+        raise ValueError from None
+
+
 @pytest.fixture(scope="module")
 def by_name(request):
     return request.getfixturevalue("bits")

@@ -20,7 +20,7 @@ def unknown(remark: str) -> Figures:
 
 
 def remark_on(error: Exception) -> str:
-    return as_reason(f"jaxlib could not take it: {type(error).__name__}: {error}")
+    return as_reason(f"jaxlib could not compile it: {type(error).__name__}: {error}")
 
 
 def of_signature(signature: "Signature") -> Figures:

@@ -73,7 +73,7 @@ class FingerprintKeeper:
             yield
         except Exception as error:
             version, how = sys.modules["jax"].__version__, f"{type(error).__name__}: {error}"
-            self._obstacle = f"jax {version} defeats accelci's hooks: {as_reason(how)}"
+            self._obstacle = f"jax {version} breaks accelci's hooks: {as_reason(how)}"
 
     def _enter(self, trail: Trail) -> None:
         self._flush_calls()
@@ -97,8 +97,7 @@ class FingerprintKeeper:
         return {
             trail
             for fixture, trail in self._of_fixtures.items()
-            if fixture.argname in names
-            and (fixture.baseid == "." or self._test_id.startswith(fixture.baseid))
+            if fixture.argname in names and fixture_requests.is_visible(fixture, self._test_id)
         }
 
     @pytest.hookimpl(wrapper=True)
@@ -153,7 +152,7 @@ class FingerprintKeeper:
             is_assertion = call.when == "call" and call.excinfo.errisinstance(AssertionError)
             trail.failed_at += places
             if not (is_assertion and places):
-                trail.was_cut = True
+                trail.raised_other_error = True
         return report
 
     @pytest.hookimpl(wrapper=True)

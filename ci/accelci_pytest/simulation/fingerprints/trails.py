@@ -29,7 +29,7 @@ class Trail:
         # The remaining fields are set only for a test.
         self.own_file: str | None = None
         self.failed_at: list[tuple[str, int]] = []
-        self.was_cut = False
+        self.raised_other_error = False
 
     @property
     def is_blank(self) -> bool:
@@ -58,7 +58,7 @@ class Trail:
             obstacle=self.obstacle or min(obstacles, default=None),
             calls_host=any(each.calls_host for each in (self, *shared)),
             failed_at=self.failed_at,
-            was_cut=self.was_cut,
+            raised_other_error=self.raised_other_error,
         )
 
 

@@ -78,7 +78,7 @@ class CompilerLevel(Level):
 
     def __init__(self, plan: PluginPlan, installed: CompilerPlan) -> None:
         self._plan, self._compiler = plan, Compiler(plan, installed)
-        self.title = f"libtpu {installed.libtpu}"
+        self.title = f"libtpu {installed.libtpu_version}"
         self._inspector = Inspector()  # Only for the cost figures. The verdict is libtpu's alone.
 
     def describe(self, tpu: TpuTarget) -> Description:
