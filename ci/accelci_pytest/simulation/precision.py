@@ -6,6 +6,8 @@ The unit rounds its operands to bfloat16. Any other product is a float32 multipl
 import math
 from collections.abc import Sequence
 
+from accelci_pytest.simulation import terms
+
 Shape = Sequence[int]
 Axes = tuple[Sequence[int], Sequence[int]]  # The left operand's axes come first.
 
@@ -14,15 +16,20 @@ def dot_uses_matrix_unit(
     left: Shape, right: Shape, contracted: Axes, batched: Axes, takes_vectors: bool
 ) -> bool:
     """`takes_vectors` says whether this chip also uses the unit for a matrix times a vector."""
-    terms = math.prod(left[axis] for axis in contracted[0])
     rows, columns = (
         math.prod(size for axis, size in enumerate(shape) if axis not in (*summed, *batch))
         for shape, summed, batch in zip((left, right), contracted, batched, strict=True)
     )
-    return terms > 1 and (max if takes_vectors else min)(rows, columns) > 1
+    if terms.of_dot(left, contracted[0]) <= 1:
+        return False
+    if takes_vectors:
+        return rows > 1 or columns > 1
+    return rows > 1 and columns > 1
 
 
-def convolution_uses_matrix_unit(results: int, filters: int, groups: int, terms: int) -> bool:
-    """Each of the `results` adds up `terms` products. The filters are divided into groups."""
-    is_elementwise = terms == 1 and filters == groups
-    return results > 1 and not is_elementwise
+def convolution_uses_matrix_unit(
+    weights: Shape, filter_axis: int, groups: int, result: Shape
+) -> bool:
+    has_one_term = terms.of_convolution(weights, filter_axis) == 1
+    is_elementwise = has_one_term and weights[filter_axis] == groups
+    return math.prod(result) > 1 and not is_elementwise

@@ -6,6 +6,8 @@ from typing import Any
 
 from jaxlib.mlir.dialects import stablehlo
 
+from accelci_pytest.simulation import terms
+
 Shapes = Sequence[Sequence[int]]
 
 _NO_ARITHMETIC = frozenset(
@@ -52,8 +54,7 @@ def of(operation: Any, kind: str, operands: Shapes, results: Shapes) -> int:
 
 def _dot(operation: Any, operands: Shapes, results: Shapes) -> int:
     axes = stablehlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"])
-    terms = math.prod(operands[0][axis] for axis in axes.lhs_contracting_dimensions)
-    return 2 * terms * math.prod(results[0])
+    return 2 * terms.of_dot(operands[0], axes.lhs_contracting_dimensions) * math.prod(results[0])
 
 
 def _plain_dot(_: Any, operands: Shapes, results: Shapes) -> int:
@@ -68,11 +69,10 @@ def _ragged_dot(_: Any, operands: Shapes, results: Shapes) -> int:
 def _convolution(operation: Any, operands: Shapes, results: Shapes) -> int:
     attributes = operation.attributes
     axes = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
-    filters = operands[1][axes.kernel_output_feature_dimension]
-    terms = math.prod(operands[1]) // max(filters, 1)
+    per_result = terms.of_convolution(operands[1], axes.kernel_output_feature_dimension)
     # A transposed convolution spreads its input out, and the gaps take no work.
     spread = math.prod(attributes["lhs_dilation"]) if "lhs_dilation" in attributes else 1
-    return int(2 * terms * math.prod(results[0]) // spread)
+    return int(2 * per_result * math.prod(results[0]) // spread)
 
 
 def _reduce(_: Any, operands: Shapes, results: Shapes) -> int:

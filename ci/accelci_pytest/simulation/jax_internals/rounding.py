@@ -54,13 +54,11 @@ class Rounding:
         return rules.own_rule(ctx.primitive, "cpu")(ctx, *operands, **params)
 
     def _convolution(self, ctx: Any, *operands: Any, **params: Any) -> Any:
-        weights = ctx.avals_in[1].shape
-        filters = weights[params["dimension_numbers"].rhs_spec[0]]
         uses_unit = precision.convolution_uses_matrix_unit(
-            results=math.prod(ctx.avals_out[0].shape),
-            filters=filters,
+            weights=ctx.avals_in[1].shape,
+            filter_axis=params["dimension_numbers"].rhs_spec[0],
             groups=params["feature_group_count"] * params["batch_group_count"],
-            terms=math.prod(weights) // max(filters, 1),
+            result=ctx.avals_out[0].shape,
         )
         if uses_unit and not _is_on_host(ctx):
             operands = tuple(map(self._rounded, operands, ctx.avals_in, _precisions(params)))
@@ -88,14 +86,12 @@ class Rounding:
     def _uses_unit(self, operation: Any) -> bool:
         if operation.name == "stablehlo.convolution":
             axes = hlo.ConvDimensionNumbers(_attribute(operation, "dimension_numbers"))
-            weights = operation.operands[1].type.shape
-            filters = weights[axes.kernel_output_feature_dimension]
             counts = (_attribute(operation, f"{kind}_group_count") for kind in ("feature", "batch"))
             return precision.convolution_uses_matrix_unit(
-                results=math.prod(operation.result.type.shape),
-                filters=filters,
+                weights=operation.operands[1].type.shape,
+                filter_axis=axes.kernel_output_feature_dimension,
                 groups=math.prod(count.value for count in counts),
-                terms=math.prod(weights) // max(filters, 1),
+                result=operation.result.type.shape,
             )
         if operation.name != "stablehlo.dot_general" or "algorithm" in operation.attributes:
             return False

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from jax import lax
 from jax._src import core
 
+from accelci_pytest.simulation import terms
+
 _KERNEL_PRIMITIVES = (
     ("jax._src.pallas.pallas_call", "pallas_call_p"),
     ("jax._src.pallas.mpmd", "mpmd_map_p"),
@@ -92,17 +94,14 @@ def _seconds(equation: Any) -> float:
     results = sum(math.prod(getattr(result.aval, "shape", ())) for result in equation.outvars)
     if equation.primitive is lax.dot_general_p:
         (contracted, _), _ = equation.params["dimension_numbers"]
-        terms = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+        per_result = terms.of_dot(equation.invars[0].aval.shape, contracted)
     elif equation.primitive is lax.conv_general_dilated_p:
-        filters, shape = (
-            equation.params["dimension_numbers"].rhs_spec[0],
-            equation.invars[1].aval.shape,
-        )
-        terms = math.prod(shape) // max(shape[filters], 1)
+        filter_axis = equation.params["dimension_numbers"].rhs_spec[0]
+        per_result = terms.of_convolution(equation.invars[1].aval.shape, filter_axis)
     elif equation.primitive.name == "ragged_dot_general":
         # The CPU multiplies every row by every group.
         left, right = (operand.aval.shape for operand in equation.invars[:2])
         return float(left[0] * math.prod(right) / _MULTIPLICATIONS_A_SECOND)
     else:
         return float(results / _ELEMENTS_A_SECOND)
-    return float(results * terms / _MULTIPLICATIONS_A_SECOND)
+    return float(results * per_result / _MULTIPLICATIONS_A_SECOND)
