@@ -55,7 +55,9 @@ def test_it_answers_and_rounds_as_the_chip_and_is_still_called_simulated(scratch
     record = scratch.record("tpu")
     assert record["simulated"]
     assert record["simulation"]["level"] == ("compiler" if venv.has_libtpu else "lowering")
-    assert record["counts"] == {"passed": 31 if venv.has_libtpu else 24}
+    counts = dict(record["counts"])
+    counts["passed"] += counts.pop("xfailed", 0)  # One depends on the version of JAX.
+    assert counts == {"passed": 44 if venv.has_libtpu else 37}
 
 
 @pytest.mark.libtpu

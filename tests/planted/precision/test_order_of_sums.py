@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.experimental import pallas as pl
 
 
@@ -24,3 +25,12 @@ def test_every_term_is_added_once_wherever_the_axes_lie():
     result = jax.lax.dot_general(left, right, (((1,), (2,)), ((2, 0), (0, 3))))
     expected = np.einsum("akbm,bnka->bamn", left, right.astype(np.float32))
     np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.multiaccelerator
+def test_each_shard_of_a_shard_map_adds_in_the_same_order():
+    left, right = np.random.default_rng(0).standard_normal((2, 512, 512), np.float32)
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "rows")
+    rows, whole = jax.sharding.PartitionSpec("rows"), jax.sharding.PartitionSpec()
+    product = jax.shard_map(jnp.matmul, mesh=mesh, in_specs=(rows, whole), out_specs=rows)
+    np.testing.assert_array_equal(jax.jit(product)(left, right), jnp.matmul(left, right))

@@ -87,8 +87,9 @@ class Lowering:
             overrides.append((_export.call_exported_p, _tpu_export))
         jaxpr = interpreter.in_sequence(self.jaxpr) if self.survey.kernels > 1 else self.jaxpr
         result = self._lowered(jaxpr, backend, overrides)
-        if rounding and self.survey.calls_export:
-            rounding.apply_to(result.module)
+        # The walk would add a few percent to the lowering of a program without products.
+        if rounding and (rounding.has_seen_products or self.survey.calls_export):
+            rounding.apply_to(result.module, is_partitioned=partitions_of(result.module) > 1)
         return result
 
     def _lowered(self, jaxpr: Any, backend: PosingBackend, overrides: Sequence[Any]) -> Any:
