@@ -1,4 +1,4 @@
-"""This module says, from shapes alone, which products libtpu gives to the TPU's matrix unit.
+"""Decide, from shapes alone, which products libtpu gives to the TPU's matrix unit.
 
 The unit rounds its operands to bfloat16. Any other product is a float32 multiply and reduce.
 """
@@ -15,7 +15,7 @@ Axes = tuple[Sequence[int], Sequence[int]]  # The left operand's axes come first
 def dot_uses_matrix_unit(
     left: Shape, right: Shape, contracted: Axes, batched: Axes, takes_vectors: bool
 ) -> bool:
-    """`takes_vectors` says whether this chip also uses the unit for a matrix times a vector."""
+    """With `takes_vectors`, the chip also uses the unit for a matrix times a vector."""
     rows, columns = (
         math.prod(size for axis, size in enumerate(shape) if axis not in (*summed, *batch))
         for shape, summed, batch in zip((left, right), contracted, batched, strict=True)

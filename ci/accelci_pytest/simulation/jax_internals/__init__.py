@@ -1,5 +1,5 @@
-"""This package holds every private JAX name that accelci uses.
+"""Every use that accelci makes of JAX's private names.
 
-Its modules import JAX, so import them only once the tests have. `simulation.proof` shows at the
+The modules import JAX, so import them only after the tests do. `simulation.proof` checks at the
 start of each run that they still work.
 """

@@ -1,4 +1,4 @@
-"""Compile a module for devices that are only described. Used in the compiler's own process."""
+"""Compile a module for compile-only devices. Used in libtpu's helper process."""
 
 from collections.abc import Sequence
 from typing import Any

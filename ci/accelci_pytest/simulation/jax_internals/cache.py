@@ -1,4 +1,4 @@
-"""This module puts a store of ours under JAX's persistent compilation cache."""
+"""Make JAX's persistent compilation cache use accelci's store."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from jax._src import compilation_cache
 
 
 def use_store(folder: str, store: object) -> None:
-    """Leave JAX's own slot for a cache empty, since its test cases require it to stay the same."""
+    # Setting `compilation_cache._cache` would fail JAX's test cases, which check it for changes.
     own, is_enabled = compilation_cache._get_cache, compilation_cache._is_cache_enabled
 
     def get_cache(backend: Any) -> object:

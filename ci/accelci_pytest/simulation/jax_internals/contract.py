@@ -133,7 +133,7 @@ FOR_EVERY_RUN: Contract = {
     "jax._src.traceback_util": ["register_exclusion"],
     "jax._src.xla_bridge": ["register_backend_factory(priority, fail_quietly)"],
 }
-# Without these, a run only lacks some cost figures. The backlog process checks them.
+# Needed only for some cost figures, and checked by the backlog process.
 FOR_COST: Contract = {
     "jaxlib._jax": ["mlir.xla_computation_to_mlir_module"],
     "jaxlib.mlir.dialects.chlo": ["register_dialect"],
@@ -147,7 +147,7 @@ FOR_COST: Contract = {
         "hlo.hlo_module_from_text|_xla.hlo_module_from_text",
     ],
 }
-# Without these, no test has a fingerprint.
+# Needed only for fingerprints.
 FOR_FINGERPRINTS: Contract = {
     "jax._src.cache_key": ["_hash_serialized_compile_options"],
     "jax._src.dispatch": ["_batched_device_put_impl", "device_put_p.impl"],
@@ -162,7 +162,7 @@ FOR_FINGERPRINTS: Contract = {
     "jax._src.stages": ["Lowered.compile"],
     "jax._src.tree_util": ["dispatch_registry.flatten", "dispatch_registry.register_node"],
 }
-# Importing these takes long, so they are checked only once the tests have imported Pallas.
+# Slow to import, so checked only once the tests have imported Pallas.
 FOR_KERNELS: Contract = {
     "jax._src.pallas.pallas_call": ["pallas_call_p"],
     "jax._src.pallas.mosaic.interpret.interpret_pallas_call|jax._src.pallas.mosaic.interpret": [

@@ -16,7 +16,7 @@ _WAITS = {
 def watch_long_waits(
     seconds: float, waiting: Callable[[str], AbstractContextManager[None]]
 ) -> None:
-    """Run each wait that may take longer than this within `waiting`, which gets its description."""
+    """Wrap each wait whose timeout exceeds `seconds` in `waiting(description)`."""
 
     def watched(own: Any, what: str) -> Any:
         def wait(client: Any, *args: Any, **kwargs: Any) -> Any:

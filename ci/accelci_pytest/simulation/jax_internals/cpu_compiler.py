@@ -29,7 +29,7 @@ _ALLOCATION = re.compile(r"^allocation \d+: size (\d+)(.*)", re.M)
 class CpuCompilation(NamedTuple):
     partitioned: Any  # The module that each of several devices would run, if the partitioner ran.
     temporaries: int | None
-    error: Exception  # Why the compiler stopped, which matters only if one of those is missing.
+    error: Exception  # Why the compiler stopped. It matters only if a field above is None.
 
 
 def parse(code: bytes | str) -> Any:

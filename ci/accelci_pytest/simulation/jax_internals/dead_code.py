@@ -13,7 +13,7 @@ CASE, _CALL = "stablehlo.case", "func.call"
 
 class DeadCode:
     def __init__(self, module: Any, wanted: Collection[str]) -> None:
-        """Only the operations of the wanted names can be looked up."""
+        """Find the dead operations among those whose names are in `wanted`."""
         self._names = (*wanted, _CALL)
         self._dead: set[Any] = set()
         self._calls = defaultdict[str, list[Any]](list)
@@ -55,7 +55,7 @@ class DeadCode:
         if maker.name not in ("stablehlo.convert", "stablehlo.clamp"):
             return None
         operands = [n for n in map(self._constant, maker.operands) if n is not None]
-        # A clamp gives the middle one of its bounds and its operand.
+        # A clamp gives the median of its bounds and its operand.
         return (
             sorted(operands)[len(operands) // 2] if len(operands) == len(maker.operands) else None
         )

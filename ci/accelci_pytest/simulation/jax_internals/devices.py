@@ -1,4 +1,4 @@
-"""This module makes a second CPU client, and lets its devices answer as a TPU's do."""
+"""Make a second CPU client, whose devices report a TPU's attributes."""
 
 import contextlib
 import os
@@ -47,7 +47,7 @@ def cpu_client_factory(devices: int, is_one_of_several: bool) -> Callable[[], An
 
 
 def _transfers_between_hosts() -> dict[str, Any]:
-    """A TPU copies an array to another host's device by itself. The CPU needs sockets for that."""
+    """Return the client options for copies between hosts, for which the CPU needs sockets."""
     make_factory = getattr(xla_bridge, "_make_transfer_server_factory", None)
     if make_factory is None:  # JAX 0.6 has no such copies.
         return {}
@@ -60,12 +60,12 @@ def _transfers_between_hosts() -> dict[str, Any]:
 
 
 def own_id(device: Any) -> int:
-    """Return the id that jaxlib knows a device by, whatever the device answers."""
+    """Return jaxlib's id of a device, even if `device.id` is overridden."""
     return int(_OWN_ID.__get__(device))
 
 
 def assign_by_own_ids(options: Any, devices: Sequence[Any]) -> None:
-    """JAX has made the compiler's options from the ids that the devices answer with."""
+    """Put jaxlib's device ids in the compile options, where JAX has put the overridden ones."""
     ids, given = list(map(own_id, devices)), options.device_assignment
     if given and ids != [device.id for device in devices]:
         grid = np.reshape(ids, (given.replica_count(), given.computation_count()))
@@ -73,7 +73,7 @@ def assign_by_own_ids(options: Any, devices: Sequence[Any]) -> None:
 
 
 def open_version_gates() -> None:
-    """Make `is_libtpu_at_least` look at libtpu. Off a TPU, it says yes without looking."""
+    """Make `is_libtpu_at_least` check libtpu's version. Off a TPU, it always returns True."""
     if hasattr(cloud_tpu_init, "is_libtpu_at_least"):  # JAX 0.6 would ask the backend for a date.
         cloud_tpu_init.running_in_cloud_tpu_vm = True
         with _same_library_path():
@@ -92,7 +92,10 @@ def _same_library_path() -> Iterator[None]:
 
 
 def replace_answers(of_device: Answers, of_client: Answers, ids_too: bool) -> None:
-    """Let each function give attributes in place of jaxlib's. A method's answer is a function."""
+    """Override attributes of jaxlib's devices and clients.
+
+    `of_device` and `of_client` return an object's overrides by name, with a function for a method.
+    """
     device, client = xla_client.Device, xla_client.Client
     for kind, names, answers in (
         (device, _DEVICE_PROPERTIES + ("id",) * ids_too, of_device),
@@ -136,11 +139,11 @@ def as_chip(kind: str, cores: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def traced_for_chip(kind: str, cores: int) -> Iterator[None]:
-    """Trace for this chip within the block. JAX's traces do not say which chip they asked."""
+    """Trace for this chip within the block."""
     asks_the_chip = any(name in sys.modules for name in _TPU_INFO_MODULES)
     with contextlib.ExitStack() as undo:
         if asks_the_chip and jax.devices()[0].device_kind != kind:
-            jax.clear_caches()
+            jax.clear_caches()  # The chip is not in the keys of JAX's tracing caches.
             undo.callback(jax.clear_caches)
         undo.enter_context(as_chip(kind, cores))
         yield

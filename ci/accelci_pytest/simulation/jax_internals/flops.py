@@ -44,7 +44,7 @@ _NO_ARITHMETIC = frozenset(
 
 
 def of(operation: Any, kind: str, operands: Shapes, results: Shapes) -> int:
-    """`kind` is the name without its dialect. A multiplication and an addition count as two."""
+    """Count FLOPs, with two for a multiply-add. `kind` is the name without its dialect."""
     if kind in _NO_ARITHMETIC or not results:
         return 0
     if rule := _RULES.get(kind):
@@ -62,7 +62,7 @@ def _plain_dot(_: Any, operands: Shapes, results: Shapes) -> int:
 
 
 def _ragged_dot(_: Any, operands: Shapes, results: Shapes) -> int:
-    """Each element on the left meets one group's row, however many groups there are."""
+    # Each left element is multiplied by a row of only one group, however many groups there are.
     return 2 * math.prod(operands[0]) * results[0][-1]
 
 
@@ -128,5 +128,5 @@ _RULES: dict[str, Callable[[Any, Shapes, Shapes], int]] = {
     "cholesky": _cholesky,
     "triangular_solve": _triangular_solve,
 }
-# An operation with a rule of its own works on whole arrays. A reduction can take them in passing.
+# An operation with a rule of its own reads whole arrays, but a reduction fuses with its producers.
 NEEDS_STORED_OPERANDS = frozenset(_RULES) - {"reduce"}

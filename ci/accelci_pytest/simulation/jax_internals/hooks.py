@@ -1,4 +1,4 @@
-"""Step in where JAX places an array, and where it lowers, compiles and runs a program."""
+"""Hook the points where JAX places an array, and lowers, compiles and runs a program."""
 
 import enum
 import functools
@@ -21,11 +21,11 @@ from accelci_pytest.simulation.jax_internals.patches import Patches
 from accelci_pytest.simulation.level import CompileSettings
 
 ProgramT = TypeVar("ProgramT")
-_MAX_COPIED_BYTES = 2**28  # A copy of more would strain this machine's memory.
+_MAX_COPIED_BYTES = 2**28  # A larger copy would strain the host's memory.
 
 
 class HookedStep(enum.Enum):
-    """Every program's first run goes through all of these."""
+    """The steps that every program goes through on its first run."""
 
     LOWER = "lowering"
     COMPILE = "compiling"
@@ -35,17 +35,17 @@ class HookedStep(enum.Enum):
 
 @dataclass(frozen=True)
 class Compilation:
-    """JAX wants this module compiled for these devices."""
+    """JAX's request to compile a module for some devices."""
 
     module: Any
     devices: Any
     settings: CompileSettings
-    on_cpu: Callable[[Any], Any]  # This compiles a lowering's result, or with None the module.
+    on_cpu: Callable[[Any], Any]  # Compiles a lowering's result, or `module` if given None.
 
 
 @dataclass(frozen=True)
 class Execution:
-    """JAX is about to run a compiled program."""
+    """A run of a compiled program that JAX is about to start."""
 
     call: Any
     run: Callable[[], Any]
@@ -59,27 +59,28 @@ class Execution:
 
 
 def keep_watching(call: Any) -> None:
-    """JAX runs a known program from C++, unseen, unless it believes that it has effects."""
+    """Keep a program off JAX's C++ fast path, where no hook sees its runs."""
+    # JAX never takes that path for a program with effects.
     call.has_unordered_effects = True
 
 
 class Observer(Protocol[ProgramT]):
     def place_array(self, sharding: Any, size: int) -> None:
-        """JAX is about to put a shard of this many bytes on each device of the sharding."""
+        """Called before JAX puts a shard of `size` bytes on each device of the sharding."""
 
     def lower(self, wanted: Lowering) -> tuple[Any, ProgramT | None]:
-        """Return the result that JAX gets, and what the other methods get for this program."""
+        """Return the lowering for JAX, and the `program` to pass to the other methods."""
 
     def compile(self, program: ProgramT, compilation: Compilation) -> Any: ...
 
     def compiled(self, program: ProgramT) -> bool:
-        """Called whenever JAX hands out the executable. Return whether to see each of its runs."""
+        """Called whenever JAX hands out the executable. Return whether to hook all of its runs."""
 
     def opened(self, program: ProgramT) -> None:
-        """Code asks for the executable's layouts or its insides, which a stand-in lacks."""
+        """Called when code asks for the layouts or runtime executable, which a stand-in lacks."""
 
     def recover(self, program: ProgramT, error: Exception) -> bool:
-        """JAX cannot use the CPU's executable. Return whether to compile once more."""
+        """Called when JAX cannot use the CPU's executable. Return whether to compile again."""
 
     def run(self, program: ProgramT, execution: Execution) -> Any: ...
 
@@ -119,7 +120,7 @@ class Hooks(Patches, Generic[ProgramT]):
         return own(aval, sharding, xs, *args, **kwargs)
 
     def _copy(self, own: Any, arrays: Any, devices: Any, shardings: Any, /, *args: Any) -> Any:
-        """jaxlib takes these by position only."""
+        # jaxlib takes the arguments by position only.
         for array, sharding in zip(arrays, shardings, strict=True):
             old = array.sharding
             if (old.device_set, old.memory_kind) != (sharding.device_set, sharding.memory_kind):
@@ -201,7 +202,7 @@ signature = functools.cache(inspect.signature)
 
 
 def _copied(shard: Any) -> Any:
-    """The CPU would share a NumPy array's memory, where a TPU has a copy."""
+    # The CPU would share a NumPy array's memory, whereas a TPU has its own copy.
     is_shared = isinstance(shard, np.ndarray) and shard.flags.writeable
     return shard.copy() if is_shared and shard.nbytes <= _MAX_COPIED_BYTES else shard
 
@@ -230,7 +231,7 @@ def _settings(devices: list[Any], options: Any) -> CompileSettings:
 
 def forget_fast_paths() -> None:
     """Send the next call of each function through Python again. Nothing is traced anew."""
-    # These two also hold the functions that JAX makes for one call, as for an eager gradient.
+    # The first two also hold the functions that JAX makes for one call, as for an eager gradient.
     pjit._cpp_pjit_cache_fun_only.clear()
     pjit._cpp_pjit_cache_explicit_attributes.clear()
     _jax.PjitFunctionCache.clear_all()

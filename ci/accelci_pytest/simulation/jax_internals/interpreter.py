@@ -1,4 +1,4 @@
-"""This module runs Pallas kernels in JAX's TPU interpreter, and tells its limits from faults.
+"""Run Pallas kernels in JAX's TPU interpreter, and tell its limitations from a kernel's faults.
 
 The interpreter is chosen only when a kernel is lowered for the CPU. Its global switch would change
 tracing, and so break `vmap` and differentiation where a TPU does not.
@@ -37,7 +37,7 @@ _running: "KernelRun | None" = None
 
 
 class CannotInterpret(Exception):
-    """The message says what the interpreter lacks. The kernel may well be fine on a TPU."""
+    """The interpreter cannot run a kernel, which may well be fine on a TPU."""
 
 
 class KernelFault(Exception):
@@ -68,7 +68,7 @@ def _print_or_raise(message: str) -> None:
 
 
 def _mode_for(params: dict[str, Any]) -> Any:
-    """Looking for races is slow, and there are none without a copy that runs in the background."""
+    # Race detection is slow, and a kernel without an asynchronous copy has no races.
     return _mode(
         checks_bounds=not getattr(params["compiler_params"], "disable_bounds_checks", False),
         may_race="dma_start" in _primitives_in(params),
@@ -85,7 +85,7 @@ def _primitives_in(params: dict[str, Any]) -> set[str]:
 
 
 def _refuse_what_it_gets_wrong(params: dict[str, Any]) -> None:
-    """The interpreter accepts these kernels, but does not give the values that a TPU would."""
+    """Raise for a kernel that the interpreter would run with other results than a TPU."""
     if "prng_random_bits" in _primitives_in(params):
         raise CannotInterpret("it gives zeros for the TPU's random bits")
     for block in getattr(params.get("grid_mapping"), "block_mappings", ()):
@@ -148,7 +148,7 @@ def _replaced(jaxpr: Any, equations: list[Any], effects: Any) -> Any:
 
 
 def _with_ordered_kernels(value: Any, known: dict[int, Any]) -> Any:
-    """Give each kernel below a jaxpr an ordered effect. Any other value stays as it is."""
+    """Give each kernel within a jaxpr an ordered effect. Return any other value unchanged."""
     if isinstance(value, tuple) and any(map(survey.is_jaxpr, value)):
         items = [_with_ordered_kernels(item, known) for item in value]
         return value if all(a is b for a, b in zip(items, value, strict=True)) else tuple(items)
@@ -175,11 +175,11 @@ def _ordered_equation(equation: Any, known: dict[int, Any]) -> Any:
 
 
 def is_calling_back() -> bool:
-    """Tell whether the interpreter is at work in this thread, where it runs small programs."""
+    """Tell whether this thread is in an interpreter callback, which runs its own small programs."""
     return getattr(_inside, "is_set", False)
 
 
-# JAX logs each error of a callback with its traceback, but `run` says what there is to say.
+# JAX logs each error of a callback with its traceback, but `run` already reports the error.
 callback.logger.addFilter(lambda _: not (_running and _running.errors))
 
 
@@ -204,7 +204,7 @@ def _guarded(own: Callable[..., Any]) -> Callable[..., Any]:
 
 @dataclasses.dataclass
 class KernelRun:
-    """This follows one run of a program with kernels, across the threads of its devices."""
+    """The state of one run of a program with kernels, shared by the threads of its devices."""
 
     errors: list[BaseException] = dataclasses.field(default_factory=list)
     last_step: float = dataclasses.field(default_factory=time.monotonic)

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-# A counter or its bound keeps its value through these.
+# Operations that leave the value of a counter or its bound unchanged.
 _COPIES = ("stablehlo.convert", "stablehlo.reshape", "mhlo.copy", "sdy.sharding_constraint")
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE"}
 Arguments = Mapping[Any, int | None]  # The constant that a call gives for each argument, if any.
@@ -64,7 +64,7 @@ def _position(value: Any, block: Any) -> int | None:
 
 
 def integer(value: Any, arguments: Arguments) -> int | None:
-    """Return what a value is, if it is an integer constant."""
+    """Return a value as an int, or None if it is not an integer constant."""
     if (maker := _maker(value)) is None:
         return arguments.get(_origin(value))
     if not maker.name.endswith(".constant"):

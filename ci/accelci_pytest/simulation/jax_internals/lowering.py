@@ -1,4 +1,4 @@
-"""This module lowers one program for the TPU, and for the CPU that runs it in the TPU's place."""
+"""Lower one program for the TPU, and for the CPU that runs it in the TPU's place."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ _watching = threading.local()
 
 
 class PosingBackend:
-    """This stands for a client while a program is lowered, and gives some answers of its own."""
+    """A proxy for a client during lowering, with some of its attributes overridden."""
 
     def __init__(self, client: Any, **answers: object) -> None:
         self._client = client
@@ -41,12 +41,12 @@ class PosingBackend:
 @dataclass(frozen=True)
 class TpuLowering:
     result: Any
-    kernels: Mapping[str, str]  # Each kernel's identity leads to its name.
+    kernels: Mapping[str, str]  # Each kernel's name, by a text that identifies the kernel.
     has_rules_of_its_own: bool  # The CPU or the TPU has its own rule for one of the primitives.
 
 
 class Lowering:
-    """JAX wants this program lowered. It can be done any number of times, in different ways."""
+    """JAX's request to lower a program, which can be run repeatedly and for either platform."""
 
     def __init__(self, lower: Any, kwargs: Mapping[str, Any]) -> None:
         self._lower, self._kwargs = lower, kwargs
@@ -70,7 +70,7 @@ class Lowering:
         return self._lower(**self._kwargs)
 
     def for_tpu(self, backend: PosingBackend, every_kernel: bool) -> TpuLowering:
-        """With `every_kernel`, a kernel that asks for an interpreter goes to Mosaic too."""
+        """Lower for the TPU. With `every_kernel`, a kernel with `interpret` goes to Mosaic too."""
         kernels: dict[str, str] = {}
         with _seen_primitives() as primitives:
             result = self._lowered(self.jaxpr, backend, kernel_rules(kernels, every_kernel))
@@ -79,7 +79,7 @@ class Lowering:
         return TpuLowering(result, kernels, differs or self.survey.calls_export)
 
     def for_cpu(self, backend: PosingBackend, rounding: Rounding | None, as_tpu: bool) -> Any:
-        """With `as_tpu`, `platform_dependent` takes the branch that a TPU would."""
+        """Lower for the CPU. With `as_tpu`, `platform_dependent` takes the TPU's branch."""
         overrides = [(p, interpreter.rule(rounding)) for p in survey.kernel_primitives()]
         overrides += rounding.rules() if rounding else ()
         if as_tpu:
@@ -110,7 +110,7 @@ class Lowering:
         self._ir_context = result.module.context
         if not result.shape_poly_state.uses_dim_vars:
             return result
-        # JAX would settle an exported function's shapes later, in a copy that we would not know.
+        # JAX would refine the symbolic shapes later, in a copy that the hooks would not recognise.
         result.shape_poly_state.uses_dim_vars = False
         return result._replace(module=mlir.refine_polymorphic_shapes(result.module))
 
@@ -118,7 +118,7 @@ class Lowering:
 def kernel_rules(
     kernels: dict[str, str], every_kernel: bool
 ) -> list[tuple[Any, Callable[..., Any]]]:
-    """Return rules that add each kernel that goes to Mosaic to `kernels`."""
+    """Return rules that lower kernels with Mosaic and record them in `kernels`."""
 
     def rule(ctx: Any, *args: Any, **params: Any) -> Any:
         own = rules.own_rule(ctx.primitive, "tpu")
@@ -202,7 +202,7 @@ def _watch_new_ir_contexts() -> None:
 
 @contextlib.contextmanager
 def _reusing(ir_context: Any) -> Iterator[None]:
-    """Put the block's first module in this MLIR context. A new one costs as much as a lowering."""
+    """Reuse an MLIR context for the block's first module. A new one is as slow as a lowering."""
     _watch_new_ir_contexts()
     _watching.ir_context = ir_context
     try:
@@ -244,7 +244,7 @@ def origin_of(jaxpr: Any) -> tuple[tuple[str, int] | None, str]:
 
 
 def text_of(module: Any) -> str:
-    """Print a module without its source locations, so that it is the same from another line."""
+    """Print a module without source locations, so that moving code does not change the text."""
     return str(module.operation.get_asm(enable_debug_info=False))
 
 

@@ -85,7 +85,7 @@ class _CallReader:
             yield Kernel(name, allocations, self._own_limit(), str(self._call.location))
 
     def _is_for_the_tensor_core(self, function: Any) -> bool:
-        """The other functions are index maps, or run on a SparseCore."""
+        # The other functions are index maps, or run on a SparseCore.
         if "tpu.core_type" in function.attributes:
             return str(function.attributes["tpu.core_type"]) == "#tpu.core_type<tc>"
         return "scratch_operands" in function.attributes and "device_type" not in self._config
@@ -98,7 +98,7 @@ class _CallReader:
         return next((size for size in sizes if size > 0), None)
 
     def _arguments(self, function: Any) -> Iterator[Allocation]:
-        """A kernel takes the grid's indices, prefetched scalars, inputs, outputs and scratch."""
+        # A kernel takes grid indices, prefetched scalars, inputs, outputs and scratch, in order.
         given = function.attributes
         grid = list(given["iteration_bounds"]) if "iteration_bounds" in given else []
         refs = [each.type for each in _body(function).arguments]
@@ -145,7 +145,7 @@ class _CallReader:
                 yield _Array(side, index, tuple(value.type.shape), index in in_vmem)
 
     def _copies(self, window: Any, grid: list[int]) -> int:
-        """A block has a second buffer, unless it is told not to or never moves."""
+        """Count a block's buffers: two, unless it is synchronous or its index never changes."""
         if "transform_indices" not in window:
             return 1
         if isinstance(index_map := window["transform_indices"], ir.AffineMapAttr):
@@ -187,7 +187,7 @@ def _body(function: Any) -> Any:
 def _allocation(
     role: str, ref: Any, copies: int = 1, full_shape: tuple[int, ...] | None = None
 ) -> Iterator[Allocation]:
-    """Yield nothing for a semaphore, or for an array that stays in HBM."""
+    """Yield a ref's allocation, or nothing for a semaphore or an array that stays in HBM."""
     if (space := _SPACES.get(str(ref.memory_space))) and ref.has_static_shape:
         yield Allocation(role, space, str(ref.element_type), tuple(ref.shape), copies, full_shape)
 

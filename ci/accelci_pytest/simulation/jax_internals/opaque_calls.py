@@ -1,6 +1,6 @@
-"""Turn kernels, and whatever else only a TPU knows, into calls that any compiler can plan for.
+"""Replace kernels and other TPU-only operations by opaque calls that any compiler accepts.
 
-Such a call keeps the operands and results of what it replaces, and says what that was.
+Such a call keeps the operands and results of what it replaces, and records what that was.
 """
 
 import json
@@ -13,7 +13,7 @@ from jaxlib.mlir.dialects import sdy
 KERNEL = "tpu_custom_call"
 _OPAQUE = "accelci_opaque"
 _SHARDINGS = ("Sharding", "SPMD", "xla.sdy.")
-_PORTABLE = (*_SHARDINGS, "mhlo.")  # Every compiler knows the targets that start so.
+_PORTABLE = (*_SHARDINGS, "mhlo.")  # Prefixes of the targets that every compiler accepts.
 # The calls that only say where or how their operand is stored.
 _ANNOTATIONS = ("annotate_device_placement", "LayoutConstraint")
 _IN_GROUPS = tuple(
@@ -71,7 +71,7 @@ def _sends_nothing(collective: Any, symbols: Any) -> bool:
 
 
 def replace_tpu_calls(module: Any) -> None:
-    """Also drop what takes no work on a TPU, and would on a CPU."""
+    """Make TPU-only calls opaque, and drop operations that are free on a TPU but not a CPU."""
     with module.context:
         for operation in find(module, "stablehlo.custom_call"):
             if (call := read(operation)).target in _ANNOTATIONS:

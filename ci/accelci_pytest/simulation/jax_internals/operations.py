@@ -19,7 +19,7 @@ _COLLECTIVES = (
     "reduce_scatter",
 )
 _READS_A_PART = ("slice", "dynamic_slice", "gather")
-_WRITES_A_PART = {"dynamic_update_slice": 1, "scatter": -1}  # The position of the new part.
+_WRITES_A_PART = {"dynamic_update_slice": 1, "scatter": -1}  # Which operand is the update.
 _TAKES_NO_MEMORY = ("constant", "broadcast_in_dim", "reshape", "iota")
 _CALLEES = {"call": "callee", "composite": "decomposition"}
 _OPEN_LOOP = "a loop of unknown length counts once"
@@ -29,7 +29,7 @@ _OPEN_LOOP = "a loop of unknown length counts once"
 class Work:
     flops: int = 0
     bytes_moved: int = 0
-    bytes_of_values: int = 0  # All that the operations make, with a loop's body taken once.
+    bytes_of_values: int = 0  # The size of all results, with a loop's body counted once.
     collective_runs: Counter[str] = dataclasses.field(default_factory=Counter)
     collective_bytes: Counter[str] = dataclasses.field(default_factory=Counter)
     remarks: set[str] = dataclasses.field(default_factory=set)
@@ -100,7 +100,7 @@ class _Block:
             self._move(kind, operands, results)
 
     def _call(self, function: str, operands: Any, results: Any) -> None:
-        """The compiler inlines each call, so a chain goes on through it."""
+        # The compiler inlines each call, so a fused chain continues through it.
         body = self._module.body_of(function)
         given = dict(zip(body.arguments, operands, strict=True))
         constants = {name: loops.integer(value, self._arguments) for name, value in given.items()}

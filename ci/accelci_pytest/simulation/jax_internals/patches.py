@@ -1,4 +1,4 @@
-"""Put our functions in the place of JAX's, and take them out again."""
+"""Monkeypatch JAX's functions, and undo the patches."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ class Patches:
         self._originals: list[tuple[Any, str, Any]] = []
 
     def wrap(self, owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-        """The replacement gets JAX's own function before the arguments."""
+        """Replace a function or a property. The replacement's first argument is the original."""
         own = getattr(owner, name)
         function = own.fget if isinstance(own, property) else own
 

@@ -1,4 +1,4 @@
-"""This module notices when code asks JAX which devices there are."""
+"""Notice when code asks JAX which devices there are."""
 
 import functools
 import sys
@@ -24,7 +24,7 @@ _DISPATCH = tuple(
 
 
 def watch(asked: Callable[[FrameType], None], about_hosts_too: bool) -> None:
-    """Call `asked` with the frame of whoever asks."""
+    """Call `asked` with the caller's frame on each such query."""
 
     def watched(question: Any) -> Any:
         @functools.wraps(question)

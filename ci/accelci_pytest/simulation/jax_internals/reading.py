@@ -15,7 +15,7 @@ _CUSTOM_CALL = "stablehlo.custom_call"
 
 
 def contents_of(module: Any, wanted: Collection[str] = ()) -> ProgramContents:
-    """`wanted` names the instructions to list."""
+    """List a module's kernels, and the instructions whose names are in `wanted`."""
     kernels, instructions, unreadable = list[Kernel](), list[Instruction](), list[str]()
     seen: set[Any] = set()
     for operation in _live_operations(module, {_CUSTOM_CALL, *wanted}):
@@ -47,7 +47,7 @@ def _live_operations(module: Any, names: Collection[str]) -> list[Any]:
 
 
 def is_registered_for_tpu(target: str) -> bool:
-    """jaxlib keeps what is registered for a platform until that platform's plugin loads."""
+    # jaxlib queues a platform's custom call targets until that platform's plugin loads.
     waiting = getattr(xla_client, "_custom_callback", {})
     return any(target == name for key in ("tpu", "TPU") for name, *_ in waiting.get(key, ()))
 

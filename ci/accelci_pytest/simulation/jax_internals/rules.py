@@ -1,4 +1,4 @@
-"""This module finds the lowering rule that JAX would use if accelci did not override it."""
+"""Find the lowering rule that JAX would use if accelci did not override it."""
 
 from typing import Any
 

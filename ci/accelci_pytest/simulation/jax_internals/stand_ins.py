@@ -1,4 +1,4 @@
-"""This module gives zeros in place of the results of a program that the CPU does not run."""
+"""Return zeros in place of the results of a program that the CPU does not run."""
 
 import math
 import mmap
@@ -14,7 +14,7 @@ from accelci_pytest.simulation.level import Placement
 
 
 class StandInExecutable:
-    """Tells JAX the shardings that a TPU would choose, so that later programs are the TPU's too."""
+    """An executable that only reports a TPU's shardings, so later programs match a TPU's too."""
 
     def __init__(self, placement: Placement, devices: Sequence[Any]) -> None:
         self._placement = placement

@@ -1,4 +1,4 @@
-"""This module reads a program's jaxpr for what would make it slow or unsafe to run on the CPU."""
+"""Scan a program's jaxpr for what would make it slow or unsafe to run on the CPU."""
 
 import math
 import sys
@@ -15,15 +15,15 @@ _KERNEL_PRIMITIVES = (
     ("jax._src.pallas.mpmd", "mpmd_map_p"),
 )
 _JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))  # JAX 0.12 has merged them.
-# These rates are what a fast laptop reaches, so that an estimate errs on the short side.
+# A fast laptop's rates, so that an estimate errs on the short side.
 _MULTIPLICATIONS_A_SECOND, _ELEMENTS_A_SECOND = 5e10, 2e9
 
 
 class Survey(NamedTuple):
-    seconds: float = 0  # The CPU would take about this long, without the kernels.
-    kernels: int = 0  # These are the kernels that choose no interpreter themselves.
-    has_open_loop: bool = False  # The values decide when some loop ends.
-    calls_export: bool = False  # Some of its code comes lowered already, from `jax.export`.
+    seconds: float = 0  # The estimated time on the CPU, without the kernels.
+    kernels: int = 0  # The number of kernels that do not set `interpret` themselves.
+    has_open_loop: bool = False  # It has a `while` loop or a kernel, whose time is unknown.
+    calls_export: bool = False  # It calls code that `jax.export` has already lowered.
 
 
 def kernel_primitives() -> list[Any]:
@@ -32,7 +32,7 @@ def kernel_primitives() -> list[Any]:
 
 
 def is_kernel(equation: Any) -> bool:
-    """A `core_map` becomes one of the kernel primitives only while it is lowered."""
+    # A `core_map` becomes one of the kernel primitives only while it is lowered.
     return equation.primitive.name in ("pallas_call", "mpmd_map", "core_map")
 
 

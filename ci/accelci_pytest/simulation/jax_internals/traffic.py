@@ -1,4 +1,4 @@
-"""Write down each program that the simulated chips compile or run, and each value sent to them.
+"""Record each program that the simulated chips compile or run, and each value sent to them.
 
 A program's result carries its origin: a digest of the program and of its arguments' origins. So
 `a - b` differs from `b - a`, and nothing waits for a result or depends on how this CPU rounds.
@@ -40,29 +40,29 @@ class _Executable(NamedTuple):
 
 
 class _FastPath(NamedTuple):
-    """What JAX's C++ dispatch knows of a program, and does not pass on."""
+    """The data on a program that JAX's C++ dispatch has but does not pass to its hook."""
 
     executable: _Executable
     constants: Sequence[Any]
     is_kept: Sequence[bool]  # For each constant and argument, whether the program takes it.
-    results: Any  # Their tree.
+    results: Any  # The tree structure of the results.
 
 
 class _Results(NamedTuple):
-    """A node that C++ builds of each run's results, which tells us what it has run."""
+    """A pytree node around a run's results. When C++ builds it, we learn which program ran."""
 
     path: _FastPath
     leaves: Sequence[Any]
 
 
 class _ThreadState(threading.local):
-    is_busy = False  # What JAX does now is a part of a run or a transfer that is noted as a whole.
-    results: _Results | None = None  # Those of the run from C++ that has just ended.
+    is_busy = False  # Within a run or a transfer, whose inner steps are not recorded.
+    results: _Results | None = None  # From the fast-path run that has just ended.
 
 
 class Traffic:
     def __init__(self, trails: Trails, is_simulated: Callable[[Any], bool]) -> None:
-        """`is_simulated` is asked about a client."""
+        """`is_simulated` tells whether a client is the simulated one."""
         self._trails, self._is_simulated = trails, is_simulated
         self._thread = _ThreadState()
         self._by_address: dict[int, _Executable] = {}  # jaxlib's executables have no weak refs.
@@ -95,11 +95,14 @@ class Traffic:
         hooks.forget_fast_paths()
 
     def read_flags(self) -> None:
-        """libtpu reads them as the backend starts, and the project's code may have set them."""
+        """Read the compiler's flags from the environment.
+
+        libtpu reads them as the backend starts, and the project's code may have set them by then.
+        """
         self._flags = ascii([os.environ.get(name) for name in _FLAGS]).encode()
 
     def require_every_run_noted(self) -> None:
-        """A run from C++ gives its results first, and then its arguments, which may not come."""
+        """Give up the fingerprint if a fast-path run reported its results but no arguments."""
         if self._thread.results is not None:
             self._thread.results = None
             self._trails.current().give_up(_UNSEEN)
@@ -192,7 +195,7 @@ class Traffic:
         thread = self._thread
         results, thread.results = thread.results, None
         if results and not thread.is_busy:
-            # This is `_guarded` written out, since it runs for each step of a tight loop.
+            # `_guarded` is inlined here, since this runs for each step of a tight loop.
             thread.is_busy = True
             try:
                 path = results.path
@@ -257,7 +260,7 @@ class Traffic:
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        """What cannot be digested costs the test its fingerprint, and never its outcome."""
+        """Make an error in the block drop the test's fingerprint, rather than fail the test."""
         thread = self._thread
         was_busy, thread.is_busy = thread.is_busy, True
         try:
