@@ -55,7 +55,7 @@ class DeadCode:
         if maker.name not in ("stablehlo.convert", "stablehlo.clamp"):
             return None
         operands = [n for n in map(self._constant, maker.operands) if n is not None]
+        if len(operands) < len(maker.operands):
+            return None
         # A clamp gives the median of its bounds and its operand.
-        return (
-            sorted(operands)[len(operands) // 2] if len(operands) == len(maker.operands) else None
-        )
+        return sorted(operands)[len(operands) // 2]

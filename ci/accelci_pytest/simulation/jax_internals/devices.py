@@ -1,6 +1,7 @@
 """Make a second CPU client, whose devices report a TPU's attributes."""
 
 import contextlib
+import math
 import os
 import socket
 import sys
@@ -97,12 +98,14 @@ def replace_answers(of_device: Answers, of_client: Answers, ids_too: bool) -> No
     `of_device` and `of_client` return an object's overrides by name, with a function for a method.
     """
     device, client = xla_client.Device, xla_client.Client
+    device_properties = (*_DEVICE_PROPERTIES, "id") if ids_too else _DEVICE_PROPERTIES
     for kind, names, answers in (
-        (device, _DEVICE_PROPERTIES + ("id",) * ids_too, of_device),
+        (device, device_properties, of_device),
         (client, _CLIENT_PROPERTIES, of_client),
     ):
-        for name in filter(vars(kind).__contains__, names):
-            setattr(kind, name, property(_answering(name, vars(kind)[name].__get__, answers)))
+        for name in names:
+            if name in vars(kind):
+                setattr(kind, name, property(_answering(name, vars(kind)[name].__get__, answers)))
     for name in _DEVICE_METHODS:
         method = _answering(name, vars(device)[name].__get__, of_device)
         setattr(device, name, lambda self, method=method: method(self)())
@@ -150,10 +153,7 @@ def traced_for_chip(kind: str, cores: int) -> Iterator[None]:
 
 
 def shard_bytes(array: Any, sharding: Any) -> int:
-    size = 1
-    for length in sharding.shard_shape(array.shape):
-        size *= length
-    return int(size * array.dtype.itemsize)
+    return int(math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize)
 
 
 def live_buffers(client: Any) -> Iterator[tuple[Any, int, int]]:

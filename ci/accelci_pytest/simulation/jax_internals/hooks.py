@@ -154,11 +154,8 @@ class Hooks(Patches, Generic[ProgramT]):
                 options.parameter_is_tupled_arguments = False
                 overrides = options.env_option_overrides
                 options.env_option_overrides = [o for o in overrides if o[0].startswith("xla_cpu")]
-            code, calls = (
-                (lowered.module, lowered.host_callbacks)
-                if lowered
-                else (module, given["host_callbacks"])
-            )
+            code = lowered.module if lowered else module
+            calls = lowered.host_callbacks if lowered else given["host_callbacks"]
             return own(**{**given, "computation": code, "host_callbacks": tuple(calls)})
 
         compilation = Compilation(module, devices, _settings(devices, options), on_cpu)
@@ -194,7 +191,7 @@ class Hooks(Patches, Generic[ProgramT]):
 
     def _analyse(self, own: Any, executable: Any) -> Any:
         known = self._of_calls.get(executable.unsafe_call)
-        answer = known and self._observer.analysis(*known, own.__name__)
+        answer = self._observer.analysis(*known, own.__name__) if known else None
         return own(executable) if answer is None else answer
 
 

@@ -168,11 +168,14 @@ def is_outside_the_simulation() -> bool:
 def _tpu_branch(ctx: Any, *args: Any, **params: Any) -> Any:
     for name in ("platforms", "branches_platforms"):
         if params.get(name) is not None:
-            params[name] = tuple(
-                None if names is None else ("cpu",) if "tpu" in names else ()
-                for names in params[name]
-            )
+            params[name] = tuple(map(_cpu_in_place_of_tpu, params[name]))
     return rules.own_rule(ctx.primitive, "cpu")(ctx, *args, **params)
+
+
+def _cpu_in_place_of_tpu(platforms: Sequence[str] | None) -> tuple[str, ...] | None:
+    if platforms is None:  # The default branch.
+        return None
+    return ("cpu",) if "tpu" in platforms else ()
 
 
 def _tpu_export(ctx: Any, *args: Any, exported: Any, **params: Any) -> Any:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
+from accelci_pytest.simulation.jax_internals import signature
+
 KERNEL = "tpu_custom_call"
 _OPAQUE = "accelci_opaque"
 _SHARDINGS = ("Sharding", "SPMD", "xla.sdy.")
@@ -48,14 +50,13 @@ def read(operation: Any) -> CustomCall:
     target = operation.attributes["call_target_name"].value
     if target == _OPAQUE:
         replaced, estimate = json.loads(operation.attributes["backend_config"]["replaced"].value)
-        return CustomCall(replaced, estimate and tuple(estimate))
+        return CustomCall(replaced, tuple(estimate) if estimate else None)
     if target != KERNEL:
         return CustomCall(target)
     config = json.loads(operation.attributes["backend_config"].value)["custom_call_config"]
-    estimate = config.get("cost_estimate")
-    return CustomCall(
-        target, estimate and (int(estimate["flops"]), int(estimate["bytes_accessed"]))
-    )
+    if estimate := config.get("cost_estimate"):
+        return CustomCall(target, (int(estimate["flops"]), int(estimate["bytes_accessed"])))
+    return CustomCall(target)
 
 
 def _sends_nothing(collective: Any, symbols: Any) -> bool:
@@ -151,5 +152,5 @@ def _forget_storage(main: Any) -> None:
 
 
 def _without_storage(attributes: Any) -> Any:
-    entries = (attributes[index] for index in range(len(attributes)))
-    return ir.DictAttr.get({e.name: e.attr for e in entries if e.name not in _STORAGE_ATTRIBUTES})
+    given = signature.as_dict(attributes)
+    return ir.DictAttr.get({name: given[name] for name in given if name not in _STORAGE_ATTRIBUTES})

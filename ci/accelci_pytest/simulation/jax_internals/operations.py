@@ -95,7 +95,7 @@ class _Block:
             self._store(operands)
             self._control_flow(operation, kind)
         else:
-            shapes = ([self._module.shape_and_size(v)[0] for v in vs] for vs in (operands, results))
+            shapes = self._shapes(operands), self._shapes(results)
             self.work.flops += flops.of(operation, kind, *shapes)
             self._move(kind, operands, results)
 
@@ -151,7 +151,8 @@ class _Block:
 
     def _move(self, kind: str, operands: Any, results: Any) -> None:
         if kind in _WRITES_A_PART:
-            self._fuse([part := operands[_WRITES_A_PART[kind]]], [])
+            part = operands[_WRITES_A_PART[kind]]
+            self._fuse([part], [])
             self.work.bytes_moved += self._size([part])
         elif kind in flops.NEEDS_STORED_OPERANDS:
             self._read_and_write(operands, results)
@@ -181,6 +182,9 @@ class _Block:
     def _read_and_write(self, operands: Any, results: Any) -> None:
         self._store(operands)
         self.work.bytes_moved += self._size(operands) + self._size(results)
+
+    def _shapes(self, values: Iterable[Any]) -> list[list[int]]:
+        return [self._module.shape_and_size(value)[0] for value in values]
 
     def _size(self, values: Iterable[Any]) -> int:
         return sum(self._module.shape_and_size(value)[1] for value in values)

@@ -41,5 +41,6 @@ def watch(asked: Callable[[FrameType], None], about_hosts_too: bool) -> None:
     for owner in (jax, xla_bridge, xla_client.Client):
         for name in _QUESTIONS:
             setattr(owner, name, watched(getattr(owner, name)))
-    for owner, name in _ABOUT_HOSTS if about_hosts_too else ():
-        setattr(owner, name, watched(getattr(owner, name)))
+    if about_hosts_too:
+        for owner, name in _ABOUT_HOSTS:
+            setattr(owner, name, watched(getattr(owner, name)))

@@ -81,16 +81,14 @@ def _read(module: Any, devices: int, finds_shardings: bool) -> Signature:
 
     def values(kinds: Any, key: str) -> list[Value]:
         lists = main[key] if key in main else [()] * len(kinds)
-        return [
-            value(kind, {named.name: named.attr for named in _entries(each)})
-            for kind, each in zip(kinds, lists, strict=True)
-        ]
+        return [value(kind, as_dict(each)) for kind, each in zip(kinds, lists, strict=True)]
 
     return values(function.inputs, "arg_attrs"), values(function.results, "res_attrs")
 
 
-def _entries(dictionary: Any) -> list[Any]:
-    return [dictionary[index] for index in range(len(dictionary))]
+def as_dict(attributes: Any) -> dict[str, Any]:
+    entries = (attributes[index] for index in range(len(attributes)))
+    return {entry.name: entry.attr for entry in entries}
 
 
 def shape_and_size(kind: Any) -> tuple[list[int], int]:

@@ -66,16 +66,16 @@ def _survey(jaxpr: Any, known: dict[int, Survey]) -> Survey:
     seconds, kernels, has_open_loop, calls_export = 0.0, 0, False, False
     for equation in jaxpr.eqns:
         if is_kernel(equation):
-            kernels += not equation.params["interpret"]
+            if not equation.params["interpret"]:
+                kernels += 1
             has_open_loop = True
         elif parts := [_survey(inner, known) for inner in inner_jaxprs(equation)]:
             times = [part.seconds for part in parts]
             once = min(times) if equation.primitive is lax.cond_p else sum(times)
             seconds += once * _repetitions(equation)
             kernels += sum(part.kernels for part in parts)
-            has_open_loop |= equation.primitive is lax.while_p or any(
-                p.has_open_loop for p in parts
-            )
+            has_open_loop |= equation.primitive is lax.while_p
+            has_open_loop |= any(part.has_open_loop for part in parts)
             calls_export |= any(part.calls_export for part in parts)
         else:
             calls_export |= equation.primitive.name == "call_exported"

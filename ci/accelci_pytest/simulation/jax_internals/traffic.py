@@ -243,9 +243,9 @@ class Traffic:
                 if isinstance(array, jax.Array) and self._is_on_chips(array.sharding):
                     source = _of_bytes(array) if origin is None else origin
                     place = _placement(array.sharding, array.shape)
-                    _mark(
-                        [array] if is_new else [], _append(self._trails.current(), source + place)
-                    )
+                    new_origin = _append(self._trails.current(), source + place)
+                    if is_new:
+                        _mark([array], new_origin)
 
     def _is_on_chips(self, sharding: Any) -> bool:
         return self._is_simulated(next(iter(sharding.device_set)).client)
