@@ -17,7 +17,7 @@ def pytest_collection_finish() -> None:
     run = CpuRunner.run
 
     def timed(self, program, execution):
-        execution.keep_watching()  # Otherwise JAX would run the program unseen next time.
+        execution.disable_fast_path()  # Otherwise JAX would run the program unseen next time.
         start = time.perf_counter()
         try:
             return jax.block_until_ready(run(self, program, execution))

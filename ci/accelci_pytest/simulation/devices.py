@@ -11,7 +11,7 @@ from jax.extend.backend import register_backend_factory
 
 from accelci_pytest.protocol import SimulationPlan
 from accelci_pytest.simulation.jax_internals import devices
-from accelci_pytest.simulation.jax_internals.lowering import PosingBackend
+from accelci_pytest.simulation.jax_internals.lowering import BackendProxy
 from accelci_pytest.simulation.level import Description
 from accelci_pytest.simulation.memory import Hbm
 
@@ -34,7 +34,7 @@ class SimulatedDevices:
     def give_identity(self) -> None:
         # The CPU's ids jump from one process to the next, whereas a TPU's are consecutive.
         ids_too = self._plan.chips_of_process is not None
-        devices.replace_answers(self._device_answers, self._client_answers, ids_too)
+        devices.override_attributes(self._device_answers, self._client_answers, ids_too)
         self.has_identity = True
 
     def register(self, on_start: Callable[[], None]) -> None:
@@ -65,13 +65,13 @@ class SimulatedDevices:
     def _adopt(self, client: Any) -> None:
         self.client = client
         self._devices = client.devices()  # Kept alive, since their `id()` is used as a key.
-        self.as_cpu = PosingBackend(client, platform="cpu")
+        self.as_cpu = BackendProxy(client, platform="cpu")
         described = self.description
         limit = described.devices[0].get("device_memory_bytes_limit", self._plan.tpu.hbm)
         self.hbm = Hbm(functools.partial(devices.live_buffers, client), limit)
         version = described.platform_version
         self._of_client = {"platform": "tpu", "_raw_platform": "tpu", "platform_version": version}
-        self.as_tpu = PosingBackend(client, **self._of_client)
+        self.as_tpu = BackendProxy(client, **self._of_client)
         in_order = sorted(self._devices, key=devices.own_id)
         for device, number in zip(in_order, self._in_order_of_processes(described), strict=False):
             self._numbers[devices.own_id(device)] = number

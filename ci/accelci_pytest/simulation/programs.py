@@ -129,7 +129,7 @@ class Programs:
             return True
         return bool(program.survey.kernels) or isinstance(state, LeftOut | RejectedLater)
 
-    def opened(self, program: Program) -> None:
+    def inspected(self, program: Program) -> None:
         if program.cpu_obstacle:
             self._ledger.use_stand_ins(program.cpu_obstacle)
 
@@ -160,7 +160,7 @@ class Programs:
                 return self._cpu.run(program, execution)
             except interpreter.CannotInterpret as error:
                 reason = cpu.obstacle_from(program, error)
-        execution.keep_watching()
+        execution.disable_fast_path()
         self._use_stand_ins(reason)
         return stand_ins.results_of(execution.call)
 

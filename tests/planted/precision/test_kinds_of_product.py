@@ -72,6 +72,12 @@ def test_a_single_row_is_rounded_in_a_kernel():
     call = pl.pallas_call(kernel, jax.ShapeDtypeStruct((1, 128), np.float32))
     assert call(DIAGONAL[:1], DIAGONAL)[0, 0] == 1
 
+    @jax.jit
+    def outside_and_inside(row, matrix):
+        return row @ matrix, call(row, matrix), row @ matrix
+
+    assert [each[0, 0] for each in outside_and_inside(DIAGONAL[:1], DIAGONAL)] == [EXACT, 1, EXACT]
+
 
 def test_a_product_that_is_offloaded_to_the_host_is_not_rounded(request):
     try:

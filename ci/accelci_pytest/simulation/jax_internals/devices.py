@@ -92,7 +92,7 @@ def _same_library_path() -> Iterator[None]:
             os.environ.pop("TPU_LIBRARY_PATH", None)
 
 
-def replace_answers(of_device: Answers, of_client: Answers, ids_too: bool) -> None:
+def override_attributes(of_device: Answers, of_client: Answers, ids_too: bool) -> None:
     """Override attributes of jaxlib's devices and clients.
 
     `of_device` and `of_client` return an object's overrides by name, with a function for a method.

@@ -54,11 +54,11 @@ class Execution:
     def devices(self) -> Any:
         return self.call._local_devices
 
-    def keep_watching(self) -> None:
-        keep_watching(self.call)
+    def disable_fast_path(self) -> None:
+        disable_fast_path(self.call)
 
 
-def keep_watching(call: Any) -> None:
+def disable_fast_path(call: Any) -> None:
     """Keep a program off JAX's C++ fast path, where no hook sees its runs."""
     # JAX never takes that path for a program with effects.
     call.has_unordered_effects = True
@@ -76,7 +76,7 @@ class Observer(Protocol[ProgramT]):
     def compiled(self, program: ProgramT) -> bool:
         """Called whenever JAX hands out the executable. Return whether to hook all of its runs."""
 
-    def opened(self, program: ProgramT) -> None:
+    def inspected(self, program: ProgramT) -> None:
         """Called when code asks for the layouts or runtime executable, which a stand-in lacks."""
 
     def recover(self, program: ProgramT, error: Exception) -> bool:
@@ -175,7 +175,7 @@ class Hooks(Patches, Generic[ProgramT]):
         self.steps_seen.add(HookedStep.LOAD)
         self._of_calls[executable.unsafe_call] = program, module
         if self._observer.compiled(program):
-            keep_watching(executable.unsafe_call)
+            disable_fast_path(executable.unsafe_call)
         return executable
 
     def _run(self, own: Any, call: Any, *args: Any) -> Any:
@@ -186,7 +186,7 @@ class Hooks(Patches, Generic[ProgramT]):
 
     def _open(self, own: Any, compiled: Any) -> Any:
         if known := self._of_calls.get(compiled._executable.unsafe_call):
-            self._observer.opened(known[0])
+            self._observer.inspected(known[0])
         return own(compiled)
 
     def _analyse(self, own: Any, executable: Any) -> Any:

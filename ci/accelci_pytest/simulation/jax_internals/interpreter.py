@@ -117,7 +117,7 @@ def rule(rounding: Rounding | None) -> Callable[..., Any]:
         _refuse_what_it_gets_wrong(params)
         is_in_sequence = _ORDERED in ctx.tokens_in.effects()
         inner = ctx if is_in_sequence else ctx.replace(tokens_in=mlir.TokenSet.create([_ORDERED]))
-        with rounding.in_kernel() if rounding else contextlib.nullcontext():
+        with rounding.in_kernel(ctx.module_context) if rounding else contextlib.nullcontext():
             return own(inner, *args, **{**params, "interpret": _mode_for(params)})
 
     return lower_kernel

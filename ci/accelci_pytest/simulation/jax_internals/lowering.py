@@ -24,7 +24,7 @@ from accelci_pytest.simulation.jax_internals.rounding import Rounding
 _watching = threading.local()
 
 
-class PosingBackend:
+class BackendProxy:
     """A proxy for a client during lowering, with some of its attributes overridden."""
 
     def __init__(self, client: Any, **answers: object) -> None:
@@ -69,7 +69,7 @@ class Lowering:
     def unchanged(self) -> Any:
         return self._lower(**self._kwargs)
 
-    def for_tpu(self, backend: PosingBackend, every_kernel: bool) -> TpuLowering:
+    def for_tpu(self, backend: BackendProxy, every_kernel: bool) -> TpuLowering:
         """Lower for the TPU. With `every_kernel`, a kernel with `interpret` goes to Mosaic too."""
         kernels: dict[str, str] = {}
         with _seen_primitives() as primitives:
@@ -78,7 +78,7 @@ class Lowering:
         differs = not primitives or any(p in table for p in primitives for table in own_rules)
         return TpuLowering(result, kernels, differs or self.survey.calls_export)
 
-    def for_cpu(self, backend: PosingBackend, rounding: Rounding | None, as_tpu: bool) -> Any:
+    def for_cpu(self, backend: BackendProxy, rounding: Rounding | None, as_tpu: bool) -> Any:
         """Lower for the CPU. With `as_tpu`, `platform_dependent` takes the TPU's branch."""
         overrides = [(p, interpreter.rule(rounding)) for p in survey.kernel_primitives()]
         overrides += rounding.rules() if rounding else ()
@@ -92,7 +92,7 @@ class Lowering:
             rounding.apply_to(result.module, is_partitioned=partitions_of(result.module) > 1)
         return result
 
-    def _lowered(self, jaxpr: Any, backend: PosingBackend, overrides: Sequence[Any]) -> Any:
+    def _lowered(self, jaxpr: Any, backend: BackendProxy, overrides: Sequence[Any]) -> Any:
         parameters = self._kwargs["lowering_parameters"]
         every = (*(parameters.override_lowering_rules or ()), *overrides)
         changes = {

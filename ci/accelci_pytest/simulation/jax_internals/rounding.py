@@ -20,6 +20,7 @@ from accelci_pytest.simulation import precision
 from accelci_pytest.simulation.jax_internals import opaque_calls, rules, sums
 
 _DOT, _CONVOLUTION = "stablehlo.dot_general", "stablehlo.convolution"
+_CACHES = ("lowering_cache", "cached_primitive_lowerings")
 _NOTE = "accelci.product_context"
 _ROUNDED_TYPES = ("f16", "f32", "complex<f32>")
 # An operand is split into this many bfloat16 parts. Three parts hold all of a float32.
@@ -46,12 +47,18 @@ class Rounding:
         return [(p, self._note_context) for p in (lax.dot_general_p, lax.conv_general_dilated_p)]
 
     @contextlib.contextmanager
-    def in_kernel(self) -> Iterator[None]:
+    def in_kernel(self, module_context: Any) -> Iterator[None]:
+        # JAX would reuse the lowering of an equal product outside the kernel, with its note.
+        caches = {n: getattr(module_context, n) for n in _CACHES if hasattr(module_context, n)}
+        for name in caches:
+            setattr(module_context, name, {})
         self._is_in_kernel = True
         try:
             yield
         finally:
             self._is_in_kernel = False
+            for name, cache in caches.items():
+                setattr(module_context, name, cache)
 
     def _note_context(self, ctx: Any, *operands: Any, **params: Any) -> Any:
         self.has_seen_products = True

@@ -153,7 +153,7 @@ class Traffic:
         if not self._is_simulated(call.backend):
             return self._without_noting(own, call, *args)
         if (known := self._of_calls.get(call)) is None:
-            hooks.keep_watching(call)  # Later tests must not run it unseen.
+            hooks.disable_fast_path(call)  # Later tests must not run it unseen.
         if self._thread.is_busy:
             return own(call, *args)
         values = [value for index, value in enumerate(args) if index in call.kept_var_idx]
