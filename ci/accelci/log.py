@@ -115,12 +115,13 @@ def commands(*lines: str) -> None:
 def step(title: str) -> Iterator[None]:
     """Time a part of the log, and fold it in CI. Steps do not nest."""
     provider, start = ci_providers.current(), time.monotonic()
-    opening, *closing = provider.fold(title) if provider else (plain(f"==> {title}"),)
+    opening, closing = provider.fold(title) if provider else (plain(f"==> {title}"), None)
     commands(opening)
     try:
         yield
     finally:
-        commands(*closing)
+        if closing is not None:
+            commands(closing)
         info(f"    {title}: {time.monotonic() - start:.1f} s", Colour.DIM)
 
 

@@ -168,7 +168,7 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     plan = _plan(job)
     record.hardware, record.simulated = plan.target.hardware, plan.target.hardware.simulated
     settings = job.project.settings
-    record.shard = plan.shard and "/".join(map(str, plan.shard))
+    record.shard = "/".join(map(str, plan.shard)) if plan.shard else None
     record.pytest_args = redact.arguments(job.options.pytest_args)
     record.env = replay.variables(job.env, settings)
     record.settings = replay.settings_of(settings, job.flavor)
@@ -186,7 +186,7 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
         choice.check_availability(job.request, job.python)
     elif plan.simulation:
         found = installed.inspect(plan)
-        choice.update_from_installed(found.libtpu is not None)
+        choice.update_from_installed(found.libtpu_version is not None)
     announce()
     _warn(job, plan)
     if job.request:
@@ -195,11 +195,12 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
         artifacts.save(record)
     process.run_each(plan.before_test, plan.cwd, plan.env, settings.command_timeout)
 
-    found = installed.inspect(plan) if found is None or plan.before_test else found
+    if found is None or plan.before_test:  # Those commands may have installed packages.
+        found = installed.inspect(plan)
     installed.require_test_runner(found, plan)
     if plan.simulation:
         announced = choice.absence
-        choice.update_from_installed(found.libtpu is not None)
+        choice.update_from_installed(found.libtpu_version is not None)
         choice.raise_if_required()
         if choice.absence != announced:
             announce()

@@ -16,7 +16,8 @@ def _cause(test: TestResult) -> object:
     """One line that fails with other numbers is one cause. So is a missing module, anywhere."""
     if test.headline.startswith(("ModuleNotFoundError", "ImportError")):
         return test.headline
-    return test.file, test.line, "" if test.is_assertion else re.sub(r"\d+", "", test.headline)
+    without_numbers = "" if test.is_assertion else re.sub(r"\d+", "", test.headline)
+    return test.file, test.line, without_numbers
 
 
 def show(failures: Sequence[TestResult], root: Path, is_brief: bool) -> None:

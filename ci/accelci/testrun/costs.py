@@ -32,8 +32,8 @@ def gather(events: Sequence[Event], root: Path, finished: Mapping[str, Figures])
             result.uses[user] = [program for program, _ in counts]
         if repeats := [(program, count) for program, count in counts if count > 1]:
             result.repeats[user] = repeats
-        if tiny := [program[1] for program in compiled.elements() if program not in programs]:
-            result.tiny[user] = TinyOperations().plus(tiny)
+        if tiny := [program for program in compiled.elements() if program not in programs]:
+            result.tiny[user] = TinyOperations().plus([each for _, each in tiny])
     return result
 
 

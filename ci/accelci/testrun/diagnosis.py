@@ -70,17 +70,18 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
     holding = {event.id for event in found if isinstance(event, FailedHoldingChip)}
     for planned, phase in zip((single, multi), record.phases, strict=True):
         failed = [test for test in phase.tests if test.outcome.is_bad]
-        inexact = [test for test in failed if test.id in rounded]
-        exact = inexact and passing(
-            launcher.without_rounding(), planned, inexact, "without rounding"
-        )
-        short = []
+        maybe_rounded = [test for test in failed if test.id in rounded]
+        pass_unrounded, need_devices = [], []
+        if maybe_rounded:
+            pass_unrounded = passing(
+                launcher.without_rounding(), planned, maybe_rounded, "without rounding"
+            )
         if planned is single:
-            suspects = [test for test in failed if test.id in asked and test not in exact]
-            short = passing(launcher, multi, suspects, "with all devices")
+            suspects = [test for test in failed if test.id in asked and test not in pass_unrounded]
+            need_devices = passing(launcher, multi, suspects, "with all devices")
         # A test may also pass because its process is new, so each runs there unchanged as well.
-        flaky = passing(launcher, planned, [*exact, *short], "unchanged")
-        advice = {test.id: _NOT_PRECISION for test in inexact if test.is_assertion}
+        flaky = passing(launcher, planned, [*pass_unrounded, *need_devices], "unchanged")
+        advice = {test.id: _NOT_PRECISION for test in maybe_rounded if test.is_assertion}
         if launcher.plan.target.has_cpu_devices:
             own = (test for test in failed if _SETS_CPU_DEVICES.search(test.message or ""))
             advice |= {test.id: OWN_DEVICE_COUNT for test in own}
@@ -89,7 +90,8 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
             advice |= {test.id: _COMPILER_WAS_ABSENT for test in waiting}
         if record.simulated:
             advice |= dict.fromkeys(launching, _OUTSIDE_THE_SIMULATION)
-        advice |= {test.id: _PRECISION for test in exact} | {t.id: _more_devices(t) for t in short}
+        advice |= {test.id: _PRECISION for test in pass_unrounded}
+        advice |= {test.id: _more_devices(test) for test in need_devices}
         for test in failed:
             if test.id in launching & holding:
                 test.advise(_CHIP_WAS_TAKEN)

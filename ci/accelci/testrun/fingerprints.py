@@ -69,10 +69,12 @@ class _PhaseTrails:
         self._imports: dict[str, set[str]] = defaultdict(set)
         self._reads: dict[str, set[str]] = defaultdict(set)
         self._at_import: dict[str, list[TrailSummary]] = defaultdict(list)
-        for file, module in (pair for worker in workers for pair in worker.modules.items()):
-            self._imports[file].update(module.imports)
-            self._reads[file].update(module.reads)
-            self._at_import[file] += filter(None, [module.trail])
+        for worker in workers:
+            for file, module in worker.modules.items():
+                self._imports[file].update(module.imports)
+                self._reads[file].update(module.reads)
+                if module.trail:
+                    self._at_import[file].append(module.trail)
         self._plugins = {file for worker in workers for file in worker.plugins}
         self._preloaded = {file for worker in workers for file in worker.preloaded}
         self._test_files = {file for worker in workers for file in worker.test_files}
@@ -95,12 +97,10 @@ class _PhaseTrails:
     def _extent(self, test: TestResult, trail: TrailSummary) -> _Extent:
         if not test.outcome.had_stand_ins:
             return _Extent.WITH_LIBRARY if trail.calls_host else _Extent.TEST_CODE
-        is_whole = all(self._files.ends_its_function(*place) for place in trail.failed_at)
-        return (
-            _Extent.WITH_LIBRARY
-            if is_whole and not trail.raised_other_error
-            else _Extent.WHOLE_PROJECT
-        )
+        ran_to_the_end = all(self._files.ends_its_function(*place) for place in trail.failed_at)
+        if ran_to_the_end and not trail.raised_other_error:
+            return _Extent.WITH_LIBRARY
+        return _Extent.WHOLE_PROJECT
 
     def _find_code(self, own_file: str, ran: frozenset[str], extent: _Extent) -> _Code:
         """Digest the files that count for a test, and what importing its modules has run."""

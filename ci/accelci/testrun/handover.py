@@ -57,12 +57,14 @@ def phase_two(planned: PhasePlan, events: Sequence[Event], single: PhaseResult) 
         if own and not deferred[file] and not any(forecast.is_needed for forecast in own):
             return None
         seen = next((forecast.seen for forecast in own if forecast.seen is not None), None)
-        return Handover([name for f in own for name in f.marked], [*deferred[file]], seen)
+        marked = [name for forecast in own for name in forecast.marked]
+        return Handover(marked, list(deferred[file]), seen)
 
     # A file without a forecast has not started, which has failed the run already.
-    of_files = {f: left for f in filter(None, list(forecasts)) if (left := handover(f))}
+    of_files = {file: left for file in list(forecasts) if file and (left := handover(file))}
     set_aside = next((event for event in events if isinstance(event, FilesSetAside)), None)
-    set_aside = set_aside and replace(set_aside, files=list(of_files))
+    if set_aside:
+        set_aside = replace(set_aside, files=list(of_files))
     takeover = Takeover(handover(None), of_files, set_aside)
     return replace(planned, takeover=takeover) if takeover.shared or of_files else None
 
@@ -78,14 +80,14 @@ def settle(
     single: PhaseResult,
     multi: PhaseResult,
     secrets: Secrets,
-    not_for_devices: Mapping[str, Outcome],
+    flaky_deferrals: Mapping[str, Outcome],
 ) -> Settlement:
-    """`not_for_devices` has the outcome of each deferred failure that had another cause."""
+    """`flaky_deferrals` has the outcome of each deferred failure that had another cause."""
     settled = Settlement()
     _account_for_marked(events, multi, settled)
-    _keep_deferred_failures(events, single, multi, secrets, not_for_devices, settled)
+    _keep_deferred_failures(events, single, multi, secrets, flaky_deferrals, settled)
     _report_once(events, single, multi, settled)
-    _drop_modules_that_gave_tests((single, multi), settled)
+    _drop_skips_of_collected_modules((single, multi), settled)
     return settled
 
 
@@ -124,7 +126,7 @@ def _keep_deferred_failures(
     single: PhaseResult,
     multi: PhaseResult,
     secrets: Secrets,
-    not_for_devices: Mapping[str, Outcome],
+    flaky_deferrals: Mapping[str, Outcome],
     settled: Settlement,
 ) -> None:
     """A failure that was left to phase two stands, unless the test has run there."""
@@ -138,8 +140,8 @@ def _keep_deferred_failures(
         settled.restated.add(test.id)
 
     for test in single.tests:
-        if test.id in not_for_devices:
-            fail(test, not_for_devices[test.id])
+        if test.id in flaky_deferrals:
+            fail(test, flaky_deferrals[test.id])
         elif test.id in failures and test.outcome in _MOVABLE:
             if (again := later.get(test.id)) is None or again.was_skipped:
                 fail(again or test, Outcome.FAILED)
@@ -173,7 +175,7 @@ def _report_once(
         phase.collected -= len(gone)
 
 
-def _drop_modules_that_gave_tests(phases: Sequence[PhaseResult], settled: Settlement) -> None:
+def _drop_skips_of_collected_modules(phases: Sequence[PhaseResult], settled: Settlement) -> None:
     """A module that skips with one count of devices may have run with the other."""
     collected = {t.id.partition("::")[0] for p in phases for t in p.tests + p.collection_errors}
     for phase in phases:

@@ -49,7 +49,7 @@ def plan(
         raise UsageError(
             f"--multi-host needs all {tpu.chips} chips of a {tpu.name}. Unset TPU_VISIBLE_CHIPS."
         )
-    _require_room(tpu, Machine.detect(project.sysroot))
+    _require_memory(tpu, Machine.detect(project.sysroot))
     if only_lists:
         return alone
     devices = tpu.devices // count
@@ -73,7 +73,7 @@ def _smallest_slice(generation: catalog.Generation) -> catalog.TpuType:
     return _slices(generation)[0]
 
 
-def _require_room(tpu: catalog.TpuType, machine: Machine) -> None:
+def _require_memory(tpu: catalog.TpuType, machine: Machine) -> None:
     room = machine.memory // _BYTES_FOR_A_HOST
     if tpu.fewest_hosts <= room:
         return

@@ -27,8 +27,12 @@ class Contents:
     compiler: str  # This tells builds of jaxlib and its plugins apart, even under one version.
 
     @property
-    def libtpu(self) -> str | None:
+    def libtpu_version(self) -> str | None:
         return libtpu_version(self.packages)
+
+    def libtpu_version_for(self, plan: RunPlan) -> str | None:
+        """Return None also if libtpu is installed but the plan may not use it."""
+        return self.libtpu_version if plan.may_use_libtpu else None
 
 
 def inspect(plan: RunPlan) -> Contents:

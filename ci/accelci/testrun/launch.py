@@ -114,6 +114,10 @@ class Launcher:
         xla_cache = caches.xla_folder(plan.cache_dir, plan.target.hardware, contents.compiler)
         is_first_of_two = phase.name is protocol.PhaseName.SINGLE and phase.only is None
         may_defer = is_first_of_two and plan.target.hardware.devices > (phase.devices or 1)
+        variables = {name for each in plan.phases for name in each.lanes[0]}
+        simulated = plan.simulation
+        if simulated:
+            simulated = dataclasses.replace(simulated, chips_of_process=phase.host_chips)
         return protocol.PluginPlan(
             folder=str(folder),
             phase=phase.name,
@@ -124,9 +128,7 @@ class Launcher:
             lanes=phase.lanes,
             backend=plan.target.backend,
             devices=phase.devices,
-            device_variables=sorted(
-                {n for p in plan.phases for n in p.lanes[0]} - {"JAX_PLATFORMS"}
-            ),
+            device_variables=sorted(variables - {"JAX_PLATFORMS"}),
             may_defer=may_defer,
             defers_failures=may_defer and plan.auto_multi_device,
             test_timeout=plan.test_timeout,
@@ -139,8 +141,7 @@ class Launcher:
             chip_nodes=phase.chip_nodes,
             fresh_paths=list(map(str, plan.fresh_paths)),
             compiler=self._compiler(),
-            simulation=plan.simulation
-            and dataclasses.replace(plan.simulation, chips_of_process=phase.host_chips),
+            simulation=simulated,
             pytest_command=phase.pytest,
         )
 
@@ -151,7 +152,7 @@ class Launcher:
         return protocol.FingerprintPlan(str(root), installed_code)
 
     def _compiler(self) -> protocol.CompilerPlan | None:
-        if self.contents.libtpu is None or not self.plan.may_use_libtpu:
+        if (version := self.contents.libtpu_version_for(self.plan)) is None:
             return None
         cache = str(caches.answers_folder(self.plan.cache_dir))
-        return protocol.CompilerPlan(self.contents.libtpu, self.contents.compiler, cache)
+        return protocol.CompilerPlan(version, self.contents.compiler, cache)

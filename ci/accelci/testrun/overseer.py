@@ -34,13 +34,14 @@ class Overseer:
     def _watch(self, is_over: threading.Event) -> None:
         while not is_over.wait(_INTERVAL):
             stamps = {activity.MAIN: self._start} | dict(activity.stamps(self._folder))
-            deadline = max(
-                stamp.deadline(self._test_timeout) + _WATCHDOG_SECONDS * (name != activity.MAIN)
-                for name, stamp in stamps.items()
-            )
+            deadline = max(self._deadline(name, stamp) for name, stamp in stamps.items())
             if activity.now() > deadline and self._child.poll() is None:
                 self._end(stamps[activity.MAIN])
                 return
+
+    def _deadline(self, process: str, stamp: activity.Stamp) -> float:
+        grace = 0 if process == activity.MAIN else _WATCHDOG_SECONDS
+        return stamp.deadline(self._test_timeout) + grace
 
     def _end(self, main: activity.Stamp) -> None:
         self._is_overdue = True

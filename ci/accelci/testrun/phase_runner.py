@@ -49,15 +49,14 @@ class PhaseRunner:
                 retries.merge(phase, again)
 
     def _run(self, planned: PhasePlan, phase: PhaseResult, title: str, is_retry: bool) -> None:
-        plan, workers = self._launcher.plan, len(planned.lanes)
-        on = f"{workers} worker{'s' * (workers > 1)}"
+        plan = self._launcher.plan
         with (
-            log.step(f"{title}, {f'{planned.hosts} hosts' if planned.hosts > 1 else on}"),
+            log.step(f"{title}, {_describe_processes(planned)}"),
             tempfile.TemporaryDirectory(prefix="accelci-") as scratch,
         ):
             folder, started, endings = Path(scratch), time.time(), list[PytestEnding]()
             try:
-                with _now_and_then(lambda: self._save_so_far(phase, folder, started)):
+                with _periodically(lambda: self._save_so_far(phase, folder, started)):
                     is_quiet = not plan.is_verbose
                     endings = pytest_processes.run(self._launcher, planned, folder, is_quiet)
             finally:
@@ -70,12 +69,12 @@ class PhaseRunner:
                 if (output := folder / pytest_processes.OUTPUT).exists():
                     self._show_once(pytest_log.keep(output, self._artifacts, phase))
             self._artifacts.save(self._record)
-            _require_room(folder, phase)
+            _require_disk_space(folder, phase)
         for event in self.events:
             if isinstance(event, protocol.EnvironmentProblem):
                 raise Unavailable(event.message)
-        is_ours = phase.problems or phase.collection_errors
-        if phase.pytest_exit_code == exit_codes.USAGE_ERROR and not is_ours:
+        has_other_cause = phase.problems or phase.collection_errors
+        if phase.pytest_exit_code == exit_codes.USAGE_ERROR and not has_other_cause:
             raise UsageError(
                 "pytest refused its arguments or configuration; see its message above."
             )
@@ -97,7 +96,14 @@ class PhaseRunner:
         self._artifacts.save(replace(self._record, phases=phases))
 
 
-def _require_room(folder: Path, phase: PhaseResult) -> None:
+def _describe_processes(planned: PhasePlan) -> str:
+    if planned.hosts > 1:
+        return f"{planned.hosts} hosts"
+    workers = len(planned.lanes)
+    return f"{workers} workers" if workers > 1 else f"{workers} worker"
+
+
+def _require_disk_space(folder: Path, phase: PhaseResult) -> None:
     """A full disk loses results, and makes pytest fail in ways that say nothing of the tests."""
     has_passed = phase.pytest_exit_code in exit_codes.NOT_FAILED and not phase.problems
     if events.any_lost(folder) or (not has_passed and events.is_disk_full(folder)):
@@ -108,7 +114,7 @@ def _require_room(folder: Path, phase: PhaseResult) -> None:
 
 
 @contextlib.contextmanager
-def _now_and_then(action: Callable[[], None]) -> Iterator[None]:
+def _periodically(action: Callable[[], None]) -> Iterator[None]:
     """Repeat an action beside the block, seldom enough that it takes little of the time."""
     is_over = threading.Event()
 

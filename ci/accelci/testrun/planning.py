@@ -56,7 +56,7 @@ class PhasePlan:
     def argv(self, first: Sequence[str] = (), last: Sequence[str] = ()) -> list[str]:
         # Other schedulers regroup chosen tests, and every one of those must run.
         ours = [] if self.only is None else ["--dist=load", "--maxfail=0"]
-        ours.append(f"--numprocesses={len(self.lanes) * self.has_workers}")
+        ours.append(f"--numprocesses={len(self.lanes) if self.has_workers else 0}")
         return [*self.pytest, *first, *self.options, *ours, *last, *self.paths]
 
     def with_at_most(self, workers: int) -> "PhasePlan":
@@ -170,6 +170,8 @@ def make(
     wanted = simulation.plan(
         project, target.hardware, processes, options, settings.test_timeout, only_lists
     )
+    if wanted:
+        wanted = dataclasses.replace(wanted, hosts=multi.hosts)
     keeps_fingerprints = settings.fingerprints and wanted is not None and not only_lists
     return RunPlan(
         target=target,
@@ -184,7 +186,7 @@ def make(
         shard=parse_shard(options.shard) if options.shard else None,
         test_timeout=settings.test_timeout,
         auto_multi_device=settings.auto_multi_device,
-        simulation=wanted and dataclasses.replace(wanted, hosts=multi.hosts),
+        simulation=wanted,
         xla_cache=settings.cache and options.cache,
         retries=settings.retries,
         cache_dir=project.results_cache,
@@ -192,7 +194,7 @@ def make(
         is_debugging=debugging,
         only_lists=only_lists,
         is_verbose=in_process or options.is_verbose(settings),
-        notes=(*target.notes, *filter(None, [slice_hosts.note])),
+        notes=(*target.notes, slice_hosts.note) if slice_hosts.note else tuple(target.notes),
         fingerprint_root=project.root if keeps_fingerprints else None,
         test_helpers=_real_paths(project, "test_helpers", cwd) if keeps_fingerprints else (),
     )
@@ -264,8 +266,8 @@ def show(plan: RunPlan, inherited: Env) -> None:
         paths = ", ".join(map(files.shown, plan.fresh_paths))
         log.info(f"A fresh process for each test file of: {paths}")
     for phase in plan.phases:
-        selection = plan.marker if phase.name is PhaseName.MULTI else f"not {plan.marker}"
-        log.info(f"Phase {phase.name} ({selection}): {redact.command(phase.argv())}")
+        marks = plan.marker if phase.name is PhaseName.MULTI else f"not {plan.marker}"
+        log.info(f"Phase {phase.name} ({marks}): {redact.command(phase.argv())}")
         for number, lane in enumerate(phase.lanes):
             who = f"each of {phase.hosts} hosts" if phase.hosts > 1 else f"worker {number}"
             log.info(f"  {who}: {_assignments(lane)}")

@@ -60,7 +60,7 @@ class _RunningPytest(NamedTuple):
 
 class _FileRun(NamedTuple):
     pytest: _RunningPytest
-    ending: contextlib.ExitStack  # Closing it ends the process, and passes its output on.
+    cleanup: contextlib.ExitStack  # Closing it ends the process, and passes its output on.
 
 
 class _Pytests:
@@ -69,7 +69,7 @@ class _Pytests:
         self._is_quiet = is_quiet
         self._events = events.Follower(folder)
         self._failed: set[str] = set()
-        self._is_void = False
+        self._has_environment_problem = False
         self.endings: list[PytestEnding] = []
         self.junits: list[Path] = []
 
@@ -111,7 +111,7 @@ class _Pytests:
             return
         waiting, lanes = deque(set_aside.files), self._free_lanes(set_aside)
         running: dict[int, _FileRun] = {}
-        with contextlib.ExitStack() as endings:
+        with contextlib.ExitStack() as cleanups:
             try:
                 while waiting or running:
                     if self._must_stop(set_aside.max_failures):
@@ -127,8 +127,8 @@ class _Pytests:
                         self._show(_heading(file))
                         self._run(command)
                     else:
-                        ending = endings.enter_context(contextlib.ExitStack())
-                        running[lane] = self._start(file, command, ending)
+                        cleanup = cleanups.enter_context(contextlib.ExitStack())
+                        running[lane] = self._start(file, command, cleanup)
             finally:
                 process.end_together([each.pytest.child for each in running.values()])
 
@@ -143,26 +143,26 @@ class _Pytests:
 
     def _must_stop(self, max_failures: int) -> bool:
         for event in self._events.new():
-            self._is_void |= isinstance(event, protocol.EnvironmentProblem)
+            self._has_environment_problem |= isinstance(event, protocol.EnvironmentProblem)
             if isinstance(event, protocol.StageEnded) and event.outcome and event.outcome.is_bad:
                 self._failed.add(event.id)
             elif isinstance(event, protocol.Repeated):
                 self._failed.discard(event.id)
         codes = [ending.code for ending in self.endings]
         is_misused = exit_codes.USAGE_ERROR in codes and not self._failed
-        return self._is_void or is_misused or 0 < max_failures <= len(self._failed)
+        return self._has_environment_problem or is_misused or 0 < max_failures <= len(self._failed)
 
-    def _start(self, file: str, command: PytestCommand, ending: contextlib.ExitStack) -> _FileRun:
-        output = ending.enter_context((path := command.folder / OUTPUT).open("wb"))
-        ending.callback(lambda: self._show(_heading(file) + path.read_bytes()))
-        return _FileRun(ending.enter_context(self._started(command, output)), ending)
+    def _start(self, file: str, command: PytestCommand, cleanup: contextlib.ExitStack) -> _FileRun:
+        output = cleanup.enter_context((path := command.folder / OUTPUT).open("wb"))
+        cleanup.callback(lambda: self._show(_heading(file) + path.read_bytes()))
+        return _FileRun(cleanup.enter_context(self._started(command, output)), cleanup)
 
     def _collect_ended(self, running: dict[int, _FileRun]) -> None:
         time.sleep(_POLL_SECONDS)
         for lane, each in list(running.items()):
             if (code := each.pytest.child.poll()) is not None:
                 self.endings.append(each.pytest.ending(code))
-                running.pop(lane).ending.close()
+                running.pop(lane).cleanup.close()
 
     def _show(self, output: bytes) -> None:
         if self._is_quiet:

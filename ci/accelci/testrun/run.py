@@ -52,13 +52,13 @@ def phases(
         launcher = Launcher(plan, contents, own if own.tests else shared, shared, estimator)
         run = PhaseRunner(project.root, launcher, record, artifacts, junits)
         try:
-            unsettled: dict[str, Outcome] = {}
+            flaky: dict[str, Outcome] = {}
             try:
                 with backlog.beside_the_tests() if backlog else contextlib.nullcontext():
                     _both_phases(run, plan, record)
-                unsettled = _not_for_devices(launcher, run.events, multi)
+                flaky = _flaky_deferrals(launcher, run.events, multi)
             finally:
-                settled = handover.settle(run.events, single, multi, artifacts.secrets, unsettled)
+                settled = handover.settle(run.events, single, multi, artifacts.secrets, flaky)
                 _add_findings(plan, contents, record, run.events)
                 record.cost = _cost(project, plan, record, run.events, backlog)
             if plan.fingerprint_root:
@@ -77,8 +77,7 @@ def phases(
 def _backlog_processes(
     plan: RunPlan, contents: installed.Contents, scratch: Path
 ) -> BacklogProcesses | None:
-    has_libtpu = contents.libtpu and plan.may_use_libtpu
-    if has_libtpu or not plan.keeps_cost:
+    if contents.libtpu_version_for(plan) or not plan.keeps_cost:
         return None
     return BacklogProcesses(plan, contents, scratch / "cost")
 
@@ -92,7 +91,7 @@ def _both_phases(run: PhaseRunner, plan: RunPlan, record: Record) -> None:
         second.pytest_exit_code = 0
 
 
-def _not_for_devices(
+def _flaky_deferrals(
     launcher: Launcher, events: Sequence[protocol.Event], multi: PhaseResult
 ) -> dict[str, Outcome]:
     """Phase two must not be a silent retry. A test that needs more devices fails again with few."""
@@ -107,8 +106,8 @@ def _add_findings(
     record: Record,
     events: Sequence[protocol.Event],
 ) -> None:
-    libtpu = contents.libtpu if plan.may_use_libtpu else None
-    simulation.add_results(record, plan.simulation, libtpu, events, plan.only_lists)
+    libtpu_version = contents.libtpu_version_for(plan)
+    simulation.add_results(record, plan.simulation, libtpu_version, events, plan.only_lists)
     record.utilisation = round(timeline.utilisation(record), 3)
 
 

@@ -66,9 +66,8 @@ class SimulatedRanks:
         found = [event for folder in self._folders for event in events.read(folder)]
         started = [event for event in found if isinstance(event, protocol.RankStarted)]
         if started:
-            version = (
-                started[0].libtpu_version if all(rank.libtpu_version for rank in started) else None
-            )
+            all_have_libtpu = all(rank.libtpu_version for rank in started)
+            version = started[0].libtpu_version if all_have_libtpu else None
             absence = None if version else self._absence or libtpu.NOT_INSTALLED
             record.simulation = simulation.begun(self._wanted, absence)
             simulation.add_results(record, self._wanted, version, found)

@@ -65,7 +65,7 @@ def plan(
         compile_only=compile_only and not only_lists,
         keeps_cost=settings.cost.keep and compile_check and not only_lists,
         # A test must get to say that it went on with stand-ins, before its deadline ends it.
-        cpu_time_limit=min(settings.cpu_time_limit, timeout / 3 or math.inf),
+        cpu_time_limit=min(settings.cpu_time_limit, timeout / 3 if timeout else math.inf),
         host_memory=int(Machine.detect(project.sysroot).memory * _MEMORY_SHARE / processes),
     )
 
@@ -82,13 +82,14 @@ def target_of(tpu: catalog.TpuType) -> TpuTarget:
     generation, shape = tpu.generation, catalog.topology_name(tpu.topology)
     prefixes, sizes = {generation.name, generation.cloud_name}, {tpu.name.partition("-")[2], shape}
     cores = generation.cores_per_chip // generation.devices_per_chip
+    sides = [*tpu.topology, 1][:3]
     is_odd_host = tpu.chips == 1 or tpu.topology == (2, 4)  # libtpu assumes hosts of 2x2 chips.
     return TpuTarget(
         name=tpu.name,
         spellings=sorted(f"{prefix}-{size}" for prefix in prefixes for size in sizes),
         generation=generation.name,
         device_kind=generation.device_kind,
-        sides=[*tpu.topology, 1][:3],
+        sides=sides,
         devices=tpu.devices,
         cores_per_device=cores,
         hbm=int(generation.hbm_gib * 2**30),
@@ -98,7 +99,7 @@ def target_of(tpu: catalog.TpuType) -> TpuTarget:
         matrix_unit_takes_vectors=generation.matrix_unit_takes_vectors,
         topology=f"{generation.libtpu_name}:{shape}",
         chip_config="megacore" if cores > 1 else None,
-        host_bounds=[*tpu.topology, 1][:3] if is_odd_host else None,
+        host_bounds=sides if is_odd_host else None,
     )
 
 
@@ -119,15 +120,14 @@ def begun(wanted: SimulationPlan | None, absence: libtpu.Absence | None) -> Simu
 def add_results(
     record: Record,
     wanted: SimulationPlan | None,
-    version: str | None,
+    libtpu_version: str | None,
     events: Sequence[Event],
     only_lists: bool = False,
 ) -> None:
-    """`version` is that of the libtpu which the run was to use."""
     programs = [event for event in events if isinstance(event, ProgramJudged)]
     if wanted is None or (result := record.simulation) is None:
         if programs:  # The tests have used the `tpu_compiler` fixture.
-            record.compile_check = _counted(programs, None, version)
+            record.compile_check = _counted(programs, None, libtpu_version)
         return
     off = {event.feature: event.reason for event in events if isinstance(event, FeatureSwitchedOff)}
     result.identity_off = result.identity_off or off.get(Feature.IDENTITY)
@@ -136,7 +136,7 @@ def add_results(
     result.subprocess_users = sorted({e.id for e in events if isinstance(e, SubprocessRan)})
     if not wanted.compile_check:
         off[Feature.COMPILE_CHECK] = _ONLY_LISTS if only_lists else AS_ASKED
-    check = _counted(programs, off.get(Feature.COMPILE_CHECK), version)
+    check = _counted(programs, off.get(Feature.COMPILE_CHECK), libtpu_version)
     if reason := off.get(Feature.LIBTPU):
         result.level, result.without_libtpu = LevelName.LOWERING, str(libtpu.unusable(reason))
         failure = f"libtpu cannot be used: {reason}"
@@ -145,7 +145,7 @@ def add_results(
 
 
 def _counted(
-    events: Sequence[ProgramJudged], off: str | None, version: str | None
+    events: Sequence[ProgramJudged], off: str | None, libtpu_version: str | None
 ) -> CompileCheckResult:
     """Count each distinct program and kernel once, whichever workers and phases ran it."""
     programs: dict[str, ProgramJudged] = {}
@@ -159,7 +159,7 @@ def _counted(
     kernels = {key: name for program in lowered + compiled for key, name in program.kernels.items()}
     return CompileCheckResult(
         off=off,
-        libtpu=version,
+        libtpu=libtpu_version,
         compiled=len(compiled),
         lowered=len(lowered),
         rejected=len(rejected),

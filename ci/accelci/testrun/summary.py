@@ -6,7 +6,7 @@ from pathlib import Path
 
 from accelci import files, log
 from accelci.accelerators import ACCELERATORS
-from accelci.records.model import Record, RunStatus, describe_counts, describe_unchanged
+from accelci.records.model import Record, RunStatus, TestResult, describe_counts, describe_unchanged
 from accelci.testrun import causes, pytest_log
 from accelci_pytest.protocol import LevelName, Outcome
 
@@ -30,7 +30,9 @@ def why_no_libtpu(record: Record) -> None:
 def versions(record: Record, is_verbose: bool) -> None:
     rows = [("python", record.python), *record.jax_packages.items()]
     if is_verbose:
-        log.table(rows + ([("libtpu build", record.libtpu_build)] if record.libtpu_build else []))
+        if record.libtpu_build:
+            rows.append(("libtpu build", record.libtpu_build))
+        log.table(rows)
     else:
         log.info(log.wrapped(", ".join(f"{name} {version}" for name, version in rows), "  "))
 
@@ -74,8 +76,12 @@ def _phases(record: Record, is_verbose: bool) -> None:
         log.info(log.wrapped(f"Tests: {describe_counts(record.counts)}", "  "))
 
 
+def _not_left_out(record: Record) -> list[TestResult]:
+    return [test for test in record.tests if test.outcome is not Outcome.UNCHANGED]
+
+
 def _time(record: Record, is_verbose: bool) -> None:
-    tests = [test for test in record.tests if test.outcome is not Outcome.UNCHANGED]
+    tests = _not_left_out(record)
     if not tests or record.utilisation is None:
         return
     is_long = sum(phase.seconds for phase in record.phases) >= LONG_RUN_SECONDS
@@ -85,23 +91,23 @@ def _time(record: Record, is_verbose: bool) -> None:
         log.info(f"  {lanes} were busy {record.utilisation:.0%} of the time.")
     least = 0 if is_verbose else max(SLOW_SECONDS, SLOW_SHARE * sum(test.seconds for test in tests))
     slowest = heapq.nlargest(SLOWEST, tests, key=lambda test: test.seconds)
-    if (slow := [test for test in slowest if test.seconds >= least]) and (is_verbose or tests[1:]):
+    slow = [test for test in slowest if test.seconds >= least]
+    if slow and (is_verbose or len(tests) > 1):
         log.info("  Slowest tests:")
         for test in slow:
             log.info(f"    {test.seconds:6.2f} s  {test.id}")
 
 
 def simulation(record: Record, is_verbose: bool) -> None:
-    for name, reason in record.simulation.parts_off.items() if record.simulation else ():
-        log.info(log.wrapped(f"{name}: OFF, {reason}", "  "), log.Colour.YELLOW)
+    if record.simulation:
+        for name, reason in record.simulation.parts_off.items():
+            log.info(log.wrapped(f"{name}: OFF, {reason}", "  "), log.Colour.YELLOW)
     if check := record.compile_check:
-        if (
-            check.compiler_failure and record.level is LevelName.LOWERING
-        ):  # The banner did not know.
-            why_no_libtpu(record)
-        more = f" (libtpu {check.libtpu}; {check.from_cache} from the cache)"
-        has_more = is_verbose and check.libtpu and not check.off
-        text = f"TPU compile check: {check}{more if has_more else ''}"
+        if check.compiler_failure and record.level is LevelName.LOWERING:
+            why_no_libtpu(record)  # The banner was printed before libtpu failed.
+        text = f"TPU compile check: {check}"
+        if is_verbose and check.libtpu and not check.off:
+            text += f" (libtpu {check.libtpu}; {check.from_cache} from the cache)"
         log.info(log.wrapped(text, "  "), log.Colour.YELLOW if check.off else None)
         if is_verbose:  # Otherwise a failure has given the reason, or a test has expected it.
             _reasons("rejected", Counter(check.rejected_reasons))
@@ -110,16 +116,17 @@ def simulation(record: Record, is_verbose: bool) -> None:
             log.info(log.wrapped(f"Warning: {warning}", "    "), log.Colour.YELLOW)
         if more_warnings := check.warnings[MAX_REASONS:]:
             log.info(f"    {len(more_warnings)} more warnings, which run.json has")
-    for outcome in filter(lambda each: each.had_stand_ins, Outcome):
-        _reasons(outcome, Counter(t.headline for t in record.results if t.outcome is outcome))
-    if note := record.simulation and record.simulation.subprocess_note:
+    for outcome in Outcome:
+        if outcome.had_stand_ins:
+            _reasons(outcome, Counter(t.headline for t in record.results if t.outcome is outcome))
+    if record.simulation and (note := record.simulation.subprocess_note):
         if record.settings.get("fresh-process-files") == "[]":
             note += " To give it a free chip on a TPU, name the test's file in fresh-process-files."
         log.info(log.wrapped(note, "  "), log.Colour.YELLOW)
 
 
 def _fingerprints(record: Record) -> None:
-    tests = [test for test in record.tests if test.outcome is not Outcome.UNCHANGED]
+    tests = _not_left_out(record)
     lacking = Counter(test.no_fingerprint for test in tests if test.no_fingerprint)
     if (count := sum(bool(test.fingerprint) for test in tests)) or lacking:
         log.info(f"  Fingerprints: {count} of {len(tests)} tests have one.")

@@ -50,10 +50,9 @@ def _kind(test: TestResult) -> str:
 def _bars(phase: PhaseResult, lane: int, pixel: float) -> Iterator[_Bar]:
     """Yield a lane's bars. Neighbours too thin to see become one, which bounds the file's size."""
     bar = None
-    for test in (
-        test for test in phase.tests if phase.name is PhaseName.MULTI or test.lane == lane
-    ):
-        if test.outcome is Outcome.UNCHANGED:
+    for test in phase.tests:
+        is_on_lane = phase.name is PhaseName.MULTI or test.lane == lane
+        if not is_on_lane or test.outcome is Outcome.UNCHANGED:
             continue
         end = test.start + test.seconds
         if bar and bar.kind == _kind(test) and end - bar.start < 2 * pixel:
@@ -100,7 +99,7 @@ def svg(record: Record) -> str:
                     _LANE - 3,
                     _COLOURS[bar.kind],
                 )
-                more = f", and {bar.count - 1} more" * (bar.count > 1)
+                more = f", and {bar.count - 1} more" if bar.count > 1 else ""
                 SubElement(shape, "title").text = log.plain(bar.title + more)
         left += phase.seconds * scale
     step = next((step for step in _TICKS if total / step <= 12), total)

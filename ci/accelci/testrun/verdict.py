@@ -46,10 +46,10 @@ def _objections(evidence: Evidence) -> Iterator[AccelciError]:
     if evidence.simulation_breakage:
         yield Unavailable(evidence.simulation_breakage)
     if not evidence.only_lists:
-        yield from _to_the_coverage(evidence)
+        yield from _too_little_ran(evidence)
 
 
-def _to_the_coverage(evidence: Evidence) -> Iterator[AccelciError]:
+def _too_little_ran(evidence: Evidence) -> Iterator[AccelciError]:
     record = evidence.record
     ids = [result.id for result in record.results]
     ran = {*ids, *(name.partition("::")[0] for name in ids)}
@@ -58,12 +58,11 @@ def _to_the_coverage(evidence: Evidence) -> Iterator[AccelciError]:
         yield Unavailable(f"This checkout has no {absent[0]}. Check out the recorded commit.")
     if sum(phase.tests_in_all_shards or 0 for phase in record.phases) > len(record.tests):
         return  # One shard may get nothing, or only skipped tests. `report` judges them together.
+    had_stand_ins = any(outcome.had_stand_ins for outcome in record.counts)
     if problem := too_many_skips(record.skip_reasons.total(), len(ids), record.max_skipped):
         yield CheckFailed(f"{problem} The summary gives the reasons.")
-    elif all(test.was_skipped for test in record.tests) and not any(
-        o.had_stand_ins for o in record.counts
-    ):
+    elif all(test.was_skipped for test in record.tests) and not had_stand_ins:
         yield CheckFailed("No tests ran in either phase. Check the paths, -k, -m and test-paths.")
     if record.compile_check and (problem := too_few_kernels([record.compile_check])):
         # The kernels of failing tests are missing for that reason.
-        yield (TestsFailed if record.failures else CheckFailed)(problem)
+        yield TestsFailed(problem) if record.failures else CheckFailed(problem)

@@ -43,7 +43,8 @@ class Accounting:
         if not self._is_worker:
             parts.append(Outcomes(plan, config))
         if config.pluginmanager.has_plugin("dsession"):
-            parts += [watchdog := Watchdog(plan), WorkerEndings(plan, config, watchdog)]
+            watchdog = Watchdog(plan)
+            parts += [watchdog, WorkerEndings(plan, config, watchdog)]
         else:
             parts += [Attempts(), SharedTeardowns(plan), FailureCauses()]
         for part in parts:

@@ -16,9 +16,10 @@ from accelci_pytest.protocol import (
     ReportDetails,
     StageEnded,
 )
-from accelci_pytest.suite.attempts import has_failed
+from accelci_pytest.suite.attempts import has_failed, message_of
 
 _MAX_FRAMES = 5
+_NEGLIGIBLE_SECONDS = 0.002
 
 
 class Outcomes:
@@ -46,11 +47,10 @@ class Outcomes:
             has_run = self._skipped_subtests.get(report.nodeid, report) is None
             is_skip = report.skipped and not has_run and outcome is None
             self._skipped_subtests[report.nodeid] = report if is_skip else None
-        elif (
-            skip := self._skipped_subtests.pop(report.nodeid, None)
-        ) and outcome is Outcome.PASSED:
-            report, outcome = skip, Outcome.SKIPPED
-        if outcome or setup or seconds > 0.002 or report.skipped:
+        elif skip := self._skipped_subtests.pop(report.nodeid, None):
+            if outcome is Outcome.PASSED:
+                report, outcome = skip, Outcome.SKIPPED
+        if outcome or setup or seconds > _NEGLIGIBLE_SECONDS or report.skipped:
             self._emit(report, outcome, start, seconds + setup, setup)
 
     def _note_reruns(self, report: pytest.TestReport) -> None:
@@ -77,6 +77,7 @@ class Outcomes:
         self, report: Any, outcome: Outcome | None, start: float, seconds: float, setup: float
     ) -> None:
         gateway = getattr(getattr(report, "node", None), "gateway", None)
+        lane = gateway.spec.accelci_lane if gateway else None
         event = StageEnded(
             id=report.nodeid,
             outcome=outcome,
@@ -84,7 +85,7 @@ class Outcomes:
             seconds=seconds,
             setup_seconds=setup,
             worker=self._plan.worker_title(gateway.id if gateway else "main"),
-            lane=self._plan.first_lane + ((gateway and gateway.spec.accelci_lane) or 0),
+            lane=self._plan.first_lane + (lane or 0),
             details=self._details(report),
             is_collection=report.when == "collect",
             skip_reason=_skip_reason(report, outcome),
@@ -100,10 +101,9 @@ class Outcomes:
         reason = getattr(report, "accelci_stand_in_reason", None)
         if not (has_failed(report) or reason):
             return None
-        crash = getattr(report.longrepr, "reprcrash", None)
         is_tpu_failure = hasattr(report, "accelci_is_tpu_failure")
         cause = None if is_tpu_failure else getattr(report, "accelci_cause", None)
-        message = reason or cause or (crash.message if crash else str(report.longrepr))
+        message = reason or cause or message_of(report)
         entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ())
         places = filter(None, (getattr(entry, "reprfileloc", None) for entry in entries))
         traceback = [(place.path, place.lineno) for place in places]
@@ -129,9 +129,8 @@ def _skip_reason(report: Any, outcome: Outcome | None) -> str | None:
         reason = f"xfail before it ran: {report.wasxfail.removeprefix('[NOTRUN]').strip()}"
     elif outcome is Outcome.SKIPPED:
         given = report.longrepr
-        reason = str(given[2] if isinstance(given, tuple | list) else given).removeprefix(
-            "Skipped: "
-        )
+        text = given[2] if isinstance(given, tuple | list) else given
+        reason = str(text).removeprefix("Skipped: ")
     else:
         return None
     return reason.strip()
