@@ -1,4 +1,4 @@
-"""This module is the one logger. It prints lines, timed steps and tables, without credentials."""
+"""The one logger: print lines, timed steps and tables, without credentials."""
 
 import contextlib
 import enum
@@ -25,7 +25,7 @@ class Colour(enum.Enum):
 
 
 def plain(text: str) -> str:
-    """Return text that a terminal or a CI log shows and does not obey."""
+    """Neutralise control characters and CI commands in text, and hide credentials in URLs."""
     text = terminal_text.visible(text)
     return ci_providers.without_commands(text) if ci_providers.is_ci() else text
 
@@ -43,12 +43,12 @@ def _write(line: str, stream: TextIO) -> None:
 
 
 def result(text: str) -> None:
-    """Print what a command is there to print. Unlike a log line, it raises if that fails."""
+    """Print a command's result. Unlike a log line, it raises an error if the write fails."""
     _print(plain(text), sys.stdout)
 
 
 def _is_terminal(stream: TextIO | None) -> bool:
-    """Python has None for a stream that was closed when it started."""
+    # Python has None for a stream that was closed when it started.
     return stream is not None and stream.isatty()
 
 
@@ -84,7 +84,7 @@ def warning(message: str) -> None:
 
 
 def remark(message: str) -> None:
-    """Tell the user something beside a command's result, which may go to a pipe."""
+    """Print a note to stderr, which keeps it out of a piped result."""
     _write(plain(message), sys.stderr)
 
 
@@ -101,12 +101,12 @@ def failure(cause: BaseException) -> None:
 
 
 def verbatim(output: str) -> None:
-    """Print a command's output as it would have looked, had the command printed it here itself."""
+    """Print a command's output unchanged, as if the command had printed it itself."""
     _write(output, sys.stdout)
 
 
 def commands(*lines: str) -> None:
-    """Print lines that a CI provider has made, for its service to obey."""
+    """Print a CI provider's logging commands, without neutralising them."""
     for line in lines:
         _write(line, sys.stdout)
 
@@ -126,7 +126,7 @@ def step(title: str) -> Iterator[None]:
 
 
 def progress_gap(elapsed: float) -> float:
-    """Return the seconds until a log's next line of progress. Long work gets them less often."""
+    """Return the seconds until a log's next progress line. The gap grows with `elapsed`."""
     return min(max(30, elapsed / 5), 300)
 
 

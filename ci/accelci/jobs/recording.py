@@ -1,4 +1,4 @@
-"""This module keeps a run's artifacts folder, and writes its record however the run ends."""
+"""Manage a run's artifacts folder, and write its record however the run ends."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ from accelci.workflow import publish
 if TYPE_CHECKING:
     from accelci.flavors.lockfile import Lock
 
-# Only what a run writes is cleared, since the folder is the user's to choose.
+# Only what a run writes is cleared, since the user chooses the folder.
 _OUR_FILES = (
     storage.NAME,
     "lock.txt",
@@ -77,7 +77,10 @@ def recorded(
     args: Sequence[str] = (),
     is_verbose: bool = False,
 ) -> Iterator[Artifacts]:
-    """`args` are the run's own arguments, which may hold secrets."""
+    """Save the record before and after the block, and print the summary at the end.
+
+    `args` are the run's own arguments, which may hold secrets.
+    """
     start = time.monotonic()
     for name in _OUR_FILES:  # Neither a kill nor a full disk may leave the last run's verdict.
         (folder / name).unlink(missing_ok=True)
@@ -106,7 +109,7 @@ def recorded(
 
 
 def _secrets(settings: config.Settings, args: Sequence[str]) -> Secrets:
-    """Look in all of config, so that a new table of variables or commands is never forgotten."""
+    """Collect the secrets to redact. All of config is searched, so that no new table is missed."""
     envs: list[Mapping[str, str]] = [os.environ]
     words = list(args)
 
@@ -136,5 +139,5 @@ def _show(project: config.Project, record: Record, folder: Path, is_verbose: boo
         log.info(f"Artifacts: {files.shown(folder)}")
     try:
         publish.publish(project, record, folder)
-    except OSError as error:  # It must not change the verdict.
+    except OSError as error:  # A summary that cannot be written must not change the verdict.
         log.warning(f"Cannot write the summary: {describe(error)}")

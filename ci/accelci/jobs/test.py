@@ -1,4 +1,4 @@
-"""This is the main job. It finds the hardware, builds the venv, tests and leaves a record."""
+"""The main job: find the hardware, build the venv, run the tests and write a record."""
 
 import contextlib
 import dataclasses
@@ -43,7 +43,7 @@ class TestJob:
     request: venv.VenvRequest | None = None  # Without one, the Python is tested as it is.
     env: Mapping[str, str] = field(default_factory=lambda: os.environ)
     before_tests: Callable[[Record], None] | None = None
-    libtpu_needed_by: str | None = None  # Names the job, if it is of no use without libtpu.
+    libtpu_needed_by: str | None = None  # The job's name for messages, if it requires libtpu.
     is_strict: bool = False  # No part of the simulation may break, also outside CI.
 
     @property
@@ -56,7 +56,7 @@ class TestJob:
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Lock the session's own folder as well, since all of its suites share one venv."""
+        """Lock the artifacts folder, and the session's too, since all its suites share one venv."""
         session = [recording.artifacts_folder(self.project, self.name)] if self.request else []
         with contextlib.ExitStack() as locks:
             for folder in dict.fromkeys([*session, self.artifacts]):
@@ -151,7 +151,7 @@ def _warn(job: TestJob, plan: planning.RunPlan) -> None:
 
 
 def _dry_run(job: TestJob) -> None:
-    """Only a real run asks the index or the Python whether there is a libtpu."""
+    """Print the plan, without asking the index or the Python whether libtpu is available."""
     plan = _plan(job)
     title = title_of(job.name, job.project.settings.suite)
     log.info(f"{title} on {job.accelerator.describe(plan.target.hardware)}")
@@ -164,7 +164,7 @@ def _dry_run(job: TestJob) -> None:
 
 
 def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
-    # This comes before any download, so that a runner without its TPU says so at once.
+    # Plan before any download, so that a runner without its TPU says so at once.
     plan = _plan(job)
     record.hardware, record.simulated = plan.target.hardware, plan.target.hardware.simulated
     settings = job.project.settings
@@ -209,7 +209,7 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     record.libtpu_build, record.local_packages = found.libtpu_build, sorted(found.local_packages)
     if lock:
         verify.installed(lock, found.packages)
-    else:  # Where the user's own Python finds its modules is the user's business.
+    else:  # In the user's own Python, modules may be imported from anywhere.
         found = dataclasses.replace(found, origins={})
     artifacts.save(record)
     summary.versions(record, plan.is_verbose)

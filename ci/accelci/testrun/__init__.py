@@ -1,1 +1,1 @@
-"""This package runs a test suite in two phases, with a worker pinned to each chip."""
+"""Run a test suite in two phases, with a worker pinned to each chip."""

@@ -13,11 +13,11 @@ from accelci.testrun.planning import RunPlan
 from accelci_pytest.protocol import Backlog, EstimatorPlan, Figures
 
 _MODULE = "accelci_pytest.simulation.cost.backlog_process"
-_PROGRAMS_WORTH_A_PROCESS = 10  # A process takes about as long to start as these to compile.
+_PROGRAMS_WORTH_A_PROCESS = 10  # Starting one costs about as much as this many compiles.
 
 
 class BacklogProcesses:
-    """One process keeps up with the tests. More join it at the end, if much is left."""
+    """Run one process during the tests, and more afterwards if many programs are still waiting."""
 
     def __init__(self, plan: RunPlan, contents: installed.Contents, folder: Path) -> None:
         self._plan, self._folder = plan, folder
@@ -85,4 +85,4 @@ class BacklogProcesses:
             try:
                 yield child
             finally:
-                child.kill()  # It has nothing to save, and XLA would not notice a gentler signal.
+                child.kill()  # Nothing needs saving, and XLA would not notice a gentler signal.

@@ -1,4 +1,4 @@
-"""This module says where a run's caches are, and keeps their size bounded."""
+"""Locate a run's caches, and keep their total size bounded."""
 
 import contextlib
 import hashlib
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from accelci.accelerators.interface import Hardware
 
-# The folder is the user's to choose, so a file is ours only if it has one of these names.
+# The user chooses the folder, so only files with these names may be pruned.
 _OURS = re.compile(
     r"xla/[0-9a-f]{16}/([^/]*-[0-9a-f]{64}|[0-9a-f]{16}\.part)|compile-check/[0-9a-f]{64}"
     r"|cost-figures/[0-9a-f]{16}/([0-9a-f]{64}|[0-9a-f]{16}\.part)"

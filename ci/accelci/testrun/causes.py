@@ -1,4 +1,4 @@
-"""This module prints a run's failures, once for each cause."""
+"""Print a run's failures, grouped by cause."""
 
 import linecache
 import re
@@ -13,7 +13,10 @@ _MAX_LINE_LENGTH = 400
 
 
 def _cause(test: TestResult) -> object:
-    """One line that fails with other numbers is one cause. So is a missing module, anywhere."""
+    """Return the key that groups failures: the failing line and its message without numbers.
+
+    All failed assertions of a line are one cause. So are equal import errors, wherever they occur.
+    """
     if test.headline.startswith(("ModuleNotFoundError", "ImportError")):
         return test.headline
     without_numbers = "" if test.is_assertion else re.sub(r"\d+", "", test.headline)
@@ -21,7 +24,7 @@ def _cause(test: TestResult) -> object:
 
 
 def show(failures: Sequence[TestResult], root: Path, is_brief: bool) -> None:
-    """It is brief after pytest has printed the failures itself."""
+    """Print each group. `is_brief` gives only headlines, for when pytest has printed the rest."""
     groups: dict[object, list[TestResult]] = {}
     for test in failures:
         groups.setdefault(_cause(test), []).append(test)

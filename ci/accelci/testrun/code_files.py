@@ -16,13 +16,14 @@ from accelci_pytest.protocol import is_in_tool_folder
 _HELPERS_WORD = re.compile(
     r"(?<![a-z])(test(s|ing|lib|utils?|cases?)?|(check|fixture|golden|helper|tolerance)s?)(?![a-z])"
 )
-_MAY_JUDGE = re.compile(rb"pytest|unittest|testing|assert", re.I)  # It saves parsing most files.
+# A quick filter, which saves parsing most files.
+_MAY_JUDGE = re.compile(rb"pytest|unittest|testing|assert", re.I)
 _PROSE = (".md", ".rst")
 _BLOCK = 2**20
 
 
 class NoFingerprint(Exception):
-    """Its message says why."""
+    """A test cannot have a fingerprint, for the reason in the message."""
 
 
 class CodeFiles:
@@ -53,7 +54,7 @@ class CodeFiles:
     def _digest(self, file: str) -> str:
         path, digest = Path(file), hashlib.sha256(f"{self.name(file)}\0".encode(errors="replace"))
         try:
-            if not path.is_file() and path.suffix != ".py":  # A test may look for data in vain.
+            if not path.is_file() and path.suffix != ".py":  # A test may try a missing file.
                 return digest.hexdigest()
             if path.stat().st_mtime > self._started:
                 raise NoFingerprint(f"{self.name(file)} changed while the tests ran")
@@ -75,13 +76,16 @@ class CodeFiles:
         return tree is not None and python_source.ends_its_function(tree, line)
 
     def is_helper(self, file: str, test_folders: Collection[Path]) -> bool:
-        """When in doubt, a file is a helper. `test_folders` are those that hold test files."""
+        """Tell whether a file is a test helper rather than library code. If in doubt, it is.
+
+        `test_folders` are the folders that hold test files.
+        """
         path = Path(file)
         if _HELPERS_WORD.search(self.name(file).lower()) or not path.is_file():
             return True
         if any(map(path.is_relative_to, self._helpers)):
             return True
-        # Tests lie beside a library only within its package, or at the top of a small project.
+        # Library code shares a folder with tests only in a package, or at a small project's root.
         if path.parent in test_folders and path.parent != self._root:
             if not any((folder / "__init__.py").exists() for folder in path.parents):
                 return True

@@ -15,7 +15,10 @@ _TINY_BYTES, _TINY_FLOPS = 2**20, 10**8
 
 
 def gather(events: Sequence[Event], root: Path, finished: Mapping[str, Figures]) -> CostResult:
-    """`finished` has the backlog's figures. The tables are sorted, whatever order tests ran in."""
+    """Build the tables, sorted so that the order of the tests does not matter.
+
+    `finished` has the figures that the backlog has completed, by backlog key.
+    """
     measured = {
         event.key: (_portable(event.function, root), _completed(event, finished))
         for event in events
@@ -50,7 +53,7 @@ def _compilations(events: Sequence[Event], measured: Mapping[str, T]) -> dict[st
 def _completed(event: ProgramMeasured, finished: Mapping[str, Figures]) -> Figures:
     given = event.figures
     whole = finished.get(event.backlog_key, given)
-    if "hbm" in whole.unknown:  # The worker may know more than a compile that has failed.
+    if "hbm" in whole.unknown:  # If the compile failed, the worker's own figures say more.
         return given._replace(remarks=whole.remarks)
     return whole._replace(hbm_limit=given.hbm_limit, shapes=given.shapes, kernels=given.kernels)
 

@@ -1,6 +1,6 @@
-"""This module runs failed tests again under other conditions, to say why they failed.
+"""Run failed tests again under other conditions, to find out why they failed.
 
-Such a run never changes an outcome. It only adds advice to the failure.
+A diagnosis never changes an outcome. It only adds advice to the failure.
 """
 
 import dataclasses
@@ -38,7 +38,7 @@ _NOT_PRECISION = (
     "It fails without the TPU's rounding too. The CPU has computed its values, so if it depends on "
     "their last bits, a real TPU may decide otherwise."
 )
-# pytest, unittest and a strict `xfail` say this when an expected error has not come.
+# What pytest, unittest and a strict `xfail` say when an expected error is not raised.
 _ERROR_NEVER_CAME = re.compile(
     r"Failed: DID NOT RAISE|AssertionError: .* not raised\b|\[XPASS\(strict\)\]|Unexpected success"
     r"|Failed: Unexpected success"
@@ -53,7 +53,7 @@ _CHIP_WAS_TAKEN = (
     "that file before the subprocess."
 )
 _OUTSIDE_THE_SIMULATION = "Its subprocess ran outside the simulation, where JAX sees a plain CPU."
-# chex and JAX say this when a test sets the number of CPU devices after the backend has started.
+# What chex and JAX say when a test sets the number of CPU devices after the backend has started.
 _SETS_CPU_DEVICES = re.compile(r"set_n_cpu_devices|No \d+ CPUs available|jax_num_cpu_devices")
 OWN_DEVICE_COUNT = (
     "accelci sets the number of CPU devices before any test. For another number, simulate a TPU "
@@ -79,7 +79,7 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
         if planned is single:
             suspects = [test for test in failed if test.id in asked and test not in pass_unrounded]
             need_devices = passing(launcher, multi, suspects, "with all devices")
-        # A test may also pass because its process is new, so each runs there unchanged as well.
+        # A control run with nothing changed, since a new process alone may make a test pass.
         flaky = passing(launcher, planned, [*pass_unrounded, *need_devices], "unchanged")
         advice = {test.id: _NOT_PRECISION for test in maybe_rounded if test.is_assertion}
         if launcher.plan.target.has_cpu_devices:

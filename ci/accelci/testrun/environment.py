@@ -1,4 +1,4 @@
-"""This module builds the environment of the test processes."""
+"""Build the environment of the test processes."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from accelci import ci_providers, config, process
 from accelci.accelerators.interface import Target
 from accelci.variables import layered
 
-# `import libtpu` exports TPU_LIBRARY_PATH, and the venv would then load that parent's library.
+# `import libtpu` exports TPU_LIBRARY_PATH, which would make the tests load the parent's libtpu.
 # MEGASCALE's variables would make each worker wait for other slices.
 _NOT_INHERITED = re.compile(
     r"TPU_LIBRARY_PATH|TPU_VISIBLE_DEVICE(S|_PATHS)|NOX_(SCRIPT_MODE|ENABLE_STALENESS_CHECK)"
@@ -31,7 +31,8 @@ def for_tests(
     if (python.parents[1] / "pyvenv.cfg").exists():
         own["VIRTUAL_ENV"] = str(python.parents[1])
     if flavor and inherited.get("PYTHONDONTWRITEBYTECODE"):
-        # uv installs no bytecode, so every worker would compile JAX anew. The tree stays clean.
+        # uv installs no bytecode, so every worker would compile JAX anew. Cache it in the venv,
+        # which keeps the source tree clean.
         own["PYTHONDONTWRITEBYTECODE"] = ""
         own["PYTHONPYCACHEPREFIX"] = str(python.parents[1] / "bytecode")
     flavor = flavor or config.Flavor()

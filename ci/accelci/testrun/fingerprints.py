@@ -1,4 +1,4 @@
-"""Make each test's fingerprint from its trail, and from the code that judges its results."""
+"""Make each test's fingerprint from its trail, and from the code that checks its results."""
 
 import enum
 import functools
@@ -12,7 +12,7 @@ from accelci.records.model import Record, TestResult
 from accelci.testrun.code_files import CodeFiles, NoFingerprint
 from accelci_pytest.protocol import Event, Outcome, TrailsEnded, TrailSummary
 
-# Raise it whenever a fingerprint comes to cover something else, so that no old one matches.
+# Increase this when what a fingerprint covers changes, so that no older one matches.
 VERSION = 1
 _LENGTH = 32
 
@@ -48,11 +48,11 @@ def _digest(parts: Iterable[str]) -> str:
 
 
 class _Extent(enum.Enum):
-    """How much of the project counts for a test."""
+    """How much of the project's code a test's fingerprint covers."""
 
     TEST_CODE = enum.auto()
-    WITH_LIBRARY = enum.auto()  # Every module that it has imported or run.
-    WHOLE_PROJECT = enum.auto()  # It stopped early, so the rest of it might use any file.
+    WITH_LIBRARY = enum.auto()  # Every module that the test has imported or run.
+    WHOLE_PROJECT = enum.auto()  # The test stopped early, and its rest might use any file.
 
 
 class _Code(NamedTuple):
@@ -61,7 +61,7 @@ class _Code(NamedTuple):
 
 
 class _PhaseTrails:
-    """What all workers of a phase have seen, so that it does not matter which one ran a test."""
+    """The merged trails of a phase's workers, so that it does not matter which one ran a test."""
 
     def __init__(self, workers: Sequence[TrailsEnded], files: CodeFiles) -> None:
         self._files = files
@@ -103,7 +103,7 @@ class _PhaseTrails:
         return _Extent.WHOLE_PROJECT
 
     def _find_code(self, own_file: str, ran: frozenset[str], extent: _Extent) -> _Code:
-        """Digest the files that count for a test, and what importing its modules has run."""
+        """Digest the files that count for a test, and the trails of its modules' imports."""
         plugins = [file for file in self._plugins if _applies_to(Path(file), Path(own_file))]
         # Another folder's conftest may have run, but only for a hook that pytest calls for all.
         modules = self._reachable({own_file, *plugins, *self._preloaded, *(ran - self._plugins)})
@@ -132,7 +132,7 @@ class _PhaseTrails:
         return found
 
     def _may_register_with(self, modules: set[str]) -> set[str]:
-        """Find the library's modules that may have left their functions with one of these."""
+        """Find the library modules that import one of `modules`, and so may register callbacks."""
         registries = {file for file in modules if not self._files.is_empty(file)}
         importers = (file for file, imported in self._imports.items() if imported & registries)
         return {file for file in importers if not self._is_test_code(file)}

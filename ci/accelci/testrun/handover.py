@@ -19,7 +19,7 @@ from accelci_pytest.protocol import (
     PhaseTwoLeftOut,
 )
 
-# A test that passed is among them if one of its subtests skipped.
+# The outcomes with which a test may move to phase two. PASSED is for a test with a skipped subtest.
 _MOVABLE = (
     Outcome.SKIPPED,
     Outcome.XFAILED,
@@ -33,19 +33,19 @@ _DESELECTED = "phase one left it to phase two, where it was deselected"
 
 @dataclass
 class Settlement:
-    """How each phase's results now differ from what its pytest reported."""
+    """How each phase's final results differ from what its pytest reported."""
 
     gone: dict[PhaseName, list[TestResult]] = field(default_factory=lambda: defaultdict(list))
     restated: set[str] = field(default_factory=set)
 
 
 def phase_two(planned: PhasePlan, events: Sequence[Event], single: PhaseResult) -> PhasePlan | None:
-    """Add what phase two takes over. Return None if there is evidence that it has nothing to do."""
+    """Plan what phase two takes over. Return None if phase one shows that there is nothing."""
     if planned.only is not None:
         return planned
     movable = {test.id for test in single.tests if test.outcome in _MOVABLE}
     forecasts: dict[str | None, list[PhaseTwoForecast]] = defaultdict(list)
-    deferred: dict[str | None, dict[str, None]] = defaultdict(dict)  # Each is an ordered set.
+    deferred: dict[str | None, dict[str, None]] = defaultdict(dict)  # Used as ordered sets.
     for event in events:
         if isinstance(event, PhaseTwoForecast):
             forecasts[event.fresh_file].append(event)
@@ -82,7 +82,11 @@ def settle(
     secrets: Secrets,
     flaky_deferrals: Mapping[str, Outcome],
 ) -> Settlement:
-    """`flaky_deferrals` has the outcome of each deferred failure that had another cause."""
+    """Change both phases' results in place, so that each test has one outcome.
+
+    `flaky_deferrals` has the outcome for each test whose failure was deferred to phase two, but
+    which then passed with few devices too.
+    """
     settled = Settlement()
     _account_for_marked(events, multi, settled)
     _keep_deferred_failures(events, single, multi, secrets, flaky_deferrals, settled)
@@ -103,7 +107,7 @@ def _account_for_marked(events: Sequence[Event], multi: PhaseResult, settled: Se
     taken = {test.id for test in multi.tests}.union(multi.not_run)
     taken.update(*(event.of_other_shards for event in left_out))
     deselected = {name for event in left_out for name in event.deselected}
-    # With more devices, a function may have other cases in the place of phase one's.
+    # With more devices, a parametrized function may have other cases than phase one collected.
     with_new_cases = set(map(_function, taken.difference(marked)))
     for name in marked:
         if name in taken or _function(name) in with_new_cases:
@@ -129,7 +133,7 @@ def _keep_deferred_failures(
     flaky_deferrals: Mapping[str, Outcome],
     settled: Settlement,
 ) -> None:
-    """A failure that was left to phase two stands, unless the test has run there."""
+    """Restore each failure that was deferred to phase two, if it is flaky or did not run there."""
     asked = (event for event in events if isinstance(event, AskedAboutDevices))
     failures = {event.id: event.deferred_failure for event in asked if event.deferred_failure}
     later = {test.id: test for test in multi.tests}
@@ -155,7 +159,7 @@ def _keep_deferred_failures(
 def _report_once(
     events: Sequence[Event], single: PhaseResult, multi: PhaseResult, settled: Settlement
 ) -> None:
-    """Of a test that ran in both phases, the later outcome stands unless only the first is bad."""
+    """For a test that ran in both phases, keep the later result, unless only the first failed."""
     later = {test.id: test for test in multi.tests}
     functions = set(map(_function, later))
     deferred = {event.id for event in events if isinstance(event, AskedAboutDevices)}
@@ -176,7 +180,7 @@ def _report_once(
 
 
 def _drop_skips_of_collected_modules(phases: Sequence[PhaseResult], settled: Settlement) -> None:
-    """A module that skips with one count of devices may have run with the other."""
+    # A module that skips with one device count may have been collected with the other.
     collected = {t.id.partition("::")[0] for p in phases for t in p.tests + p.collection_errors}
     for phase in phases:
         settled.gone[phase.name] += [m for m in phase.skipped_modules if m.id in collected]

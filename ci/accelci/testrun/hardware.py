@@ -1,4 +1,4 @@
-"""This module asks an accelerator for the devices that the flags and the settings call for."""
+"""Ask an accelerator for the devices that the flags and the settings call for."""
 
 from accelci import ci_providers, config
 from accelci.accelerators import Accelerator
@@ -25,7 +25,7 @@ def request(project: config.Project, options: RunOptions, env: Env) -> HardwareR
 def would_simulate(
     project: config.Project, accelerator: Accelerator, options: RunOptions, env: Env
 ) -> bool:
-    """Answer without objecting to anything, for a job that runs no tests yet."""
+    """Tell whether a run would simulate, without the checks that `find` makes."""
     options = options.over(project.settings, accelerator)
     if not accelerator.has_types or options.tpu is not None:
         return False

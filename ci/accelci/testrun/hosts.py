@@ -18,7 +18,7 @@ class HostPlan(NamedTuple):
     devices: PhaseDevices  # What each process of phase two has.
     processes: int = 1
     chips: Box | None = None  # The shape of each host's chips, if there are several.
-    note: str | None = None  # The user is told this before the run.
+    note: str | None = None  # Printed before the run.
 
 
 def plan(
@@ -57,7 +57,8 @@ def plan(
     note = (
         f"The multi-device tests run on {count} hosts: a process with {devices} devices for each."
     )
-    # A host that is started anew must collect its tests in the same order. Each adds its number.
+    # A restarted host must collect its tests in the same order. Each host adds its number to the
+    # seed.
     seed = {} if "PYTHONHASHSEED" in env else {"PYTHONHASHSEED": "1"}
     return HostPlan(
         PhaseDevices((with_cpu_devices(seed, devices),), devices), count, grid.box, note

@@ -1,4 +1,4 @@
-"""This module finds what the Python that runs the tests has installed."""
+"""Find out what is installed in the Python that runs the tests."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +20,11 @@ PLUGIN = Path(accelci_pytest.__file__).parent
 class Contents:
     python: str
     packages: dict[str, str]
-    origins: dict[str, str]  # This says where the modules of JAX and of locally built wheels are.
+    origins: dict[str, str]  # The folder of each module of JAX and of locally built wheels.
     # The packages that were built from a folder, each with the code that it has in site-packages.
     local_packages: dict[str, list[str]]
     libtpu_build: str | None
-    compiler: str  # This tells builds of jaxlib and its plugins apart, even under one version.
+    compiler: str  # A digest of the builds of jaxlib and its plugins, finer than their versions.
 
     @property
     def libtpu_version(self) -> str | None:

@@ -19,13 +19,13 @@ class JunitFiles:
         return self._scratch / f"junit-{phase.name}.xml"
 
     def keep(self, phase: PhaseResult, written: Path) -> None:
-        """Publish what pytest has written at once, since a kill may come before the run's end."""
+        """Publish pytest's file right away, since the run may be killed before it ends."""
         with contextlib.suppress(FileNotFoundError):
             written.rename(path := self._path(phase))
             self._artifacts.write_junit(path.name, path)
 
     def finish(self, record: Record, settled: Settlement, events: Sequence[Event]) -> None:
-        """Make the files say what the record does."""
+        """Update the JUnit files to agree with the final record."""
         prefix = next((e.junit_prefix for e in events if isinstance(e, SessionEnded)), None)
         restated = settled.restated | {e.id for e in events if isinstance(e, Repeated)}
         for phase in record.phases:

@@ -35,14 +35,14 @@ def link_plugin(folder: Path) -> None:
         raise Unavailable(
             f"PYTHONPATH cannot hold {folder.parent}, for its {os.pathsep!r}. Change TMPDIR."
         )
-    # We link the plugin alone, since its own folder would bring accelci's site-packages along.
+    # Link only the plugin: its parent folder would put accelci's site-packages on the path.
     (folder / installed.PLUGIN.name).symlink_to(installed.PLUGIN)
 
 
 class PytestCommand(NamedTuple):
     argv: list[str]
     env: dict[str, str]
-    folder: Path  # The pytest's own, for its plan and its JUnit file.
+    folder: Path  # Holds this pytest's plan and JUnit file.
     fresh_file: str | None
 
     @property
@@ -78,7 +78,7 @@ class Launcher:
             fresh_file=file,
             first_lane=lane,
             phase_folder=str(folder),
-            shard=None,  # The whole file belongs to this one.
+            shard=None,  # The whole file belongs to this shard.
         )
         return self._prepared(phase, for_plugin, handover)
 
@@ -103,7 +103,7 @@ class Launcher:
             [f"--accelci-plan={folder / protocol.PLAN_FILE}"], [f"--junitxml={folder / _JUNIT}"]
         )
         if HAS_REAPER:
-            # In a debugger, Ctrl-C does not mean the end.
+            # In a debugger, Ctrl-C must not end the run, and a grace of 0 means no limit.
             grace = 0 if plan.in_process else process.GRACE_SECONDS - _REAPING_SECONDS
             argv = [sys.executable, "-IS", _REAPER, str(os.getpid()), str(grace), *argv]
         env = {**plan.env, **phase.env, "PYTHONPATH": path}

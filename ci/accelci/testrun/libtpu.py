@@ -1,4 +1,4 @@
-"""Why a run does without libtpu, in the words that its output and its record use."""
+"""The reasons why a run has no libtpu, worded for its output and its record."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Absence(NamedTuple):
     cause: str  # Follows "No libtpu, as".
     remedy: str  # Follows "To get it,".
-    is_accident: bool = False  # Neither the user nor the platform has chosen it.
+    is_accident: bool = False  # Neither the user's choice nor a limit of the platform.
 
     def __str__(self) -> str:
         return (

@@ -1,4 +1,4 @@
-"""This module holds what the user asked of one test run."""
+"""The options of one test run."""
 
 import dataclasses
 import re
@@ -10,7 +10,7 @@ from accelci.accelerators import Accelerator
 from accelci.errors import UsageError
 from accelci.testrun.libtpu import Absence
 
-# Whoever types one of these for pytest wants to see what pytest prints.
+# The pytest flags that show that the user wants to see pytest's own output.
 _ASKS_FOR_OUTPUT = re.compile(
     r"-[xqvsl]*[vs][xqvsl]*|-r\w*|-l|--(verbose|verbosity|capture|showlocals|full-trace|tb|log-cli-level"
     r"|setup-show|show-capture)(=.*)?"
@@ -26,12 +26,12 @@ class RunOptions:
     compile_check: bool = True
     compile_only: bool = False
     multi_host: bool = False
-    no_libtpu: Absence | None = None  # Why to do without it, if that is the wish.
+    no_libtpu: Absence | None = None  # Set to run without libtpu, with the reason.
     cache: bool = True
     dry_run: bool = False
     verbose: bool = False
     pytest_args: tuple[str, ...] = ()
-    # If this is given, each phase runs just its tests, in their order.
+    # Test ids by phase name. If given, each phase runs just those, in that order.
     only: Mapping[str, Sequence[str]] | None = None
 
     def __post_init__(self) -> None:
@@ -41,9 +41,10 @@ class RunOptions:
             parse_shard(self.shard)
 
     def is_verbose(self, settings: config.Settings) -> bool:
-        """A CI log has all of pytest's output, since it folds it and is read only afterwards."""
+        """Tell whether to show all of pytest's output."""
         if self.verbose or any(map(_ASKS_FOR_OUTPUT.fullmatch, self.pytest_args)):
             return True
+        # CI is verbose by default, since its log folds the output and is read only afterwards.
         return ci_providers.is_ci() if settings.verbose is None else settings.verbose
 
     def over(self, settings: config.Settings, accelerator: Accelerator) -> "RunOptions":

@@ -1,4 +1,4 @@
-"""Keep the deadline of a pytest's main process, as that process keeps those of its workers."""
+"""Enforce the deadline of a pytest's main process, which itself enforces those of its workers."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ _WATCHDOG_SECONDS = 5  # The controller gets this long to deal with a worker tha
 
 
 class Overseer:
-    """A pytest is overdue once every one of its processes is past the end of its activity."""
+    """End a pytest once every one of its processes is past the deadline of its activity."""
 
     def __init__(self, child: subprocess.Popen[bytes], folder: str, test_timeout: float) -> None:
         self._child, self._folder, self._test_timeout = child, folder, test_timeout

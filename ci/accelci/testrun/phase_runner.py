@@ -104,7 +104,7 @@ def _describe_processes(planned: PhasePlan) -> str:
 
 
 def _require_disk_space(folder: Path, phase: PhaseResult) -> None:
-    """A full disk loses results, and makes pytest fail in ways that say nothing of the tests."""
+    # A full disk loses results, and makes pytest fail for reasons unrelated to the tests.
     has_passed = phase.pytest_exit_code in exit_codes.NOT_FAILED and not phase.problems
     if events.any_lost(folder) or (not has_passed and events.is_disk_full(folder)):
         raise Unavailable(
@@ -115,7 +115,7 @@ def _require_disk_space(folder: Path, phase: PhaseResult) -> None:
 
 @contextlib.contextmanager
 def _periodically(action: Callable[[], None]) -> Iterator[None]:
-    """Repeat an action beside the block, seldom enough that it takes little of the time."""
+    """Repeat an action in a thread while the block runs. A slow action is repeated less often."""
     is_over = threading.Event()
 
     def repeat() -> None:

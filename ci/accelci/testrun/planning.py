@@ -1,4 +1,4 @@
-"""This module plans a run: each phase's command, and the environments of its workers."""
+"""Plan a run: each phase's command, and the environments of its workers."""
 
 import dataclasses
 import glob
@@ -34,27 +34,27 @@ class Takeover(NamedTuple):
 
     shared: Handover | None
     of_files: Mapping[str, Handover]
-    set_aside: FilesSetAside | None  # It lists those files.
+    set_aside: FilesSetAside | None  # Lists the files of `of_files`.
 
 
 @dataclass(frozen=True)
 class PhasePlan:
     name: PhaseName
-    pytest: tuple[str, ...]  # This command starts pytest.
+    pytest: tuple[str, ...]  # The command that starts pytest.
     options: tuple[str, ...]
-    paths: tuple[str, ...]  # These start with the `--` that ends pytest's options.
-    env: Env  # pytest's first process gets these beyond the plan's.
+    paths: tuple[str, ...]  # Includes the leading `--` that ends pytest's options.
+    env: Env  # Added to the run's environment for pytest's main process.
     lanes: tuple[Env, ...]
     has_workers: bool
     devices: int | None
     chip_nodes: tuple[tuple[str, ...], ...]
-    hosts: int = 1  # Its one worker then starts a process for each of the other hosts.
+    hosts: int = 1  # If more, the one worker starts a process for each of the other hosts.
     host_chips: Box | None = None
     only: Sequence[str] | None = None
     takeover: Takeover | None = None  # Phase two gets one, unless `only` names its tests.
 
     def argv(self, first: Sequence[str] = (), last: Sequence[str] = ()) -> list[str]:
-        # Other schedulers regroup chosen tests, and every one of those must run.
+        # With `only`, other schedulers would regroup the tests, and --maxfail would skip some.
         ours = [] if self.only is None else ["--dist=load", "--maxfail=0"]
         ours.append(f"--numprocesses={len(self.lanes) if self.has_workers else 0}")
         return [*self.pytest, *first, *self.options, *ours, *last, *self.paths]
@@ -93,11 +93,11 @@ class RunPlan:
     is_debugging: bool
     only_lists: bool
     is_verbose: bool  # pytest prints to our output, and not to a log.
-    notes: tuple[str, ...]  # The user is told these before the run.
+    notes: tuple[str, ...]  # Printed before the run.
     fingerprint_root: Path | None = None  # The project's folder, if the run keeps fingerprints.
     test_helpers: tuple[Path, ...] = ()
-    unchanged: tuple[str, ...] = ()  # These tests are left out.
-    may_use_libtpu: bool = True  # Whether to compile with it, if it is installed.
+    unchanged: tuple[str, ...] = ()  # The ids of the tests to leave out.
+    may_use_libtpu: bool = True  # If it is installed.
 
     @property
     def keeps_cost(self) -> bool:

@@ -1,4 +1,4 @@
-"""This module follows a running phase's events, for the line that keeps a terminal informed."""
+"""Follow a running phase's events, and describe them for the progress line."""
 
 from pathlib import Path
 

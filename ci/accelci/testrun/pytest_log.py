@@ -1,4 +1,4 @@
-"""This module keeps pytest's output out of the terminal, but for the parts that a user must see."""
+"""Write pytest's output to a log file, and pick the parts that the terminal must still show."""
 
 import re
 from pathlib import Path

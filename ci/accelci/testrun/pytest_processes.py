@@ -1,6 +1,6 @@
 """Run a phase's pytests: one for the shared workers, and one for each file that needs its own.
 
-Each takes its turn on the chips, and all that it has started is ended before the next begins.
+They take turns on the chips, and each one's subprocesses are ended before the next begins.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.02
 
 
 def run(launcher: Launcher, phase: PhasePlan, folder: Path, is_quiet: bool) -> list[PytestEnding]:
-    """Leave the events and the file JUNIT in the folder, and for a quiet phase the file OUTPUT."""
+    """Write the events and the JUNIT file into `folder`, and if `is_quiet` the OUTPUT file too."""
     events.begin(folder)
     pytests = _Pytests(launcher, phase, folder, is_quiet)
     with log.progress(Progress(folder).describe, beside_output=not is_quiet):
@@ -42,7 +42,7 @@ def run(launcher: Launcher, phase: PhasePlan, folder: Path, is_quiet: bool) -> l
                 if takeover.set_aside:
                     events.add(folder, takeover.set_aside)
                 pytests.run_files(takeover.set_aside, takeover.of_files)
-                if takeover.shared:  # It comes last, to judge the coverage of all.
+                if takeover.shared:  # Last, so that it checks the coverage of all the pytests.
                     pytests.run_shared(takeover.shared)
         finally:
             junit.join(pytests.junits, folder / JUNIT)
@@ -135,7 +135,7 @@ class _Pytests:
     def _free_lanes(self, set_aside: FilesSetAside) -> list[int]:
         """List the lanes on which files may run at the same time."""
         lanes = self._phase.lanes
-        if set_aside.measures_coverage:  # Each pytest rewrites the one file of data.
+        if set_aside.measures_coverage:  # Each pytest rewrites the same coverage data file.
             return [0]
         if self._launcher.plan.target.has_cpu_devices:
             return list(range(len(lanes)))

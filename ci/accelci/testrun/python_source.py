@@ -9,7 +9,7 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def tree_of(path: Path) -> ast.Module | None:
-    """The tests' Python may know syntax that ours does not, and then there is none."""
+    """Parse a file, or return None: the tests' Python may accept syntax that ours does not."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -24,7 +24,7 @@ def is_empty(tree: ast.Module) -> bool:
 
 
 def is_for_testing(tree: ast.Module) -> bool:
-    """Tell whether a module uses a test library, or offers an assertion."""
+    """Tell whether a module uses a test library, or defines a function named `assert...`."""
     for node in ast.walk(tree):
         match node:
             case ast.alias(name=name) | ast.ImportFrom(module=str(name)) | ast.Attribute(attr=name):
@@ -36,7 +36,7 @@ def is_for_testing(tree: ast.Module) -> bool:
 
 
 def has_a_check(tree: ast.Module) -> bool:
-    """Tell whether some function is there only to assert: it does so, and returns nothing."""
+    """Tell whether some function exists only to check: it asserts, and returns no value."""
     for function in (node for node in ast.walk(tree) if isinstance(node, _Function)):
         nodes = list(ast.walk(function))
         returns = any(isinstance(node, ast.Return) and node.value for node in nodes)
@@ -53,7 +53,7 @@ def _asserts(node: ast.AST) -> bool:
 
 
 def ends_its_function(tree: ast.Module, line: int) -> bool:
-    """Tell whether a function would do no more after this line."""
+    """Tell whether the line is in its function's last statement, so that nothing runs after it."""
     functions = (node for node in ast.walk(tree) if isinstance(node, _Function))
     around = [each for each in functions if each.lineno <= line <= (each.end_lineno or 0)]
     if not around:

@@ -1,7 +1,7 @@
-"""This script runs a command, and then ends every process that the command has left behind.
+"""A script that runs a command, and then ends every process that the command has left behind.
 
-Linux makes it the parent of each orphan below it, so none can escape into a session of its own.
-It takes accelci's process id, the seconds of grace after SIGINT (0 for no limit), and the command.
+As a Linux subreaper it adopts every orphan below it, so none can escape into a session of its own.
+Arguments: accelci's process id, the seconds of grace after SIGINT (0 for no limit), the command.
 """
 
 import contextlib
@@ -23,13 +23,13 @@ def _children() -> list[int]:
 
 
 def _end_descendants() -> None:
-    """The children of each killed process become ours, and are killed in the next round."""
+    """Kill our children in rounds, since we adopt the children of each process that we kill."""
     unkillable: set[int] = set()
     while children := set(_children()) - unkillable:
         for child in children:
             try:
                 os.kill(child, signal.SIGKILL)
-            except PermissionError:  # It runs under sudo.
+            except PermissionError:  # The child runs under sudo.
                 unkillable.add(child)
         for child in children - unkillable:
             os.waitpid(child, 0)

@@ -1,4 +1,4 @@
-"""Carry out a plan: run the phases, and write what they leave."""
+"""Carry out a plan: run both phases, and write their results."""
 
 import contextlib
 import tempfile
@@ -39,7 +39,10 @@ def phases(
     artifacts: Artifacts,
     advise: Callable[[], None],
 ) -> None:
-    """`advise` adds what the caller knows about the failures, before they are written."""
+    """Run the phases and fill in `record`.
+
+    `advise` lets the caller add advice to the failures before the JUnit files are finished.
+    """
     timings_file = caches.timings_file(plan.cache_dir, project.root, plan.target.hardware)
     shared = _shared_timings(project)
     own = timings.read(timings_file)
@@ -94,7 +97,10 @@ def _both_phases(run: PhaseRunner, plan: RunPlan, record: Record) -> None:
 def _flaky_deferrals(
     launcher: Launcher, events: Sequence[protocol.Event], multi: PhaseResult
 ) -> dict[str, Outcome]:
-    """Phase two must not be a silent retry. A test that needs more devices fails again with few."""
+    """Find the deferred failures that pass with few devices too, and return their outcomes.
+
+    Phase two must not be a silent retry. A test that needs more devices fails again with few.
+    """
     saved, single = handover.saved_by_phase_two(events, multi), launcher.plan.phases[0]
     passed = diagnosis.passing(launcher, single, saved, "with few devices")
     return {t.id: Outcome.FLAKY if launcher.plan.retries else Outcome.FAILED for t in passed}

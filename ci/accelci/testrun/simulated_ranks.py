@@ -1,4 +1,4 @@
-"""This module plans the simulation for the ranks of a cluster's steps, and counts what it found."""
+"""Plan the simulation for the ranks of a cluster's steps, and count what it found."""
 
 import dataclasses
 import tempfile

@@ -28,7 +28,7 @@ from accelci_pytest.protocol import (
 AS_ASKED = "as asked"
 _ONLY_LISTS = "since pytest only lists"
 _MEMORY_SHARE = 0.6  # The workers' programs may take this much of the machine's memory together.
-# If workers report different things of one program, the status that comes last here stands.
+# If workers report different statuses for one program, the one that comes last here wins.
 _PRECEDENCE = (
     ProgramStatus.NOT_CHECKED,
     ProgramStatus.LOWERED,
@@ -64,7 +64,7 @@ def plan(
         precision=settings.tpu_precision,
         compile_only=compile_only and not only_lists,
         keeps_cost=settings.cost.keep and compile_check and not only_lists,
-        # A test must get to say that it went on with stand-ins, before its deadline ends it.
+        # Leave a test the time to finish with stand-in values before its own deadline.
         cpu_time_limit=min(settings.cpu_time_limit, timeout / 3 if timeout else math.inf),
         host_memory=int(Machine.detect(project.sysroot).memory * _MEMORY_SHARE / processes),
     )
@@ -181,7 +181,7 @@ def _precedence(program: ProgramJudged) -> tuple[int, bool]:
 def breakage(
     project: config.Project, wanted: SimulationPlan | None, record: Record, is_strict: bool = False
 ) -> str | None:
-    """Say so if a part of the simulation that the run depends on did not work."""
+    """Return an error message if a part of the simulation that the run requires did not work."""
     check, result = record.compile_check, record.simulation
     if not (wanted and check and result):
         return None

@@ -1,4 +1,4 @@
-"""This module prints what a run says at its start and at its end."""
+"""Print a run's opening banner and its closing summary."""
 
 import heapq
 from collections import Counter
@@ -13,7 +13,7 @@ from accelci_pytest.protocol import LevelName, Outcome
 MAX_FLAKY, MAX_REASONS, SLOWEST = 20, 5, 3
 # A test is worth naming if it took this long, and this share of all the tests' time.
 SLOW_SECONDS, SLOW_SHARE = 10, 0.05
-# Idle devices are worth a line if they were real, and idle for this share of so long a run.
+# Real devices get a line if they were idle for this share of a run that took at least this long.
 IDLE_SHARE, LONG_RUN_SECONDS = 0.3, 60
 
 
@@ -42,7 +42,7 @@ def closing(record: Record, root: Path, artifacts: Path, is_verbose: bool) -> No
     causes.show(record.failures, root, is_brief=not has_log)
     colour = log.Colour.GREEN if record.status is RunStatus.PASSED else log.Colour.RED
     hardware = record.hardware_text
-    if record.hardware and record.simulated:  # The first line has said the rest.
+    if record.hardware and record.simulated:  # The banner has given the details.
         hardware = (
             f"SIMULATED {record.accelerator.upper()} {record.hardware.type}{record.level_text}"
         )

@@ -1,4 +1,4 @@
-"""This module draws a picture of a run, with one lane for each chip."""
+"""Draw a run's timeline as SVG, with one lane for each chip."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -15,17 +15,17 @@ class _ShownFailures(TestsFailed):
 
 @dataclass(frozen=True)
 class Evidence:
-    """This is all that a verdict depends on."""
+    """Everything that a verdict depends on."""
 
     record: Record
     only_lists: bool = False
     named_tests: Sequence[str] = ()  # Each of these tests or modules had to run.
     allows_failure: bool = False
-    simulation_breakage: str | None = None  # A part that the run depends on did not work.
+    simulation_breakage: str | None = None  # Says which required part did not work.
 
 
 def judge(evidence: Evidence) -> AccelciError | None:
-    """Return the gravest objection to the run. No evidence cancels another."""
+    """Return the most severe objection to the run, if any. No evidence cancels an objection."""
     objections = list(_objections(evidence))
     if evidence.allows_failure and objections:
         inexcusable = [error for error in objections if not isinstance(error, TestsFailed)]
@@ -64,5 +64,5 @@ def _too_little_ran(evidence: Evidence) -> Iterator[AccelciError]:
     elif all(test.was_skipped for test in record.tests) and not had_stand_ins:
         yield CheckFailed("No tests ran in either phase. Check the paths, -k, -m and test-paths.")
     if record.compile_check and (problem := too_few_kernels([record.compile_check])):
-        # The kernels of failing tests are missing for that reason.
+        # If tests failed, that may be why their kernels are missing.
         yield TestsFailed(problem) if record.failures else CheckFailed(problem)

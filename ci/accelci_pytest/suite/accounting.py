@@ -1,6 +1,6 @@
-"""Tell accelci of every test that a process collects, of each outcome, and of how it ends.
+"""Report to accelci every test that a process collects, each outcome, and how the process ends.
 
-Test runs and the pytest steps of clusters share these parts.
+Test runs and the pytest steps of clusters both use these plugins.
 """
 
 import os
@@ -25,7 +25,7 @@ from accelci_pytest.suite.worker_endings import WorkerEndings
 
 
 class Accounting:
-    """Register it before the conftests are loaded, since one of those may hang."""
+    """Set up the reporting plugins. Must be registered before the conftests, which may hang."""
 
     def __init__(self, plan: PluginPlan, tells_failures_apart: bool) -> None:
         """With `tells_failures_apart`, pytest may exit with ONLY_TESTS_FAILED."""
@@ -63,7 +63,7 @@ class Accounting:
         except pytest.UsageError:
             raise
         except BaseException as error:
-            if self._is_worker:  # xdist no longer listens to it.
+            if self._is_worker:  # By now, xdist no longer reads the worker's messages.
                 self._plan.emit(SuiteProblem(f"A worker failed as it ended: {error!r}"))
             raise
         finally:

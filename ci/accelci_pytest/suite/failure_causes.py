@@ -1,4 +1,4 @@
-"""Put the cause of a failure on its report, where pytest's text for it starts with something else.
+"""Attach a failure's cause to its report, when pytest's own text does not start with it.
 
 A summary may show only the first line of a message, so that line has to name the cause.
 """

@@ -1,4 +1,4 @@
-"""Send each report to accelci as it arrives, whole: accelci redacts text before it cuts it."""
+"""Send each report to accelci as it arrives, uncut, since accelci redacts before it truncates."""
 
 import os
 import time
@@ -26,7 +26,7 @@ class Outcomes:
     def __init__(self, plan: PluginPlan, config: pytest.Config) -> None:
         self._plan = plan
         self._setups: dict[str, tuple[float, float]] = {}
-        # A test has one of its skipped subtests here, or None once any subtest has run.
+        # By test: the report of a skipped subtest, or None once any of its subtests has run.
         self._skipped_subtests: dict[str, pytest.TestReport | None] = {}
         self._awaiting_rerun: set[str] = set()
         self._root = config.rootpath
@@ -37,7 +37,7 @@ class Outcomes:
         outcome = _outcome_of(report)
         start, seconds, setup = getattr(report, "start", 0), report.duration, 0.0
         if report.when == "setup" and outcome is None:
-            # It goes with the call's event, to save time.
+            # A passed set-up is sent with the call's event, which saves a write.
             self._setups[report.nodeid] = (start, seconds)
             return
         if report.nodeid in self._setups:
@@ -54,7 +54,10 @@ class Outcomes:
             self._emit(report, outcome, start, seconds + setup, setup)
 
     def _note_reruns(self, report: pytest.TestReport) -> None:
-        """After a crash, the next attempt is in a worker that does not know of the last."""
+        """Emit `Repeated` when a rerun plugin starts another attempt at a test.
+
+        Reruns are tracked here too, since after a crash the new worker knows of no earlier attempt.
+        """
         failure = getattr(report, "accelci_earlier_failure", None)
         if failure or (report.when == "setup" and report.nodeid in self._awaiting_rerun):
             self._awaiting_rerun.discard(report.nodeid)
@@ -115,11 +118,11 @@ class Outcomes:
             for path, line in paths
             if path.is_relative_to(self._root)
             and "site-packages" not in path.parts
-            and not path.name.startswith("<")  # That is code without a file.
+            and not path.name.startswith("<")  # Code without a file, such as <string>.
         ]
         file, line, _ = report.location
         own = (str(self._root / file), None if line is None else line + 1)
-        # The deepest frame in the project's own files is the line that its owner wants.
+        # The innermost frame in the project's own files is the most useful line to show.
         place = getattr(report, "accelci_place", None) or next(iter(frames), own)
         return ReportDetails(message, place[0], place[1], frames[:_MAX_FRAMES], is_tpu_failure)
 
