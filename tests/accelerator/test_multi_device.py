@@ -18,7 +18,7 @@ def mesh():
 
 
 def rows(mesh, per_device=8, columns=128):
-    """Small whole numbers, which every precision adds and multiplies exactly."""
+    """Make an array of small whole numbers, which every precision adds and multiplies exactly."""
     shape = (mesh.size * per_device, columns)
     host = np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32)
     return host, jax.device_put(host, NamedSharding(mesh, P("x")))

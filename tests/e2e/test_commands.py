@@ -1,4 +1,4 @@
-"""The three ways in: nox, invoke and the accelci command."""
+"""The three entry points: nox, invoke and the accelci command."""
 
 import json
 import re

@@ -33,7 +33,7 @@ FAULTS = {
     "test_eig_in_shard_map": "'eig' not found",
     "test_custom_partitioning": "libtpu lacks custom_partitioning",
 }
-# Without libtpu, these rows of the table of known refusals find them.
+# By test: the row of the table of known refusals that rejects its program without libtpu.
 ROWS = {
     "test_complex128_fft": "complex128_fft",
     "test_cpu_only_ffi_target": "unknown_custom_call",

@@ -15,7 +15,7 @@ GATHERED = (
     "    x = jax.lax.with_sharding_constraint(x, NamedSharding(make_mesh(), PartitionSpec()))\n"
     "    x = x + attend(",
 )
-# Each plant has its edit, the test that shows it, and the figure that must rise without libtpu.
+# Planted regressions: the edit, the test that shows it, the figure that must rise without libtpu.
 PLANTS = {
     "lost_donation": ((", donate_argnums=0", ""), "full_size", "HBM"),
     "float32": (("jnp.bfloat16", "jnp.float32"), "full_size", "bytes moved"),
@@ -135,7 +135,7 @@ def test_order_workers_and_the_cache_change_nothing(scratch, venv):
 
 @pytest.mark.slow
 def test_two_runs_of_optax_report_no_change(scratch, tmp_path):
-    """One shard of the slice keeps this short. benchmarks/cost_figures.py compares all of it."""
+    # One shard keeps this test short. benchmarks/cost_figures.py compares the whole slice.
     scratch.root, python = optax.unpack(tmp_path), optax.python("jax==0.11.0")
     for name, workers in (("base", 1), ("head", 2)):
         options = ("--simulate=v5e-8", "--shard=1/16", f"--workers={workers}")

@@ -13,7 +13,7 @@ MIB = 2**20
 
 
 def about(value):
-    """A loop's counter and a branch's test add a few operations."""
+    # A loop's counter and a branch's test add a few operations.
     return pytest.approx(value, rel=0.001)
 
 
@@ -97,7 +97,7 @@ def test_each_figure_is_what_the_program_does(scratch, python, request):
     saving, plain = (programs[f"layers[{n}]"]["temporaries"] for n in ("checkpoint", "plain"))
     assert saving < plain / 2
 
-    # Temporaries far beyond HBM are no verdict.
+    # Temporaries are only an estimate, so they do not count toward the HBM limit.
     assert programs["too_large_to_run"]["temporaries"] >= 2**38
     assert job["near_hbm_limit"] == []
     assert job["tiny_operations"]["test_programs.py::test_tiny"]["flops"] == 2 * 8**3

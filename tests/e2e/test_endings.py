@@ -7,7 +7,7 @@ import pytest
 from support import real
 
 FLAKY = "import os\ndef test_flaky(): assert os.path.exists('tried') or not open('tried', 'w')\n"
-# A hook under this heading runs in the first pytest alone, so that the retry passes.
+# The hook runs only in the first pytest, so that the retry passes.
 CONFTEST = """
 import atexit, os, queue, sys, threading, time, pytest
 is_first, is_worker = not os.path.exists("tried"), "PYTEST_XDIST_WORKER" in os.environ
@@ -15,7 +15,7 @@ if is_first and is_worker == {in_worker}:
     {hook}
 """
 FINISH = "def pytest_sessionfinish(session): "
-# Each has where it happens, what happens, and what accelci says.
+# For each ending: whether it is in a worker, the hook that causes it, and accelci's message.
 ENDINGS = {
     "a worker's status": (True, FINISH + "session.exitstatus = 1", "failed the session"),
     "a worker's abort": (True, "atexit.register(os.abort)", "crashed as it exited"),

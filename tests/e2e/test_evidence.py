@@ -1,4 +1,4 @@
-"""A run ends, loses nothing, leaks nothing, and is green only if nothing speaks against it."""
+"""A run ends, loses no result, leaks nothing, and is green only if nothing went wrong."""
 
 import json
 import signal

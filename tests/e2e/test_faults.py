@@ -1,4 +1,4 @@
-"""What goes wrong on runners. Each ends in a clear message or recovers, and the next run works."""
+"""Faults on runners. Each gives a clear message or a recovery, and the next run works."""
 
 import shlex
 import subprocess
@@ -12,7 +12,7 @@ SESSION, ONLY_INSTALL = "tpu_tests-nightly", ["--install-only"]
 
 
 def on_a_small_disk(scratch, script):
-    """In a mount namespace of its own, where ./small holds 256 KiB."""
+    """Run a script in a mount namespace of its own, where ./small holds 256 KiB."""
     need("unshare")
     (scratch.root / "small").mkdir()
     start = ["unshare", "--map-root-user", "--mount", "sh", "-c"]

@@ -49,7 +49,7 @@ def test_a_fingerprint_changes_with_what_a_chip_sees_and_with_nothing_else(scrat
     rewrite(scratch, lambda text: "# Hello.\n\n" + text.replace("old_name", "a_better_name"))
     simulate(scratch, venv.python, "same", workers=2, REVERSED="1").expect(0)
     found = changed(scratch, "same")
-    # Every file of the project counts for a test that stopped early, and so does the new name.
+    # Every file of the project counts for a test that stopped early, so the rename changes it.
     cut_short = {test for test in tests if "cut_short" in test and not venv.has_libtpu}
     assert found.keys() == without | cut_short
     for test in without:

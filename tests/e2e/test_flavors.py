@@ -103,7 +103,7 @@ def test_oldest_libtpu(scratch, nightly, versions):
         == "0.0.10"
     )
     toy_jax.add_nightly(nightly, 0, without=["libtpu"])
-    # 0.0.31 was out in time, but is newer than the pin.
+    # 0.0.31 was released early enough, but is newer than the pin.
     assert versions("nightly" + OLDEST)["libtpu"] == "0.0.30"
     nightly.add("libtpu-nightly", "0.1.dev20240722+nightly")
     legacy = versions("nightly" + OLDEST, LIBTPU_OLDEST_VERSION_DATE="20240722")

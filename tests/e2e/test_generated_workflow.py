@@ -20,7 +20,7 @@ PULL_REQUEST = {"pull_request": {"head": {"ref": "change"}, "base": {"ref": "mai
 
 @pytest.fixture
 def act(scratch, tmp_path):
-    """The hardware job's JAX only says that it has a TPU. The simulated job has the real one."""
+    """Set up act. The hardware job's JAX only claims a TPU, and the simulated job's is real."""
     real.need_x86_linux()
     sysfs.add_tpu(tmp_path / "sysroot", "v5e", 1)
     scratch.env["ACCELCI_SYSROOT"] = str(tmp_path / "sysroot")
@@ -184,7 +184,7 @@ def test_one_runner_waits_for_another_and_only_its_label_starts_them(scratch, ac
 
 
 def test_a_run_for_another_label_cancels_nothing(scratch, act):
-    """act knows no concurrency, so a step of its own prints what the expressions come to."""
+    # act ignores `concurrency`, so an added step prints the values of its expressions.
     scratch.configure("workflow.hardware-label = 'ready'")
     scratch.accelci("init", "--update").expect(0)
     generated = yaml.safe_load((scratch.root / WORKFLOW).read_text())

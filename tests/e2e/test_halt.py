@@ -62,7 +62,7 @@ def test_a_forgotten_shell_is_ended_with_what_it_runs(scratch, halted, deadline)
     job = halted("halt")
     ours, theirs = os.openpty()
     argv = scratch.argv("accelci", "attach")
-    # A user's terminal heeds a hang-up, which tests that run under nohup do not.
+    # Restore SIGHUP's default, as in a user's terminal. Under nohup, the tests ignore it.
     heed = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
     with subprocess.Popen(
         argv, env=scratch.env, stdin=theirs, stdout=theirs, preexec_fn=heed

@@ -150,7 +150,7 @@ def test_stand_ins_are_sharded_as_real_results_and_only_certain_needs_count(
 
 @pytest.mark.slow
 def test_a_libtpu_that_cannot_be_used_leaves_the_lowering_level(scratch, jax_python):
-    """The package is empty. It only makes the venv claim to have libtpu."""
+    # An empty package makes the venv claim to have libtpu.
     del scratch.env["ACCELCI_LIBTPU"]
     scratch.env["PYTHONPATH"] = str(wheels.tiny(scratch.root / "empty", "libtpu", "0.0.1"))
     scratch.write("test_a.py", "import jax\ndef test_a(): jax.numpy.linalg.eig(jax.numpy.eye(2))")

@@ -12,7 +12,10 @@ pytestmark = pytest.mark.libtpu
 
 @pytest.fixture
 def python(request, host):
-    if host.generation in ("v2", "v3"):  # Today's libtpu only compiles for them.
+    if host.generation in (
+        "v2",
+        "v3",
+    ):  # The newest libtpu compiles for these, but cannot run them.
         real.need_x86_linux()
         return real.venv("jax-0.6.2", real.python("3.10"), "jax[tpu]==0.6.2")
     return request.getfixturevalue("newest_libtpu_python")
@@ -25,11 +28,14 @@ def test_each_worker_and_phase_two_get_their_chips(tmp_path, python, host):
     plan = planned(tmp_path, env)
     lanes = [lane for phase in plan.phases for lane in phase.lanes]
     starts = libtpu_host.start(python, tmp_path, plan.env, lanes)
-    # libtpu gives up at a v7x chip's first function.
+    # A v7x chip has two PCI functions, and libtpu gives up at the first.
     claimed = plan.target.claim.args[0]
     nodes = [str(chip.nodes[0].relative_to(tmp_path)) for chip in claimed]
     assert [start.opened for start in starts[:-1]] == [{node} for node in nodes]
-    if generation in ("v2", "v3"):  # It opens these one by one, and gives up at the first.
+    if generation in (
+        "v2",
+        "v3",
+    ):  # libtpu opens these chips one by one, and gives up at the first.
         assert starts[-1].opened == {nodes[0]}
         assert starts[-1].flag("hal_included_devs") is None
     else:

@@ -1,4 +1,4 @@
-"""These tests run the linkage check on NVIDIA's real runtime and on released wheels."""
+"""The linkage check on NVIDIA's real runtime and on released wheels."""
 
 import zipfile
 

@@ -1,4 +1,4 @@
-"""A JAX that has changed what the hooks rely on is named, and is never green under CI."""
+"""A change in JAX that breaks the hooks is reported by name, and is never green in CI."""
 
 import re
 
@@ -21,7 +21,7 @@ LOWER, COMPILE = (
     ("interpreters.mlir", "lower_jaxpr_to_module"),
     ("compiler", "compile_or_get_cached"),
 )
-# JAX calls a function that accelci has not wrapped, so no program meets the hook.
+# JAX calls a function that accelci has not wrapped, so no program reaches the hook.
 BYPASSED = """
 import jax._src.{0} as module
 module.{1} = module.{1}.__wrapped__

@@ -14,7 +14,7 @@ from support.scratch import REPO, is_alive, wait_for
 from support.sshd import make_key
 
 LOCAL = "[clusters.c]\nprovider = 'local'\nnodes = 2\n"
-# One that leaves the group, one that clears its environment, and one that ignores signals.
+# Three processes: one leaves the group, one clears its environment, and one ignores signals.
 STUBBORN = """
     setsid sleep 600 & a=$!
     env -i /bin/sleep 600 & b=$!

@@ -47,7 +47,7 @@ def test_a_run_through_paging_and_throttling(scratch, servers, azure):
 
 @pytest.mark.slow
 def test_a_scale_set_in_use_is_left_alone(scratch, azure):
-    # It is taken between our reading and our writing.
+    # Another run takes the lease between our read and our write.
     azure.on("PATCH", lambda: azure.lease("github:7", FUTURE))
     scratch.accelci("nodes.run").expect(3, "in use by github:7 until 2999")
     scratch.accelci("nodes.down").expect(0, "left alone")
@@ -87,7 +87,7 @@ def test_a_lost_runner(scratch, servers, azure):
     assert azure.count("/deallocate") == 1
     azure.assert_given_back()
 
-    azure.power["3"] = "running"  # By hand: no lease, so nothing that expires.
+    azure.power["3"] = "running"  # Started by hand, so there is no lease to expire.
     scratch.accelci("nodes.reap").expect(0, "left alone")
     azure.lease("github:7", PAST)
     scratch.accelci("nodes.reap").expect(0, "deallocated")

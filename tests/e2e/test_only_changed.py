@@ -41,7 +41,7 @@ NAMES = ("a", "b", "first", "second", "on_all")
 
 
 class Workflow:
-    """Its jobs share the folder `records`, as they would their artifacts."""
+    """A workflow's jobs, which share the folder `records` in place of their artifacts."""
 
     def __init__(self, scratch):
         self.scratch, self.records = scratch, scratch.root.parent / "records"

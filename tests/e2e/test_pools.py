@@ -48,7 +48,7 @@ def test_a_pools_life(scratch, gke):
 
 def test_an_operation_that_is_done_and_failed(scratch, gke):
     gke.failure = "[GCE_STOCKOUT]: Instance creation failed."
-    for _ in range(2):  # The second finds the broken pool.
+    for _ in range(2):  # The second attempt finds the broken pool.
         scratch.accelci("pool.create", "v6e-4").expect(3, "another --zone", "pool.delete tpu-v6e")
     gke.failure = "Internal error."
     scratch.accelci("pool.delete", "tpu-v6e-pool").expect(3, "Internal error")

@@ -156,7 +156,8 @@ def test_shards_run_each_test_once_and_report_sees_when_they_do_not(scratch, jax
         matrix.flavors = ["pypi_latest"]
         runners = [{ accelerator = "cpu", runs-on = "any", shards = 2 }]
     """)
-    for path in (scratch.root / "1.json", scratch.root / "2.json"):  # A session would say this.
+    # A nox session would have recorded the flavor.
+    for path in (scratch.root / "1.json", scratch.root / "2.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"flavor": "pypi_latest"}))
     page = scratch.root / "page.md"
     result = scratch.session("ci_report", "1.json", "2.json", GITHUB_STEP_SUMMARY=str(page))
@@ -168,7 +169,7 @@ def test_shards_run_each_test_once_and_report_sees_when_they_do_not(scratch, jax
 def test_bisecting_16_nightlies_with_a_gap_and_a_broken_day(scratch, publish):
     for days_ago in set(range(17)) - {11}:
         wheel = publish(days_ago, broken=days_ago <= 5)
-        if days_ago == 7:  # The first one that the search tries.
+        if days_ago == 7:  # The first nightly that the search tries.
             wheel.write_bytes(b"cut short")
     args = (
         "bisect",

@@ -37,7 +37,7 @@ def tpu(scratch, jax_python):
     scratch.write("conftest.py", NOTE_CHIP)
 
     def run(*args, tool="accelci", **env):
-        # The check has tests of its own, and would make every worker here import JAX.
+        # The compile check has tests of its own, and would make every worker here import JAX.
         return scratch.run(
             tool, "test.tpu", "--no-compile-check", "--python", jax_python, *args, **env
         )
@@ -70,7 +70,7 @@ def test_each_phase_sees_the_devices_of_its_share(scratch, tpu):
 
 @pytest.mark.parametrize("dist", ["load", "loadfile"])
 def test_a_crashed_workers_replacement_inherits_its_chip(scratch, tpu, dist):
-    """The original gives it chip 4 of 0 to 3, and under loadfile repeats the crash."""
+    """JAX's own TPU workflow gives it chip 4 of 0 to 3, and under loadfile repeats the crash."""
     body = """
         import glob, os, time, pytest
         @pytest.mark.parametrize("n", range(6))
@@ -94,7 +94,7 @@ def test_a_crashed_workers_replacement_inherits_its_chip(scratch, tpu, dist):
 
 
 def test_preset_chips_are_divided_and_no_multi_device_test_is_fine(scratch, tpu):
-    """The original gives every worker all four, and then exits 5."""
+    """JAX's own TPU workflow gives every worker all four chips, and then exits with 5."""
     scratch.write("test_a.py", "".join(f"def test_{n}(): pass\n" for n in range(8)))
     tpu("--workers", "4", TPU_VISIBLE_CHIPS="4,5,6,7").expect(0)
     assert {chip for _, _, chip, _ in seen(scratch)} == {"4", "5", "6", "7"}
@@ -218,7 +218,7 @@ def test_a_signal_leaves_no_worker(scratch, jax_python, tool, number):
     if number == signal.SIGKILL:
         assert record["status"] == "running"
         return
-    assert time.monotonic() - start < 7  # GitHub's allowance, not a speed goal.
+    assert time.monotonic() - start < 7  # GitHub's grace period, not a speed goal.
     assert (code, record["exit_code"], record["status"]) == (
         128 + number,
         128 + number,

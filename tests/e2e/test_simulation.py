@@ -84,7 +84,7 @@ def test_stand_in_values_decide_nothing_and_real_faults_fail(scratch, venv):
 
 @at_both_levels("0.11.0")
 def test_a_rejection_names_the_line_inside_the_kernel_everywhere(scratch, venv):
-    """From 0.12.2 on, JAX widens this accumulator by itself."""
+    # From 0.12.2 on, JAX widens this kernel's accumulator by itself.
     scratch.write(
         "test_a.py",
         KERNELS

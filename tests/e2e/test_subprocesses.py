@@ -91,7 +91,7 @@ def test_a_backend_that_a_conftest_or_a_test_makes_wrong_is_exit_3(scratch, tpu)
     scratch.write("test_a.py", f"import jax\n{tests}")
     tpu().expect(3, "JAX runs on cpu, not on tpu")
     assert scratch.outcomes("tpu") == {}
-    # The variable comes too late to count.
+    # The variable is set after `import jax`, too late to take effect.
     scratch.write("conftest.py", "import jax, os\nos.environ['JAX_PLATFORMS'] = 'cpu'")
     for args in ([], ["--", "-n0"]):
         tpu(*args).expect(3, "JAX runs on cpu, not on tpu")

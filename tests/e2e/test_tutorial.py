@@ -24,7 +24,7 @@ def commands(page):
 
 
 def without_layout(text):
-    """Times, versions and figures vary, and a terminal wraps long lines."""
+    """Normalise numbers and whitespace: times, versions and figures vary, and lines wrap."""
     text = _SLOWEST_TESTS.sub("", text)
     return re.sub(r"\s+", " ", re.sub(r"[+-]?\d+(\.\d+)*", "0", text)).strip()
 

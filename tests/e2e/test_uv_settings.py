@@ -24,7 +24,7 @@ SCOPE = "package = { name = 'user' }"
 
 @pytest.fixture
 def own(scratch, stable, serve):
-    """The project's index. The public one has a `secret` of the same version, and a higher one."""
+    """Serve the project's index. The public one has `secret` too, also at a higher version."""
     index = serve("own")
     for version in "12":
         index.add("secret", version, ["plain"], "2025-01-01", body="own")
@@ -258,7 +258,7 @@ def test_a_lock_is_outdated_once_a_setting_changes(scratch, install):
         with pytest.raises(UsageError, match="have changed"):
             install(["user"], tool_uv, locked=True)
     (lock,) = scratch.root.glob("requirements/*.txt")
-    lock.write_text(re.sub(r"# uv-settings.*\n", "", lock.read_text()))  # As the releases wrote it.
+    lock.write_text(re.sub(r"# uv-settings.*\n", "", lock.read_text()))  # As released versions did.
     with pytest.raises(UsageError, match="Make it anew"):
         install(["user"], TIED, locked=True)
 

@@ -1,4 +1,4 @@
-"""A run never gets less than was asked for. Real uv and nox meet a loopback index here."""
+"""A run never gets less than was asked for. Real uv and nox use a loopback index here."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def refusing(stable):
 
 
 def run(scratch, *args, session=SESSION, nox=(), **env):
-    """The toy pytest runs nothing, so the record tells how far the session came."""
+    """Return a session's result and its record, which shows how far it got with the toy pytest."""
     return scratch.session(session, *args, nox=nox, **env), scratch.record(session)
 
 

@@ -18,7 +18,7 @@ from accelci_pytest.protocol import Outcome, PhaseName
 
 NO_SECRETS = Secrets([])
 FAILS = ("fails", "crashes", "ends a shared fixture badly", "fails, and is deferred")
-# What a test does each time that it is started. The last three lose it.
+# What a test does each time that it is started. With the last three, it gets no outcome.
 ACTS = st.sampled_from(
     [*["passes"] * 8, "skips", "skips, and is deferred", *FAILS, "is cut", "is not run", "vanishes"]
 )
@@ -36,7 +36,7 @@ def stage(name, outcome):
 
 
 class Play:
-    """The plugin's side of a run, which also keeps the truth."""
+    """A fake plugin that emits a run's events, and records what really happened."""
 
     def __init__(self, tests, endings, has_rerun_plugin, order):
         self.acts = {f"t.py::{n}": list(acts) for n, (_, acts) in enumerate(tests)}

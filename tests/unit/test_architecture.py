@@ -72,7 +72,7 @@ def test_there_is_no_cycle(unit):
     for module, source in own_imports():
         if unit(module) != unit(source):
             graph.add(unit(module), unit(source))
-    graph.prepare()  # It raises an error that lists the cycle.
+    graph.prepare()  # Raises an error that lists the cycle, if there is one.
     assert graph.is_active()
 
 
@@ -134,7 +134,7 @@ def words_that_decide(node):
 def test_nothing_else_compares_a_kinds_name(names, homes):
     for module, node in nodes("accelci", ast.Compare | ast.MatchValue | ast.Dict):
         found = names.intersection(words_that_decide(node))
-        # One key may be another thing of the same name, but two make a second table.
+        # One such key in a dict may be a coincidence, but two make a second table of kinds.
         allowed = 1 if isinstance(node, ast.Dict) else 0
         assert len(found) <= allowed or is_in(module, *homes), (module, node.lineno, found)
 

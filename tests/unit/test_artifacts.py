@@ -1,4 +1,4 @@
-"""Nothing passes into the artifacts with a secret in it, or over another file."""
+"""No artifact keeps a secret, or overwrites another file."""
 
 import io
 from pathlib import PurePosixPath

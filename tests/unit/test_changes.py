@@ -1,4 +1,4 @@
-"""What `accelci changed` selects, and what a fingerprint makes of code and programs."""
+"""What `accelci changed` selects, and how code and programs affect a fingerprint."""
 
 import ast
 import dataclasses

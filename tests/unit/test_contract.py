@@ -1,4 +1,4 @@
-"""The table of what accelci needs of JAX is checked as it says, and leaves nothing out."""
+"""The table of JAX names that accelci needs is checked correctly, and is complete."""
 
 import ast
 import re
@@ -8,7 +8,7 @@ import pytest
 from accelci_pytest.simulation.jax_internals import contract
 from support.scratch import REPO
 
-# Each is used only where JAX has it, or is a module that the table covers under another name.
+# Names that are used only if JAX has them, or modules that the table covers under another name.
 OPTIONAL = {
     "_jax.DistributedRuntimeClient",
     "xla_bridge.CROSS_HOST_TRANSFER_SOCKET_ADDRESS",
@@ -20,7 +20,7 @@ OPTIONAL = {
     "util.test_event_listener",
     "xla_bridge.backends_are_initialized",
 }
-SELF_CHECKING = {"cache.py"}  # Without its names, a run only does without the cache.
+SELF_CHECKING = {"cache.py"}  # If JAX lacks this file's names, a run only loses the cache.
 
 
 @pytest.mark.parametrize(

@@ -38,12 +38,12 @@ def figures(hbm, shapes="s", **more):
 
 
 def function(name, line):
-    """A name such as `jnp.add` stands for an eager operation."""
+    """Make a `Function`. A name such as `jnp.add` stands for an eager operation."""
     return Function(name, "m.py", line, name.partition("jnp.")[2])
 
 
 def record_of(tests, line=1, **facts):
-    """Each test has a list of a function's name, its figures and how often it was compiled."""
+    """Make a record. `tests` lists each test's programs: function name, figures, compilations."""
     events = []
     for test, programs in tests.items():
         keys = {repr((name, each)): count for name, each, count in programs}

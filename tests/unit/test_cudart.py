@@ -129,9 +129,8 @@ def test_a_bundled_runtime_must_be_where_the_loader_looks(shop, monkeypatch, rpa
     assert ("out-of-reach" not in findings(wheel, mode="shared")) == is_reached
     assert [code(wheel, mode="shared", strict=s) for s in (False, True)] == [0, 1 - is_reached]
     apart = wheel_of(shop, "ext", path), wheel_of(shop, "runtime", runtime)
-    if not rpath.startswith(
-        "{"
-    ):  # Where nothing is bundled, that absolute path does for the loader.
+    # If the runtime is not bundled, the loader finds it through the absolute path.
+    if not rpath.startswith("{"):
         assert code(*apart, mode="shared", strict=True) == 1 - is_reached
         assert code(path, runtime, mode="shared", strict=True) == 1 - is_reached
 

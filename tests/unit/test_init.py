@@ -1,4 +1,4 @@
-"""`init` finds what a project's tests need, and a failure names what it has missed."""
+"""`init` finds what a project's tests need, and a failure names what `init` missed."""
 
 import os
 import sys

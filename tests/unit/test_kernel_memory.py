@@ -27,7 +27,7 @@ def tpu(name):
 @pytest.mark.parametrize(
     ("element", "shape", "size"),
     [
-        ("f32", (128, 3), 64 * KIB),  # A chip printed this one.
+        ("f32", (128, 3), 64 * KIB),  # The size that a real chip reported.
         ("f32", (9, 129), 16 * KIB),
         ("f32", (10, 1, 128), 5 * KIB),
         ("f32", (3, 128), 2 * KIB),

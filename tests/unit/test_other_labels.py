@@ -1,4 +1,4 @@
-"""A run that another label has started ends as the run of the commit's tests does."""
+"""A run started by an unrelated label repeats the verdict of the commit's test run."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Secrets leave every text, and nothing else does."""
+"""Redaction removes the secrets from every text, and nothing else."""
 
 import base64
 import json

@@ -32,7 +32,7 @@ class Worker:
 
 
 def play(seconds, lanes, known=None, modules=None, groups=None, crashes=()):
-    """Every worker that there was, and the time at which the last test ended."""
+    """Run the scheduler. Return all workers, and the time at which the last test ended."""
     tests = list(seconds)
     config = SimpleNamespace(getvalue=lambda _: ["popen"] * lanes, getoption=lambda _: None)
     with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ WORKFLOW = ".github/workflows/accelci.yml"
 
 @st.composite
 def runner_lists(draw):
-    """Each runner needs only some with a lower number. They are then shuffled."""
+    """Draw shuffled runners. Each needs only runners with lower numbers, so there is no cycle."""
     runners = []
     for number in range(draw(st.integers(1, 6))):
         needs = draw(st.sets(st.sampled_from([r.runs_on for r in runners]))) if runners else ()

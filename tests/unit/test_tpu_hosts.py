@@ -1,4 +1,4 @@
-"""Chips are counted and numbered as libtpu was seen to. The libtpu tier asks libtpu itself."""
+"""Chips are counted and numbered as libtpu does. e2e/test_libtpu_hosts.py asks the real libtpu."""
 
 import re
 
@@ -21,5 +21,5 @@ def test_each_worker_gets_the_number_that_libtpu_has_for_its_chip(tmp_path, host
         assert lane["TPU_CHIPS_PER_PROCESS_BOUNDS"] == lane["TPU_PROCESS_BOUNDS"] == "1,1,1"
     (together,) = (plan.env | lane for lane in multi.lanes)
     assert together.get("TPU_VISIBLE_CHIPS", "0,1,2,3").split(",") == numbers
-    assert together.get("TPU_WORKER_HOSTNAMES", "localhost") == "localhost"  # It waits for no peer.
+    assert together.get("TPU_WORKER_HOSTNAMES", "localhost") == "localhost"  # No peer to wait for.
     assert "TPU_VISIBLE_DEVICES" not in together

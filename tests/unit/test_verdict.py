@@ -1,4 +1,4 @@
-"""Bad news never turns a run green."""
+"""No failure or problem ever turns a run green."""
 
 import dataclasses
 
