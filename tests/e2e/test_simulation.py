@@ -44,7 +44,7 @@ def messages(scratch):
 @at_both_levels("0.10.2", "newest", "0.11.0", quick=1)
 def test_it_answers_and_rounds_as_the_chip_and_is_still_called_simulated(scratch, venv):
     plant(scratch, "identity", "precision")
-    # These two files hold what only the compiler can show.
+    # The two ignored files test what only the compiler can show.
     args = (
         ()
         if venv.has_libtpu

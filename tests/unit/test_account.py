@@ -141,7 +141,7 @@ def test_what_becomes_of_a_marked_test_that_phase_two_does_not_run():
     one, other = "d/t.py::a[1]", "d/t.py::a[8]"
     assert settled([one], []) == {"not run": 1}
     assert settled([one, other], [other]) == {"not run": 1, "passed": 1}
-    assert settled([one], [other]) == {"passed": 1}  # Its cases depend on the devices.
+    assert settled([one], [other]) == {"passed": 1}  # The cases depend on the devices.
     assert settled([one], [], protocol.PhaseTwoLeftOut([one], [])) == {}
     assert settled([one], [], protocol.PhaseTwoLeftOut([], [one])) == {"skipped": 1}
     assert settled([one], [], skipped_modules=["d/t.py"]) == {"skipped": 1}

@@ -123,7 +123,7 @@ class _Pytests:
                     command = self._launcher.command_for_file(
                         self._phase, self._folder, handovers.get(file, Handover()), file, lane
                     )
-                    if len(lanes) == 1:  # Its output can be shown as it comes.
+                    if len(lanes) == 1:  # With one lane, output can be shown as it comes.
                         self._show(_heading(file))
                         self._run(command)
                     else:
