@@ -30,7 +30,9 @@ def plain(text: str) -> str:
     return ci_providers.without_commands(text) if ci_providers.is_ci() else text
 
 
-def _print(text: str, stream: TextIO) -> None:
+def _print(text: str, stream: TextIO | None) -> None:
+    if stream is None:  # It was closed when Python started, and `print` would use stdout instead.
+        return
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")  # The log's encoding may lack a character.
     print(text, file=stream, flush=True)
@@ -48,7 +50,6 @@ def result(text: str) -> None:
 
 
 def _is_terminal(stream: TextIO | None) -> bool:
-    # Python has None for a stream that was closed when it started.
     return stream is not None and stream.isatty()
 
 

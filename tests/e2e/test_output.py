@@ -167,8 +167,12 @@ def test_the_shell_completes_tasks_and_options(scratch, typed, offered):
 def test_a_dependencys_import_error_and_an_own_device_count_are_explained(scratch):
     scratch.configure("env = { JAX_NUM_CPU_DEVICES = '4', PYTHONPATH = 'site-packages' }")
     scratch.write("site-packages/old.py", "from os import gone")
+    scratch.write("site-packages/older.py", "import os; os.gone")
+    scratch.write("importlib_helpers.py", "import older")
     scratch.write("test_a.py", "import old")
+    scratch.write("test_c.py", "import importlib_helpers")
     scratch.write("test_b.py", "def test_b(): raise RuntimeError('No 4 CPUs available')")
     result = scratch.accelci("test.cpu", "--workers=1")
-    result.expect(1, "A dependency raised it, at old.py:1.", "in `env` has no effect")
+    result.expect(1, "as it was imported, at old.py:1.", "at older.py:1.", "in `env` has no effect")
     assert "set cpu-devices" in result.stdout
+    assert "importlib_helpers.py:1: import older" in result.stdout

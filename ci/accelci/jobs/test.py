@@ -115,7 +115,7 @@ def test(job: TestJob) -> None:
 
 
 def _plan(job: TestJob) -> planning.RunPlan:
-    options = job.options.over(job.project.settings, job.accelerator)
+    options = job.options.with_settings(job.project.settings, job.accelerator)
     found = hardware.find(job.project, job.accelerator, options, {**job.env, **_own_env(job)})
     return planning.make(job.project, job.flavor, found, options, job.python, job.env)
 
@@ -178,7 +178,7 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     choice = _choice_for(job, plan)
 
     def announce() -> None:
-        record.simulation = simulation.begun(plan.simulation, choice.absence)
+        record.simulation = simulation.initial_result(plan.simulation, choice.absence)
         summary.banner(record)
 
     lock = found = None

@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -11,7 +12,7 @@ from accelci import git
 from accelci.errors import Unavailable
 from accelci.testrun import python_source
 from accelci.testrun.planning import RunPlan
-from accelci_pytest.protocol import is_in_tool_folder
+from accelci_pytest.protocol import installed_files, is_in_tool_folder
 
 _HELPERS_WORD = re.compile(
     r"(?<![a-z])(test(s|ing|lib|utils?|cases?)?|(check|fixture|golden|helper|tolerance)s?)(?![a-z])"
@@ -38,7 +39,7 @@ class CodeFiles:
 
     def name(self, file: str) -> str:
         """Name a file so that it does not matter where the checkout or its venv is."""
-        path = Path(file.rpartition("site-packages/")[2])
+        path = Path(installed_files.without_folder(file))
         if path.is_relative_to(self._root):
             return str(path.relative_to(self._root))
         return path.name if path.is_absolute() else str(path)
@@ -89,6 +90,8 @@ class CodeFiles:
         if path.parent in test_folders and path.parent != self._root:
             if not any((folder / "__init__.py").exists() for folder in path.parents):
                 return True
+        if not os.access(path, os.R_OK):  # Its digest then fails, with that as the reason.
+            return True
         if path.suffix != ".py" or not _MAY_JUDGE.search(path.read_bytes()):
             return False
         return (tree := self._tree(path)) is None or python_source.is_for_testing(tree)

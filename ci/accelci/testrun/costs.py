@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from accelci.records.cost import CostResult, TinyOperations
-from accelci_pytest.protocol import Event, Figures, Function, ProgramMeasured, ProgramsUsed
+from accelci_pytest.protocol import (
+    Event,
+    Figures,
+    Function,
+    ProgramMeasured,
+    ProgramsUsed,
+    installed_files,
+)
 
 T = TypeVar("T")
 _TINY_BYTES, _TINY_FLOPS = 2**20, 10**8
@@ -70,7 +77,7 @@ def _positions(items: Iterable[T]) -> dict[T, int]:
 @functools.lru_cache(maxsize=4096)
 def _portable(function: Function, root: Path) -> Function:
     """Name a file so that it is the same in another checkout and in another venv."""
-    _, is_installed, within = function.file.rpartition(f"site-packages{os.sep}")
-    is_absolute = function.file.startswith(os.sep)
-    file = within if is_installed or not is_absolute else os.path.relpath(function.file, root)
+    file = installed_files.without_folder(function.file)
+    if file.startswith(os.sep):
+        file = os.path.relpath(file, root)
     return function._replace(file=file)

@@ -26,7 +26,7 @@ def would_simulate(
     project: config.Project, accelerator: Accelerator, options: RunOptions, env: Env
 ) -> bool:
     """Tell whether a run would simulate, without the checks that `find` makes."""
-    options = options.over(project.settings, accelerator)
+    options = options.with_settings(project.settings, accelerator)
     if not accelerator.has_types or options.tpu is not None:
         return False
     return bool(options.simulate) or not accelerator.inventory(request(project, options, env)).chips

@@ -33,7 +33,7 @@ def write_plan(plan: protocol.PluginPlan, folder: Path) -> None:
 def link_plugin(folder: Path) -> None:
     if os.pathsep in str(folder):
         raise Unavailable(
-            f"PYTHONPATH cannot hold {folder.parent}, for its {os.pathsep!r}. Change TMPDIR."
+            f"PYTHONPATH cannot hold {folder.parent}, as it has a {os.pathsep!r}. Change TMPDIR."
         )
     # Link only the plugin: its parent folder would put accelci's site-packages on the path.
     (folder / installed.PLUGIN.name).symlink_to(installed.PLUGIN)

@@ -20,4 +20,4 @@ NOT_INSTALLED = Absence("this Python lacks it", 'install "jax[tpu]" on x86-64 Li
 
 
 def unusable(reason: str) -> Absence:
-    return Absence(f"it cannot be used: {reason.rstrip('.')}", "mend that")
+    return Absence(f"it cannot be used: {reason.rstrip('.')}", "fix that error")

@@ -47,7 +47,7 @@ class RunOptions:
         # CI is verbose by default, since its log folds the output and is read only afterwards.
         return ci_providers.is_ci() if settings.verbose is None else settings.verbose
 
-    def over(self, settings: config.Settings, accelerator: Accelerator) -> "RunOptions":
+    def with_settings(self, settings: config.Settings, accelerator: Accelerator) -> "RunOptions":
         """Fill in from the settings what no flag gave. A workflow passes its matrix that way."""
         result = dataclasses.replace(self, shard=self.shard or settings.shard)
         if accelerator.has_types and self.simulate is None and self.tpu is None:

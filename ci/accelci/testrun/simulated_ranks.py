@@ -69,7 +69,7 @@ class SimulatedRanks:
             all_have_libtpu = all(rank.libtpu_version for rank in started)
             version = started[0].libtpu_version if all_have_libtpu else None
             absence = None if version else self._absence or libtpu.NOT_INSTALLED
-            record.simulation = simulation.begun(self._wanted, absence)
+            record.simulation = simulation.initial_result(self._wanted, absence)
             simulation.add_results(record, self._wanted, version, found)
 
     def raise_if_broken(self, record: Record) -> None:

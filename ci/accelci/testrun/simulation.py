@@ -103,7 +103,9 @@ def target_of(tpu: catalog.TpuType) -> TpuTarget:
     )
 
 
-def begun(wanted: SimulationPlan | None, absence: libtpu.Absence | None) -> SimulationResult | None:
+def initial_result(
+    wanted: SimulationPlan | None, absence: libtpu.Absence | None
+) -> SimulationResult | None:
     """Return what is known of a simulation before it has run."""
     if wanted is None:
         return None
@@ -191,9 +193,9 @@ def breakage(
     if not (reason := next((r for r in reasons if r not in (None, AS_ASKED, _ONLY_LISTS)), None)):
         return None
     if is_strict:
-        return f"The simulation was not whole: {reason}"
+        return f"Part of the simulation did not work: {reason}"
     if project.settings.require_compile_check and wanted.compile_check:
-        return f"require-compile-check is set, but the simulation was not whole: {reason}"
+        return f"require-compile-check is set, but part of the simulation is off: {reason}"
     is_accepted = (
         "require_compile_check" in project.origins and not project.settings.require_compile_check
     )

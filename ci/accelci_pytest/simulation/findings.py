@@ -19,6 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from accelci_pytest.protocol import installed_files
+
 Place = tuple[str, int]
 _MAX_PLACES = 4
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -92,7 +94,7 @@ def owner_of(file: str) -> Owner:
     jax, ours = sys.modules["jax"].__path__[0], Path(__file__).parents[1]
     if file.startswith((f"{jax}{os.sep}", f"{jax}lib{os.sep}", f"{ours}{os.sep}", "<")):
         return Owner.MACHINERY
-    if "site-packages" in file:
+    if installed_files.is_installed(file):
         return Owner.MACHINERY if any(runner in file for runner in _RUNNERS) else Owner.LIBRARY
     is_ours = file.endswith(f"{ours.name}{os.sep}rank.py")  # A node runs its own copy.
     return Owner.MACHINERY if is_ours or file.startswith(_STANDARD_LIBRARY) else Owner.PROJECT

@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from accelci_pytest.protocol import PluginPlan
+from accelci_pytest.protocol import PluginPlan, installed_files
 
 # No test's behaviour depends on what accelci asks JAX, or on these packages reading the variables.
 _OUR_OWN = ("accelci_pytest",)
@@ -56,7 +56,8 @@ class DeviceQuestions:
     def _note_variable(self, caller: FrameType) -> None:
         for frame, _ in traceback.walk_stack(caller):
             file = frame.f_code.co_filename
-            if "site-packages" in file or not file.startswith((_STANDARD_LIBRARY, "<frozen")):
+            is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen"))
+            if installed_files.is_installed(file) or not is_standard:
                 if _package_of(frame) not in _INFRASTRUCTURE:
                     self.note(frame)
                 return

@@ -3,13 +3,16 @@
 A summary may show only the first line of a message, so that line has to name the cause.
 """
 
+import re
 import traceback
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-_IMPORT_MACHINERY = ("_pytest", "pluggy", "importlib", "_frozen_importlib", "accelci_pytest")
+from accelci_pytest.protocol import installed_files
+
+_IMPORT_MACHINERY = re.compile(r"(_pytest|pluggy|importlib|_frozen_importlib\w*|accelci_pytest)\b")
 
 
 class FailureCauses:
@@ -17,10 +20,11 @@ class FailureCauses:
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
         report = yield
         excinfo = getattr(getattr(report, "call", None), "excinfo", None)
-        if excinfo and excinfo.errisinstance(pytest.Collector.CollectError):
-            cause = excinfo.value.__cause__
+        if excinfo and report.failed:
+            error = excinfo.value
+            cause = error.__cause__ if isinstance(error, pytest.Collector.CollectError) else error
             # pytest explains its own errors well, such as two test files with one name.
-            if cause and not type(cause).__module__.startswith("_pytest"):
+            if isinstance(cause, Exception) and not type(cause).__module__.startswith("_pytest"):
                 report.accelci_cause, report.accelci_traceback = _of_failed_import(cause)
         return report
 
@@ -38,13 +42,17 @@ class FailureCauses:
 def _of_failed_import(error: BaseException) -> tuple[str, list[tuple[str, int]]]:
     """Return the error's message, and the lines that led to it, outermost first."""
     message = f"{type(error).__name__}: {error}"
-    lines = [
-        (frame.f_code.co_filename, line)
+    frames = [
+        (frame.f_code, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if not str(frame.f_globals.get("__name__")).startswith(_IMPORT_MACHINERY)
+        if not _IMPORT_MACHINERY.match(str(frame.f_globals.get("__name__")))
     ]
+    lines = [(code.co_filename, line) for code, line in frames]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         lines.append((error.filename, error.lineno))
-    if lines and "site-packages/" in (innermost := "{}:{}".format(*lines[-1])):
-        message += f"\nA dependency raised it, at {innermost.rpartition('site-packages/')[2]}."
+    modules = [(code.co_filename, line) for code, line in frames if code.co_name == "<module>"]
+    if modules and installed_files.is_installed(modules[-1][0]):
+        file, line = modules[-1]
+        place = f"{installed_files.without_folder(file)}:{line}"
+        message += f"\nA dependency raised it as it was imported, at {place}."
     return message, lines

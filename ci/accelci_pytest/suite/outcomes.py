@@ -15,6 +15,7 @@ from accelci_pytest.protocol import (
     Repeated,
     ReportDetails,
     StageEnded,
+    installed_files,
 )
 from accelci_pytest.suite.attempts import has_failed, message_of
 
@@ -117,7 +118,7 @@ class Outcomes:
             (str(path), line)
             for path, line in paths
             if path.is_relative_to(self._root)
-            and "site-packages" not in path.parts
+            and not installed_files.is_installed(str(path))
             and not path.name.startswith("<")  # Code without a file, such as <string>.
         ]
         file, line, _ = report.location

@@ -8,11 +8,10 @@ from os.path import abspath, isabs, islink, realpath, split  # Tests may patch `
 from pathlib import Path
 from types import FrameType
 
-from accelci_pytest.protocol import FingerprintPlan, is_in_tool_folder
+from accelci_pytest.protocol import FingerprintPlan, installed_files, is_in_tool_folder
 
 _PLUGIN = str(Path(__file__).resolve().parents[2])
 _STANDARD_LIBRARY = realpath(sysconfig.get_path("stdlib"))
-_INSTALLED = {"site-packages", "dist-packages"}
 _real_folder = functools.cache(realpath)
 
 
@@ -41,7 +40,7 @@ class ProjectFiles:
         if any(_is_within(path, each) for each in self._plan.installed_code):
             return path
         is_foreign = _is_within(path, _STANDARD_LIBRARY) or _is_within(path, _PLUGIN)
-        return None if is_foreign or _INSTALLED.intersection(Path(path).parts) else path
+        return None if is_foreign or installed_files.is_installed(f"{path}/") else path
 
     def of_module(self, module: object) -> str | None:
         # `getattr` would make a lazy module load itself.
