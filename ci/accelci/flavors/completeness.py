@@ -14,8 +14,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from accelci.flavors import package, resolve, stack, uv_settings
+from accelci.flavors import package, stack, uv_settings
 from accelci.flavors.inputs import Inputs
+from accelci.flavors.resolver_input import TEST_RUNNER
 
 
 def distributions(inputs: Inputs) -> dict[str, metadata.Distribution]:
@@ -28,7 +29,7 @@ def unmet(inputs: Inputs) -> list[str]:
     """List the requirements that the venv does not meet. The flavor judges its own packages."""
     installed, interpreter = distributions(inputs), inputs.interpreter
     lines = [*inputs.dependencies, *inputs.required_lines, *inputs.group_lines()]
-    pending = [*inputs.package_requirements(), *_parsed([*lines, *resolve.TEST_RUNNER], inputs)]
+    pending = [*inputs.package_requirements(), *_parsed([*lines, *TEST_RUNNER], inputs)]
     pending += map(Requirement, installed)
     if extra := stack.for_accelerator(inputs).extra:
         pending.append(Requirement(f"jax[{extra}]"))

@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from accelci import config, files, redact
@@ -122,6 +123,9 @@ class Inputs:
     def declared(self, name: str) -> list[Requirement]:
         """List what the project itself asks of one package."""
         return [r for r in self.direct_requirements() if canonicalize_name(r.name) == name]
+
+    def declared_bounds(self, name: str) -> SpecifierSet:
+        return SpecifierSet(",".join(str(r.specifier) for r in self.declared(name)))
 
     @property
     def digest(self) -> str:

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from accelci import config
-from accelci.accelerators import ACCELERATORS
 from accelci.errors import Unavailable, UsageError
 from accelci.flavors import nightly, sources, stack
 from accelci.flavors.inputs import Inputs, has_lower_bound
@@ -98,7 +96,7 @@ def _nightlies(
 
 def _local_wheels(source: sources.Source, inputs: Inputs) -> list[sources.Wheel]:
     own = inputs.package.metadata.name if inputs.package and inputs.package.is_installed else None
-    prefixes = tuple(a.package_prefix for a in ACCELERATORS.values() if a.package_prefix)
+    prefixes = stack.accelerator_prefixes()
     chosen: dict[str, sources.Wheel] = {}
     for wheel in source.wheels():
         for_other_accelerator = wheel.name.startswith(prefixes) and (
@@ -120,7 +118,7 @@ def _local_wheels(source: sources.Source, inputs: Inputs) -> list[sources.Wheel]
 
 
 def _lowest(inputs: Inputs, name: str, as_of: datetime.date | None) -> Version:
-    bounds = SpecifierSet(",".join(str(r.specifier) for r in inputs.declared(name)))
+    bounds = inputs.declared_bounds(name)
     if not any(has_lower_bound(r) and not r.url for r in inputs.declared(name)):
         raise UsageError(
             f'The flavor {inputs.flavor_name} has jax = "lowest", but the project gives {name} no '

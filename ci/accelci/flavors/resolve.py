@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import functools
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -15,18 +14,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from accelci import log
-from accelci.accelerators import ACCELERATORS
 from accelci.errors import AccelciError, LibtpuMissing
 from accelci.flavors import (
-    groups,
     libtpu,
-    local_folders,
     lockfile,
     oldest,
     origins,
     own_indexes,
-    package,
     planning,
+    resolver_input,
     stack,
     uv_errors,
     uv_lock,
@@ -35,13 +31,10 @@ from accelci.flavors import (
 from accelci.flavors.inputs import Inputs, has_lower_bound
 from accelci.flavors.lockfile import Entry, Lock
 from accelci.flavors.planning import StackPlan
-from accelci.flavors.wheelhouse import StoredWheel, Wheelhouse
-from accelci_pytest.protocol import XDIST_VERSIONS
+from accelci.flavors.resolver_input import TEST_RUNNER, Fetched
+from accelci.flavors.wheelhouse import Wheelhouse
 
-TEST_RUNNER = ("pytest>=8", f"pytest-xdist{XDIST_VERSIONS}")
 _EXTRA_INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL")
-
-Fetched = Mapping[str, StoredWheel]
 
 
 def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
@@ -147,71 +140,23 @@ def _compile(
     bounds: Sequence[str] = (),
     options: Sequence[str] = (),
 ) -> Lock:
-    settings, own, packages = inputs.project.settings, inputs.package, stack.for_accelerator(inputs)
-    # An override replaces the whole requirement, so it has to repeat the extras.
-    extras = {"jax": packages.extra, **packages.extras}
-    excluded = [*excluded, *stack.left_out(inputs)]
-
-    def named(name: str) -> str:
-        return f"{name}[{extras[name]}]" if extras.get(name) else name
-
-    pins = {name: f"{named(name)} @ {w.path.as_uri()}" for name, w in wheels.items()}
-    pins |= {name: f"{named(name)}=={version}" for name, version in plan.releases.items()}
-    # A release of jax has to suit the project's bounds. All else overrides what pins it.
-    overrides = [pin for name, pin in pins.items() if name != "jax" or name in wheels]
-    lines = [*pins.values(), "jaxlib", *TEST_RUNNER, *inputs.dependencies]
-    args: list[str | Path] = [*inputs.requirement_files, "--generate-hashes", *options]
-    if not inputs.is_jax_itself:
-        lines.append(named("jax"))
-    # If the index lacks a plugin, uv then says so at once, and does not try an older JAX.
-    lines += packages.plugins
-    if own and own.is_installed:
-        accelerator = filter(None, [extras["jax"]] if inputs.is_jax_itself else [])
-        lines.append(own.requirement([*inputs.extras, *accelerator]))
-        args.append(f"--no-emit-package={own.metadata.name}")
-    elif own and inputs.uv_project.sources:  # uv applies them only to a file that it reads itself.
-        args += [own.folder / "pyproject.toml", *(f"--extra={extra}" for extra in inputs.extras)]
-    else:
-        for requirement in inputs.package_requirements():
-            requirement.marker = None
-            lines.append(str(requirement))
-    folder = package.folder_of(inputs.project)
-    for group in settings.dependency_groups:
-        if canonicalize_name(group) in groups.standard(folder):
-            args += ["--group", f"{folder / 'pyproject.toml'}:{group}"]
-        else:
-            lines += groups.lines(inputs.groups, [group])
-    own_overrides, constraints = _from_tool_uv(inputs, {*stack.members(inputs), *pins})
-    overrides += own_overrides
-    constraints += _from_uv_lock(inputs, {*stack.members(inputs), *pins})
-    constraints += [*bounds, *_floors(inputs, plan)]
-    if not inputs.uv_project.members:
-        args += [f"--no-sources-package={name}" for name in stack.members(inputs)]
-    else:  # That option hides the workspace from uv, and an override drops a source just as well.
-        overridden = {Requirement(line).name for line in overrides}
-        for name in (inputs.uv_project.sources.keys() & stack.members(inputs)) - overridden:
-            declared = SpecifierSet(",".join(str(r.specifier) for r in inputs.declared(name)))
-            overrides.append(pins.get(name) or f"{named(name)}{declared}")
-
-    args += local_folders.refresh_options(inputs)
-
-    lists = {"overrides": overrides, "constraints": constraints, "excludes": excluded}
-    ties = {name: index for name, index in inputs.ties.items() if name not in pins}
+    given = resolver_input.make(inputs, plan, wheels, bounds, options)
+    lists = {
+        "overrides": given.overrides,
+        "constraints": given.constraints,
+        "excludes": [*excluded, *stack.left_out(inputs)],
+    }
+    ties = {name: index for name, index in inputs.ties.items() if not plan.decides(name)}
     goal = f"resolve the flavor {inputs.flavor_name} for {inputs.interpreter}"
+    args = [*given.args, "--emit-index-annotation"]
     output, tied = own_indexes.resolve(
-        inputs.uv,
-        ties,
-        lines,
-        [*args, "--emit-index-annotation"],
-        lists,
-        as_of,
-        goal,
-        inputs.constraint_lines,
+        inputs.uv, ties, given.lines, args, lists, as_of, goal, inputs.constraint_lines
     )
-    text = _with_relative_paths(output, inputs.project.root, {*wheels, *tied})
-    found = origins.noted(lockfile.parse(text, "uv's output").entries, output, inputs)
-    entries = (tied.get(entry.name or "") or _portable(entry, wheels) for entry in found)
-    header = {
+    return Lock(_header(inputs), _entries(output, inputs, wheels, tied))
+
+
+def _header(inputs: Inputs) -> dict[str, str]:
+    return {
         "flavor": inputs.flavor_name,
         "accelerator": inputs.accelerator.name,
         "python": inputs.interpreter.version,
@@ -219,49 +164,15 @@ def _compile(
         "inputs": inputs.digest,
         "uv-settings": inputs.uv_digest,
     }
-    return Lock(header, tuple(entries))
 
 
-def _floors(inputs: Inputs, plan: StackPlan) -> list[str]:
-    """Keep uv from going back through years of JAX, unless the project or flavor points there."""
-    names = ("jax", "jaxlib")
-    given = [bound for name in names for r in inputs.declared(name) for bound in r.specifier]
-    has_ceiling = any(bound.operator not in (">", ">=", "!=") for bound in given)
-    if has_ceiling or inputs.is_jax_itself or any(map(plan.decides, names)):
-        return []
-    return [f"{name}>={uv_errors.OLDEST_JAX_UNASKED}" for name in names]
-
-
-def _from_tool_uv(inputs: Inputs, of_flavor: set[str]) -> tuple[list[str], list[str]]:
-    """Return the project's overrides and constraints, but none for the flavor's own packages."""
-    own = inputs.uv_project
-    left_alone = of_flavor | ({"jax"} if inputs.is_jax_itself else set())
-    named = {canonicalize_name(each.name) for each in own.overrides + own.constraints}
-    for name in sorted(of_flavor & {*named, *own.sources}):
-        _say_that_the_flavor_decides(name)
-    # A source also holds where another package or a requirements file asks for the name.
-    located = [Requirement(f"{name} @ {url}") for name, url in inputs.locations.items()]
-    overrides, constraints = (
-        [str(each) for each in given if canonicalize_name(each.name) not in left_alone]
-        for given in (own.overrides, [*own.constraints, *located])
-    )
-    return overrides, constraints
-
-
-@functools.cache
-def _say_that_the_flavor_decides(name: str) -> None:
-    log.info(f"The flavor decides {name}, so the project's uv settings for it are left out.")
-
-
-def _from_uv_lock(inputs: Inputs, of_flavor: set[str]) -> list[str]:
-    """The flavor also decides its own dependencies, and the libraries that JAX's plugins pin."""
-    named = {canonicalize_name(Requirement(line).name) for line in inputs.flavor.dependencies}
-    plugins = tuple(a.package_prefix for a in ACCELERATORS.values() if a.package_prefix)
-    return [
-        name + versions
-        for name, versions in inputs.locked.items()
-        if name not in {"jax", *of_flavor, *named} and not name.startswith((*plugins, "nvidia-"))
-    ]
+def _entries(
+    output: str, inputs: Inputs, wheels: Fetched, tied: Mapping[str, Entry]
+) -> tuple[Entry, ...]:
+    """Turn uv's output into entries that also work on another machine."""
+    text = _with_relative_paths(output, inputs.project.root, {*wheels, *tied})
+    found = origins.noted(lockfile.parse(text, "uv's output").entries, output, inputs)
+    return tuple(tied.get(entry.name or "") or _portable(entry, wheels) for entry in found)
 
 
 def _with_relative_paths(text: str, root: Path, temporary: Collection[str]) -> str:

@@ -3,6 +3,7 @@
 from packaging.version import Version
 
 from accelci import config
+from accelci.accelerators import ACCELERATORS
 from accelci.accelerators.interface import JaxPackages
 from accelci.flavors.inputs import Inputs
 
@@ -15,6 +16,11 @@ def for_accelerator(inputs: Inputs) -> JaxPackages:
     return packages._replace(
         runtimes=tuple(n for n in packages.runtimes if n not in left_out(inputs))
     )
+
+
+def accelerator_prefixes() -> tuple[str, ...]:
+    """Return the prefixes of the packages that serve one accelerator alone."""
+    return tuple(a.package_prefix for a in ACCELERATORS.values() if a.package_prefix)
 
 
 def left_out(inputs: Inputs) -> tuple[str, ...]:

@@ -13,9 +13,10 @@ from packaging.utils import canonicalize_name
 
 from accelci import redact
 from accelci.errors import UsageError
-from accelci.flavors import completeness, resolve, stack, uv_project, uv_settings
+from accelci.flavors import completeness, stack, uv_project, uv_settings
 from accelci.flavors.inputs import Inputs
 from accelci.flavors.lockfile import Lock
+from accelci.flavors.resolver_input import TEST_RUNNER
 
 _REMEDY = "If you trust where the record came from, pass --trust."
 
@@ -64,7 +65,7 @@ def check_sources(lock: Lock, inputs: Inputs) -> None:
 def check_packages(lock: Lock, inputs: Inputs) -> None:
     """Refuse strange packages before the venv's Python runs, since a wheel can hook it."""
     venv, installed = inputs.interpreter.path.parents[1], completeness.distributions(inputs)
-    wanted = [*_declared(inputs), *stack.members(inputs), *resolve.TEST_RUNNER, "libtpu-nightly"]
+    wanted = [*_declared(inputs), *stack.members(inputs), *TEST_RUNNER, "libtpu-nightly"]
     wanted += [entry.name for entry in lock.entries if entry.name and entry.source == "wheels"]
     # The project and its siblings come from folders of this checkout.
     wanted += [

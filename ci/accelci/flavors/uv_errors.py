@@ -7,7 +7,7 @@ from accelci import config
 from accelci.errors import AccelciError, LibtpuMissing, Unavailable, UsageError
 
 REFUSING_STATUSES = (403, 404, 410, 451)
-OLDEST_JAX_UNASKED = "0.4.35"  # The first whose `tpu` extra takes libtpu from the index.
+DEFAULT_JAX_FLOOR = "0.4.35"  # The first whose `tpu` extra takes libtpu from the index.
 _REFUSED_LIBTPU = re.compile(
     rf"status client error \(({'|'.join(map(str, REFUSING_STATUSES))})[^)]*\) for url \(\S*/libtpu"
 )
@@ -37,9 +37,9 @@ _REMEDIES = {
         "A package lacks one of its own build requirements. Add it to uv's "
         "extra-build-dependencies, or build a wheel and put that in a flavor's `wheels` folder."
     ),
-    rf"\bjax(lib)?>={re.escape(OLDEST_JAX_UNASKED)}\b": (
-        f"accelci looks at no JAX before {OLDEST_JAX_UNASKED} unless the project asks for one, as "
-        f'with dependencies = ["jax<{OLDEST_JAX_UNASKED}"].'
+    rf"\bjax(lib)?>={re.escape(DEFAULT_JAX_FLOOR)}\b": (
+        f"accelci looks at no JAX before {DEFAULT_JAX_FLOOR} unless the project asks for one, as "
+        f'with dependencies = ["jax<{DEFAULT_JAX_FLOOR}"].'
     ),
     r"Python (version|ABI|implementation)|(requires|depends\s+on)\s+Python": (
         "Another Python may fit. Choose it with the `python` setting, or nox's --force-python."
