@@ -115,7 +115,7 @@ def _own_python(session: nox.Session) -> Path:
     return Path(session.bin, "python").absolute()
 
 
-def _would(run: Callable[..., object]) -> bool:
+def _is_enabled(run: Callable[..., object]) -> bool:
     """Find out whether nox carries out this kind of command, since its flags are not public."""
     return run("/bin/sh", "-c", "", silent=True, log=False, external=True) is not None
 
@@ -184,10 +184,12 @@ def _tests(
     project = workflow.for_this_job(project, options.suite)
     if options.python:
         raise UsageError("A session's Python is chosen by nox: put --force-python before `--`.")
-    request = options.for_venv(flavor, Path(session.invoked_from), not _would(session.run_install))
+    request = options.for_venv(
+        flavor, Path(session.invoked_from), not _is_enabled(session.run_install)
+    )
     python = _own_python(session)
     job = test.TestJob(project, session.name, accelerator, python, options.for_run(), request)
-    if _would(session.run) or options.dry_run:
+    if _is_enabled(session.run) or options.dry_run:
         test.test(job)
     else:
         test.install_only(job)
@@ -212,11 +214,11 @@ def _cuda_build(
         cell,
         _own_python(session),
         lock=options.read_lock(Path(session.invoked_from)),
-        keep_installed=not _would(session.run_install),
+        keep_installed=not _is_enabled(session.run_install),
     )
     if options.dry_run:
         cuda_build.show(job)
-    elif _would(session.run):
+    elif _is_enabled(session.run):
         cuda_build.run(job)
     else:
         cuda_build.install(job)
@@ -235,13 +237,13 @@ def _nodes(project: config.Project, name: str, session: nox.Session) -> None:
         hint = suggestion(options.rest[0], [option.flag for option in options.declared()])
         raise UsageError(f"{session.name} does not take {options.rest[0]!r}. {hint}")
     plan = planning.for_run(project, name, options.local, options.step)
-    keep = not _would(session.run_install)
+    keep = not _is_enabled(session.run_install)
     request = options.for_venv(plan.cluster.flavor, Path(session.invoked_from), keep)
     python = _own_python(session) if request else None
     job = nodes.ClusterJob(project, plan, request, python, options.libtpu_absence)
     if options.dry_run:
         planning.show(plan)
-    elif _would(session.run):
+    elif _is_enabled(session.run):
         nodes.run(job)
     else:
         nodes.install(job)

@@ -68,10 +68,8 @@ class Runner:
     def __post_init__(self) -> None:
         # An accelerator that has types is asked for by `tpu` or `simulate`, not by its name alone.
         plain = [name for name, accelerator in ACCELERATORS.items() if not accelerator.has_types]
-        if (
-            sum(map(bool, (self.tpu, self.simulate, self.accelerator in plain, self.cuda_builds)))
-            != 1
-        ):
+        kinds = (self.tpu, self.simulate, self.accelerator in plain, self.cuda_builds)
+        if sum(map(bool, kinds)) != 1:
             raise ValueError(
                 f'give one of tpu = "TYPE", simulate = "TYPE", accelerator = {either(plain)}, '
                 "and cuda-builds = true."

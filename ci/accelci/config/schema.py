@@ -30,9 +30,8 @@ Halt = Literal["never", "before-tests", "on-failure", "no", "false", "yes", "tru
 
 
 def halt_moment(value: str) -> str:
-    return {"no": "never", "false": "never", "yes": "before-tests", "true": "before-tests"}.get(
-        value, value
-    )
+    aliases = {"no": "never", "false": "never", "yes": "before-tests", "true": "before-tests"}
+    return aliases.get(value, value)
 
 
 NIGHTLY_INDEX = (

@@ -92,6 +92,11 @@ def key_name(field: str) -> str:
     return field.replace("_", "-")
 
 
+def toml_line(key: str, value: object) -> str:
+    """Format a setting whose value is a string, a number, a boolean or a list of those."""
+    return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+
+
 @functools.cache
 def field_types(kind: type) -> dict[str, Any]:
     return typing.get_type_hints(kind, include_extras=True)
@@ -119,8 +124,7 @@ def build(kind: type[T], data: object, place: str) -> T:
             raise UsageError(f"{_below(place, key)}: given twice, in two spellings. Keep one.")
         values[name] = convert(kinds[name], value, _below(place, key))
     for field in dataclasses.fields(typing.cast(Any, kind)):
-        has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
-        if field.name not in values and not has_default:
+        if field.name not in values and default_of(field) is dataclasses.MISSING:
             raise UsageError(f"{_below(place, key_name(field.name))}: this key is required.")
     try:
         return kind(**values)

@@ -23,7 +23,7 @@ def versions(inputs: Inputs, name: str, low: Version, high: Version) -> list[Ver
             # We ask uv, which knows the user's mirror and which wheels fit.
             wanted, goal = f"{name}>{low},<{found[-1]}", f"list the releases of {name}"
             found.append(inputs.uv.pick(wanted, "--no-build", as_of=None, goal=goal))
-    return found[:0:-1]
+    return list(reversed(found[1:]))
 
 
 def dates(inputs: Inputs, low: datetime.date, high: datetime.date) -> list[datetime.date]:

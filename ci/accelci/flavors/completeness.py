@@ -1,6 +1,5 @@
 """This module checks a venv against every requirement of the project, and of what it holds."""
 
-import contextlib
 import json
 import os
 import re
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -29,7 +28,7 @@ def unmet(inputs: Inputs) -> list[str]:
     """List the requirements that the venv does not meet. The flavor judges its own packages."""
     installed, interpreter = distributions(inputs), inputs.interpreter
     lines = [*inputs.dependencies, *inputs.required_lines, *inputs.group_lines()]
-    pending = [*inputs.package_requirements(), *_parsed([*lines, *TEST_RUNNER], inputs)]
+    pending = [*inputs.package_requirements(), *inputs.applicable([*lines, *TEST_RUNNER])]
     pending += map(Requirement, installed)
     if extra := stack.for_accelerator(inputs).extra:
         pending.append(Requirement(f"jax[{extra}]"))
@@ -43,7 +42,8 @@ def unmet(inputs: Inputs) -> list[str]:
         requirement.marker = None
         name = canonicalize_name(requirement.name)
         if (found := installed.get(name)) is None:
-            problems += [] if name in members or _is_dropped(name, inputs) else [str(requirement)]
+            if name not in members and not _is_dropped(name, inputs):
+                problems.append(str(requirement))
         elif name not in chosen and not requirement.specifier.contains(found.version, True):
             problems.append(f"{requirement} (it has {found.version})")
         elif (key := (name, frozenset(requirement.extras))) not in seen:
@@ -65,10 +65,8 @@ def _needs_of(found: metadata.Distribution, inputs: Inputs) -> list[str]:
 
     stated = (entry.get("requires-dist", []) for entry in entries("dependency-metadata"))
     needs = next(stated, found.requires or [])
-    added, excluded = (
-        [line for entry in entries(key) for line in entry["dependencies"]]
-        for key in ("override-dependencies", "exclude-dependencies")
-    )
+    added = [line for entry in entries("override-dependencies") for line in entry["dependencies"]]
+    excluded = [line for entry in entries("exclude-dependencies") for line in entry["dependencies"]]
     replaced = {canonicalize_name(Requirement(line).name) for line in added + excluded}
     return [n for n in needs if canonicalize_name(Requirement(n).name) not in replaced] + added
 
@@ -82,15 +80,7 @@ def _is_dropped(name: str, inputs: Inputs) -> bool:
     if name in [canonicalize_name(each) for each in excluded if isinstance(each, str)]:
         return True
     overrides = [o for o in inputs.uv_project.overrides if canonicalize_name(o.name) == name]
-    return bool(overrides) and not any(_parsed(map(str, overrides), inputs))
-
-
-def _parsed(lines: Iterable[str], inputs: Inputs) -> Iterator[Requirement]:
-    for line in lines:
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line)
-            if not requirement.marker or requirement.marker.evaluate(inputs.interpreter.markers):
-                yield requirement
+    return bool(overrides) and not inputs.applicable(map(str, overrides))
 
 
 def _absent_folders(

@@ -35,9 +35,8 @@ def with_included(groups: Mapping[str, object], names: Iterable[str]) -> list[st
     while pending:
         if (name := canonicalize_name(pending.pop())) not in found:
             found.append(name)
-            pending += [
-                str(i.get("include-group")) for i in _items(groups, name) if isinstance(i, dict)
-            ]
+            includes = [item for item in _items(groups, name) if isinstance(item, dict)]
+            pending += [str(item.get("include-group")) for item in includes]
     return found
 
 

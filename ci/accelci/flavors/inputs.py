@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -53,12 +53,13 @@ class Inputs:
 
     @property
     def _extras_and_groups(self) -> list[str]:
-        own = (
-            self.package.metadata.with_included(self.interpreter, self.extras)
-            if self.package
-            else ()
-        )
-        return [*own, *groups.with_included(self.groups, self.project.settings.dependency_groups)]
+        extras: set[str] = set()
+        if self.package:
+            extras = self.package.metadata.with_included(self.interpreter, self.extras)
+        return [
+            *extras,
+            *groups.with_included(self.groups, self.project.settings.dependency_groups),
+        ]
 
     @property
     def ties(self) -> dict[str, uv_settings.Table]:
@@ -112,8 +113,13 @@ class Inputs:
 
     def direct_requirements(self) -> list[Requirement]:
         """List what the project itself asks for, on this Python and platform."""
-        found = self.package_requirements()
-        for line in (*self.dependencies, *self.file_lines, *self.group_lines()):
+        lines = [*self.dependencies, *self.file_lines, *self.group_lines()]
+        return self.package_requirements() + self.applicable(lines)
+
+    def applicable(self, lines: Iterable[str]) -> list[Requirement]:
+        """Parse the lines that are requirements, and keep those for this Python and platform."""
+        found = []
+        for line in lines:
             with contextlib.suppress(InvalidRequirement):
                 requirement = Requirement(line)
                 if not requirement.marker or requirement.marker.evaluate(self.interpreter.markers):
@@ -136,7 +142,7 @@ class Inputs:
             *self.dependencies,
             *(line for line in self.file_lines if not _SOURCE.fullmatch(line)),
             repr(self.groups),
-            str(self.project.settings.oldest_libtpu_weeks) * (flavor.libtpu == "oldest"),
+            str(self.project.settings.oldest_libtpu_weeks) if flavor.libtpu == "oldest" else "",
             f"{flavor.jax} {flavor.jaxlib} {flavor.libtpu} {flavor.nightly_date} {flavor.wheels}",
         ]
         if flavor.takes_lowest:
@@ -152,12 +158,11 @@ class Inputs:
         """Digest the uv settings that `digest` leaves out. Older locks do not have this one."""
         tied = {name: index["name"] for name, index in self.ties.items()}
         for name, url in self.locations.items():  # Another checkout must get the same digest.
-            path = unquote(url.removeprefix("file://"))
-            tied[name] = (
-                redact.urls(url)
-                if path == unquote(url)
-                else os.path.relpath(path, self.project.root)
-            )
+            if url.startswith("file://"):
+                path = unquote(url.removeprefix("file://"))
+                tied[name] = os.path.relpath(path, self.project.root)
+            else:
+                tied[name] = redact.urls(url)
         text = json.dumps(
             [uv_settings.choices(self.uv_project.settings), tied], sort_keys=True, default=str
         )
@@ -182,8 +187,9 @@ def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
     resolution = own.settings.get("resolution", "highest")
     if resolution != "highest" and not (flavor.takes_lowest or project.settings.uv_lock):
         flavor = dataclasses.replace(flavor, resolution=resolution)
-    for source in filter(None, map(_SOURCE.fullmatch, lines(with_constraints=True))):
-        if source[1] in ("-i", "--index-url"):
+    file_lines = lines(with_constraints=True)
+    for line in file_lines:
+        if (source := _SOURCE.fullmatch(line)) and source[1] in ("-i", "--index-url"):
             uv.use_default_index_of_project(os.path.expandvars(source[2]))
     uv_settings.check_environments(own.settings, uv.interpreter.markers)
     follows_uv_lock = project.settings.uv_lock and not flavor.takes_lowest
@@ -193,7 +199,7 @@ def gather(uv: Uv, flavor_name: str, accelerator: Accelerator) -> Inputs:
         flavor=flavor,
         accelerator=accelerator,
         requirement_files=paths,
-        file_lines=lines(with_constraints=True),
+        file_lines=file_lines,
         required_lines=lines(with_constraints=False),
         package=package.find(uv, project.extras(accelerator)),
         groups=_groups(project, own.root),

@@ -66,7 +66,7 @@ def find(request: str | None) -> Path:
     return Path(output.stdout.strip()).absolute()
 
 
-def newest_at_hand(allowed: SpecifierSet) -> str | None:
+def newest_installed(allowed: SpecifierSet) -> str | None:
     """Return the newest installed version, such as "3.13", that the project allows."""
     from uv import find_uv_bin
 

@@ -15,10 +15,12 @@ def refresh_options(inputs: Inputs) -> list[str]:
     lines += [*map(str, inputs.package_requirements()), *inputs.locations.values()]
     lines += map(str, inputs.uv_project.overrides)
     folders = {folder for line in lines if (folder := _folder_in(line, inputs.project.root))}
-    if not all(package.has_fixed_needs(each) for each in folders if not own or each != own.folder):
+    if own:
+        folders.discard(own.folder)
+    if not all(map(package.has_static_requirements, folders)):
         return ["--refresh"]  # Only a build can tell the name of some folders' packages.
     # For an editable install, accelci has just had the project's metadata built.
-    if own and own.install != "editable" and not package.has_fixed_needs(own.folder):
+    if own and own.install != "editable" and not package.has_static_requirements(own.folder):
         return [f"--refresh-package={own.metadata.name}"]
     return []
 
@@ -27,8 +29,7 @@ def _folder_in(line: str, root: Path) -> Path | None:
     if url := re.search(r"file:(?://)?([^\s#\[]+)", line):
         place = unquote(url[1]).replace("${PROJECT_ROOT}", str(root))
     else:
-        place = re.split(r"[\[;]", re.sub(r"^(-e|--editable)[=\s]*|^[^/]*@\s*", "", line))[
-            0
-        ].strip()
+        without_prefix = re.sub(r"^(-e|--editable)[=\s]*|^[^/]*@\s*", "", line)
+        place = re.split(r"[\[;]", without_prefix)[0].strip()
     is_package = any((root / place / name).is_file() for name in ("pyproject.toml", "setup.py"))
     return (root / place).resolve() if place and is_package else None

@@ -80,7 +80,8 @@ def _config_folders(env: Mapping[str, str]) -> list[Path]:
 
 
 def _pip_files(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    home, (*system, user) = Path(env.get("HOME", "/")), _config_folders(env)
+    home = Path(env.get("HOME", "/"))
+    *system, user = _config_folders(env)
     paths = [
         Path("/etc/pip.conf"),
         *(folder / "pip/pip.conf" for folder in system),

@@ -16,7 +16,7 @@ def by_date(source: Source, name: str) -> ByDate:
     nightlies = {wheel.date: wheel for wheel in wheels if wheel.date}
     if not nightlies:
         instead = f", only releases up to {wheels[-1].version}" if wheels else ""
-        raise _lack(source, name, f"nightly of {name}", instead)
+        raise _missing_error(source, name, f"nightly of {name}", instead)
     return nightlies
 
 
@@ -24,10 +24,10 @@ def exact(source: Source, name: str, version: Version) -> Wheel:
     for wheel in reversed(source.wheels(name)):
         if version in (wheel.version, Version(wheel.version.public)):
             return wheel
-    raise _lack(source, name, f"{name} {version}")
+    raise _missing_error(source, name, f"{name} {version}")
 
 
-def _lack(source: Source, name: str, what: str, instead: str = "") -> AccelciError:
+def _missing_error(source: Source, name: str, what: str, instead: str = "") -> AccelciError:
     lack = f"no {what} for {source.interpreter} at {source}{instead}"
     if name.startswith("libtpu"):
         return LibtpuMissing(f"there is {lack}", source.variable)

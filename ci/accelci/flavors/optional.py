@@ -49,13 +49,13 @@ class Bundle:
 
 
 @dataclass(frozen=True)
-class Offering:
+class OptionalRequirements:
     bundles: Sequence[Bundle]
     requires_python: str
     members: Sequence[str]  # These are the other packages of a workspace whose root is here.
 
 
-def find(uv: Uv) -> Offering:
+def find(uv: Uv) -> OptionalRequirements:
     folder = package.folder_of(uv.project)
     workspace, metadata = uv.uv_project, _metadata(uv, folder)
     bundles = [*_extras(uv, metadata)] if metadata else []
@@ -71,7 +71,9 @@ def find(uv: Uv) -> Offering:
     members = {n: f for n, f in workspace.members.items() if folder == workspace.root != f}
     for name, member in members.items():
         bundles += _of_member(uv, name, member)
-    return Offering(bundles, metadata.requires_python if metadata else "", list(members))
+    return OptionalRequirements(
+        bundles, metadata.requires_python if metadata else "", list(members)
+    )
 
 
 def _metadata(uv: Uv, folder: Path) -> package.Metadata | None:

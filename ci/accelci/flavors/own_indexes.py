@@ -88,14 +88,15 @@ def resolve(
     bounds = {name: [Requirement(line) for line in constraints.get(name, ())] for name in ties}
     options = [arg for arg in args if str(arg).startswith("--resolution")]
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
+        folder = Path(scratch)
         # Until a tied package is known to be needed, an empty wheel keeps uv from looking for it.
-        wheels = {name: _wheel(Path(scratch), name, _fitting(bounds[name]), "") for name in ties}
+        wheels = {name: _placeholder(folder, name, _fitting_version(bounds[name])) for name in ties}
         while True:
             replaced = [
                 line for name, own in overrides.items() if name not in wheels for line in own
             ]
             replaced += [_as_override(name, path, overrides[name]) for name, path in wheels.items()]
-            files_of_lists = _as_files({**lists, "overrides": replaced}, Path(scratch))
+            files_of_lists = _as_files({**lists, "overrides": replaced}, folder)
             with requiring(sorted(needed), ties) as pyproject:
                 text = uv.compile(lines, *pyproject, *args, *files_of_lists, as_of=as_of, goal=goal)
             found = [n for n in wheels.keys() - chosen.keys() if f"\n{n} @ " in f"\n{text.stdout}"]
@@ -104,8 +105,8 @@ def resolve(
             for name in found:
                 if overrides[name]:  # An override would replace the requirement that ties it.
                     wanted = [*overrides[name], *(str(b) for b in bounds[name] if not b.url)]
-                    chosen[name], metadata = _alone(uv, name, wanted, options, ties, as_of)
-                    wheels[name] = _wheel(Path(scratch), name, str(chosen[name].version), metadata)
+                    chosen[name], metadata = _resolve_alone(uv, name, wanted, options, ties, as_of)
+                    wheels[name] = _placeholder(folder, name, str(chosen[name].version), metadata)
                 else:
                     needed.add(name)
                     del wheels[name]
@@ -119,7 +120,7 @@ def _by_name(lines: Sequence[str]) -> dict[str, list[str]]:
     return found
 
 
-def _fitting(constraints: Sequence[Requirement]) -> str:
+def _fitting_version(constraints: Sequence[Requirement]) -> str:
     """Return a version for the empty wheel, since constraints hold for it too."""
     bounds = [bound for each in constraints for bound in each.specifier]
     named = [bound.version.removesuffix(".*") for bound in bounds]
@@ -143,7 +144,7 @@ def _as_files(lists: Mapping[str, Sequence[str]], folder: Path) -> Iterator[str]
             yield f"--{option}={path.as_uri()}"  # uv splits a plain path at spaces.
 
 
-def _alone(
+def _resolve_alone(
     uv: Uv,
     name: str,
     requirements: Sequence[str],
@@ -167,7 +168,7 @@ def _alone(
     return dataclasses.replace(entry, index=ties[name]["name"]), metadata
 
 
-def _wheel(folder: Path, name: str, version: str, metadata: str) -> Path:
+def _placeholder(folder: Path, name: str, version: str, metadata: str = "") -> Path:
     """Write a wheel that has nothing but metadata."""
     stem = f"{name.replace('-', '_')}-{version}"
     path = Path(tempfile.mkdtemp(dir=folder), f"{stem}-py3-none-any.whl")

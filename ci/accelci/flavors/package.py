@@ -120,7 +120,7 @@ def offered_metadata(uv: Uv, folder: Path) -> Metadata | None:
     return _static_metadata(pyproject.get("project", {})) or _built_metadata(folder, uv, False)
 
 
-def has_fixed_needs(folder: Path) -> bool:
+def has_static_requirements(folder: Path) -> bool:
     """Tell whether pyproject.toml alone says what a folder needs, and names no further folder."""
     pyproject = config.read_pyproject(folder)
     metadata = _static_metadata(pyproject.get("project", {}))
@@ -148,9 +148,8 @@ def _guess_install(folder: Path, pyproject: dict[str, Any]) -> str:
 
 
 def _static_metadata(table: dict[str, Any]) -> Metadata | None:
-    if "name" not in table or {"dependencies", "optional-dependencies"} & {
-        *table.get("dynamic", ())
-    }:
+    keys = {"dependencies", "optional-dependencies"}
+    if "name" not in table or keys.intersection(table.get("dynamic", ())):
         return None
     optional = table.get("optional-dependencies", {})
     requires = []
@@ -158,7 +157,8 @@ def _static_metadata(table: dict[str, Any]) -> Metadata | None:
         for extra, texts in {"": table.get("dependencies", []), **optional}.items():
             for requirement in map(Requirement, texts):
                 markers = [f"({requirement.marker})"] if requirement.marker else []
-                markers += [f'extra == "{canonicalize_name(extra)}"'] if extra else []
+                if extra:
+                    markers.append(f'extra == "{canonicalize_name(extra)}"')
                 requirement.marker = None
                 requires.append(f"{requirement} ; {' and '.join(markers)}".removesuffix(" ; "))
     except (InvalidRequirement, TypeError) as error:

@@ -14,7 +14,7 @@ from accelci.flavors import nightly, sources, stack
 from accelci.flavors.inputs import Inputs, has_lower_bound
 
 
-class Offer(NamedTuple):
+class WheelAtSource(NamedTuple):
     """This source has this wheel."""
 
     source: sources.Source
@@ -25,7 +25,7 @@ class Offer(NamedTuple):
 class StackPlan:
     """The plan has the packages that the flavor decides. The resolver chooses the others."""
 
-    wheels: Mapping[str, Offer]
+    wheels: Mapping[str, WheelAtSource]
     releases: Mapping[str, Version]
     # The oldest supported libtpu depends on jaxlib's date, which only a first resolution gives.
     awaits_oldest_libtpu: bool
@@ -47,16 +47,16 @@ def make(inputs: Inputs, as_of: datetime.date | None) -> StackPlan:
             f"{inputs.interpreter.platform}. Run it on x86-64 Linux."
         )
     offered = sources.for_flavor(inputs.project, flavor, inputs.interpreter)
-    wheels: dict[str, Offer] = {}
+    wheels: dict[str, WheelAtSource] = {}
     releases: dict[str, Version] = {}
     for wheel in _local_wheels(offered["wheels"], inputs) if flavor.wheels else ():
-        wheels[wheel.name] = Offer(offered["wheels"], wheel)
+        wheels[wheel.name] = WheelAtSource(offered["wheels"], wheel)
     for name, version in _fixed_versions(inputs, as_of).items():
         if name in wheels:
             continue
         if sources.nightly_date(version):
             source = offered[sources.nightly_source_kind(name)]
-            wheels[name] = Offer(source, nightly.exact(source, name, version))
+            wheels[name] = WheelAtSource(source, nightly.exact(source, name, version))
         else:
             releases[name] = version
 
@@ -66,7 +66,7 @@ def make(inputs: Inputs, as_of: datetime.date | None) -> StackPlan:
         decided.add("libtpu")
     undecided = {n: offered[sources.nightly_source_kind(n)] for n in names if n not in decided}
     for name, wheel in _nightlies(inputs, undecided, as_of).items():
-        wheels[name] = Offer(undecided[name], wheel)
+        wheels[name] = WheelAtSource(undecided[name], wheel)
     return StackPlan(wheels, releases, awaits_oldest)
 
 

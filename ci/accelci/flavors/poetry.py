@@ -18,12 +18,10 @@ def groups(pyproject: Mapping[str, Any], folder: Path) -> dict[str, list[object]
     """Return each group as the standard has it: requirements, and tables that include others."""
     table = pyproject.get("tool", {}).get("poetry", {})
     found: dict[str, list[object]] = {}
-    older = (
-        [("dev", {"dependencies": table["dev-dependencies"]})]
-        if "dev-dependencies" in table
-        else []
-    )
-    for name, group in [*older, *table.get("group", {}).items()]:
+    tables = list(table.get("group", {}).items())
+    if "dev-dependencies" in table:  # The older spelling of the group `dev`.
+        tables.insert(0, ("dev", {"dependencies": table["dev-dependencies"]}))
+    for name, group in tables:
         try:
             items: list[object] = [{"include-group": g} for g in group.get("include-groups", ())]
             for package, given in group.get("dependencies", {}).items():
@@ -58,15 +56,14 @@ def _requirements(name: str, given: Any, folder: Path) -> Iterator[str]:
             table["path"] = (folder / table["path"]).resolve()
         extras = f"[{','.join(table['extras'])}]" if table.get("extras") else ""
         url = uv_project.url_of(table)
-        text = (
-            f"{name}{extras} @ {url}"
-            if url
-            else f"{name}{extras}{bounds(table.get('version', ''))}"
-        )
+        url_or_bounds = f" @ {url}" if url else bounds(table.get("version", ""))
+        text = f"{name}{extras}{url_or_bounds}"
         pythons = list(map(_python_marker, re.split(r"\|+", table.get("python", ""))))
         markers = [f"({' or '.join(pythons)})"] if all(pythons) else []
-        markers += [f"sys_platform == '{table['platform']}'"] if "platform" in table else []
-        markers += [f"({table['markers']})"] if "markers" in table else []
+        if "platform" in table:
+            markers.append(f"sys_platform == '{table['platform']}'")
+        if "markers" in table:
+            markers.append(f"({table['markers']})")
         yield str(Requirement(f"{text} ; {' and '.join(markers)}" if markers else text))
 
 

@@ -46,7 +46,7 @@ def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
     wheels = {name: house.store(offer.source, offer.wheel) for name, offer in plan.wheels.items()}
     if plan.awaits_oldest_libtpu:
         plan = plan.with_libtpu(_oldest_libtpu(inputs, plan, wheels, as_of))
-    lock = _with_libtpu_if_any(inputs, plan, wheels, as_of)
+    lock = _resolve_jax_first(inputs, plan, wheels, as_of)
     if inputs.flavor.takes_lowest:
         lock = _with_lowest_versions(inputs, plan, wheels, as_of, lock)
     if inputs.locked:
@@ -59,7 +59,7 @@ def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
     return lock
 
 
-def _with_libtpu_if_any(
+def _resolve_jax_first(
     inputs: Inputs, plan: StackPlan, wheels: Fetched, as_of: datetime.date | None
 ) -> Lock:
     """Choose JAX first. Left to itself, uv would try ever older ones until one has its libtpu."""
@@ -125,7 +125,7 @@ def _oldest_libtpu(
         pin = oldest.pin_in(from_checkout or wheels["jax"].metadata(), inputs)
         versions = _compile(_without_libtpu(inputs), plan, wheels, as_of).versions
     else:
-        versions = _with_libtpu_if_any(inputs, plan, wheels, as_of).versions
+        versions = _resolve_jax_first(inputs, plan, wheels, as_of).versions
         pin = SpecifierSet(f"=={versions['libtpu']}" if "libtpu" in versions else "")
     return oldest.choose(inputs, versions["jaxlib"], pin)
 

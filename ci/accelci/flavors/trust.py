@@ -26,9 +26,8 @@ def _declared(inputs: Inputs) -> Iterator[str]:
     yield from map(str, (*inputs.uv_project.overrides, *inputs.uv_project.constraints))
     yield from uv_settings.added_requirements(inputs.uv_project.settings)
     for group in inputs.groups.values():
-        yield from (
-            (item for item in group if isinstance(item, str)) if isinstance(group, list) else ()
-        )
+        if isinstance(group, list):
+            yield from (item for item in group if isinstance(item, str))
 
 
 def _address(requirement: str, root: Path) -> str:
@@ -78,9 +77,9 @@ def check_packages(lock: Lock, inputs: Inputs) -> None:
             if name in installed and name not in reached:
                 reached.add(name)
                 wanted += installed[name].requires or []
-    if strangers := sorted(installed.keys() - reached):
+    if unneeded := sorted(installed.keys() - reached):
         shutil.rmtree(venv)
         raise UsageError(
-            f"The record installs {', '.join(strangers)}, which this project does not need. "
+            f"The record installs {', '.join(unneeded)}, which this project does not need. "
             + _REMEDY
         )

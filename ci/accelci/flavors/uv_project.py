@@ -44,10 +44,10 @@ class UvProject:
 
         # uv locks all extras and groups together, so a source of one holds for the others too,
         # unless they are declared to conflict.
-        rivals = _names_in(self.settings.get("conflicts"))
+        conflicting = _names_in(self.settings.get("conflicts"))
         own = {"", *map(canonicalize_name, chosen)}
         fitting = [(n, s) for n, each in self.sources.items() for s in each if applies(s)]
-        shared = {name: source for name, source in fitting if scope(source) not in rivals}
+        shared = {name: source for name, source in fitting if scope(source) not in conflicting}
         return shared | {name: source for name, source in fitting if scope(source) in own}
 
     def ties(self, markers: Mapping[str, str], chosen: Collection[str]) -> dict[str, Table]:
@@ -114,9 +114,8 @@ def read(project: config.Project) -> UvProject:
         if not settings.get("no-sources") and name not in ignored
     }
     uv_settings.drop_builds_with_sources(settings, sources.keys())
-    overrides, constraints = (
-        _requirements(settings, f"{kind}-dependencies", root) for kind in ("override", "constraint")
-    )
+    overrides = _requirements(settings, "override-dependencies", root)
+    constraints = _requirements(settings, "constraint-dependencies", root)
     return UvProject(root, members, sources, settings, overrides, constraints)
 
 
@@ -125,22 +124,20 @@ def _workspace(folder: Path) -> tuple[Path, list[Path]]:
     above = [parent for parent in folder.parents if (parent / "pyproject.toml").is_file()]
     for root in (folder, *above[:1]):
         if (workspace := tool_table(root).get("workspace")) is not None:
-            members, excluded = (
-                {
-                    path.resolve()
-                    for pattern in list_in(workspace, key, str, root)
-                    for path in _matches(root, pattern)
-                }
-                for key in ("members", "exclude")
-            )
+            members = _matches(root, list_in(workspace, "members", str, root))
+            excluded = _matches(root, list_in(workspace, "exclude", str, root))
             if folder == root or folder in members - excluded:
                 return root, [root, *sorted(members - excluded - {root})]
     return folder, []
 
 
-def _matches(root: Path, pattern: str) -> Iterator[Path]:
-    paths = (root / name for name in glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-    return (path for path in paths if (path / "pyproject.toml").is_file())
+def _matches(root: Path, patterns: Iterable[str]) -> set[Path]:
+    paths = (
+        root / name
+        for pattern in patterns
+        for name in glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+    )
+    return {path.resolve() for path in paths if (path / "pyproject.toml").is_file()}
 
 
 def _sources(folder: Path, root: Path, settings: Table) -> Iterator[tuple[str, list[Table]]]:
@@ -190,9 +187,8 @@ def _with_nested_paths(sources: dict[str, list[Table]]) -> dict[str, list[Table]
     for path in (source.get("path") for each in sources.values() for source in each):
         if isinstance(path, Path) and (path / "pyproject.toml").is_file():
             theirs = _in_use(of_dependency(path).sources.items(), path)
-            found = {
-                n: each for n, each in theirs.items() if all("path" in s for s in each)
-            } | found
+            local = {n: each for n, each in theirs.items() if all("path" in s for s in each)}
+            found = local | found
     return found if len(found) == len(sources) else _with_nested_paths(found)
 
 

@@ -89,9 +89,11 @@ def read(project: config.Project, workspace: Path) -> Table:
     names_indexes = any(key in table or key in own for key in _INDEXES)
     of_pip = {key: pip[key] for key in _INDEXES if key in pip and not names_indexes}
     ignored = project.settings.ignore_uv_settings
-    for key in pip.keys() & _APPLIED - of_pip.keys() if "pip" not in ignored else ():
-        warn(f"pip.{key}", "is for `uv pip` alone, and accelci follows `uv sync`", "pip")
-    table = _with_absolute_paths(table if "pip" in ignored else table | of_pip, folder)
+    if "pip" not in ignored:
+        for key in pip.keys() & (_APPLIED - of_pip.keys()):
+            warn(f"pip.{key}", "is for `uv pip` alone, and accelci follows `uv sync`", "pip")
+        table = table | of_pip
+    table = _with_absolute_paths(table, folder)
     if folder != workspace or file.exists():
         kept = _with_absolute_paths({k: own[k] for k in _OF_THE_PROJECT if k in own}, workspace)
         names = {index.get("name") for index in table.get("index", ())}
@@ -103,15 +105,19 @@ def read(project: config.Project, workspace: Path) -> Table:
             msgspec.convert(table[key], _SHAPES[key])
         except msgspec.ValidationError as error:
             raise UsageError(f"uv's `{key}` in {files.shown(folder)}/: {error}.") from None
+    _warn_of_unapplied(table, project.settings.uv_lock)
+    return table
+
+
+def _warn_of_unapplied(table: Table, follows_uv_lock: bool) -> None:
     for key in filter(table.get, table):
         if key in _FOR_ALL_PLATFORMS:
-            if not project.settings.uv_lock:
+            if not follows_uv_lock:
                 warn(key, "is for a lock of all platforms. Set uv-lock = true to get its versions")
         elif key in _NOT_APPLIED:
             warn(key, _NOT_APPLIED[key])
         elif key not in (*_APPLIED, *_HARMLESS.split()):
             warn(key, "is unknown to accelci")
-    return table
 
 
 def _has_settings(folder: Path) -> bool:
@@ -153,9 +159,8 @@ def drop_builds_with_sources(table: Table, sourced: Collection[str]) -> None:
 
 def _with_absolute_paths(table: Table, folder: Path) -> Table:
     def absolute(location: object) -> str:
-        return (
-            str(location) if "://" in str(location) else (folder / str(location)).resolve().as_uri()
-        )
+        text = str(location)
+        return text if "://" in text else (folder / text).resolve().as_uri()
 
     result = dict(table)
     if "index" in table:
@@ -213,9 +218,8 @@ def for_uv(table: Table, command: str, as_of: datetime.date | None) -> Table:
             if not (isinstance(entry, str) and canonicalize_name(entry) in ours)
         ]
     if "prerelease" in result:
-        result["prerelease-package"] = table.get("prerelease-package", {}) | dict.fromkeys(
-            ours, "if-necessary"
-        )
+        defaults = dict.fromkeys(ours, "if-necessary")
+        result["prerelease-package"] = table.get("prerelease-package", {}) | defaults
     cutoff = f"{as_of}T23:59:59Z" if as_of else None
     if own := result.pop("exclude-newer", None):
         exempt = dict.fromkeys(ours, cutoff or False)
@@ -234,11 +238,12 @@ def for_uv(table: Table, command: str, as_of: datetime.date | None) -> Table:
 def _formats(table: Table) -> Table:
     """`uv pip` has other names for the choice between wheels and sources."""
     formats = {}
-    for ours, key in (("only-binary", "no-build"), ("no-binary", "no-binary")):
+    for pip_key, key in (("only-binary", "no-build"), ("no-binary", "no-binary")):
         names = [":all:"] if table.get(key) is True else table.get(f"{key}-package", [])
-        names = [*names, *(table[ours] if isinstance(table.get(ours), list) else ())]
+        if isinstance(table.get(pip_key), list):
+            names = [*names, *table[pip_key]]
         if names:
-            formats[ours] = names
+            formats[pip_key] = names
     return {"pip": formats} if formats else {}
 
 

@@ -88,4 +88,7 @@ class Wheelhouse:
         for path in (path for path in self._folder.glob("*") if _OURS.fullmatch(path.name)):
             with contextlib.suppress(OSError):
                 if time.time() - path.stat().st_mtime > KEEP_UNUSED_DAYS * 86400:
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    if path.is_dir():
+                        shutil.rmtree(path)
+                    else:
+                        path.unlink()

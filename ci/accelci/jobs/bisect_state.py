@@ -36,7 +36,7 @@ class Question:
 class BisectState:
     def __init__(self, project: config.Project, question: Question, folder: Path) -> None:
         self._path = folder / "bisect.json"
-        options, sources = question.options, _sources(project)
+        options, sources = question.options, _source_times(project)
         variables = replay.variables(os.environ, project.settings)
         # It leaves out the two ends, so that a wider range keeps the outcomes.
         self._key = {
@@ -49,7 +49,7 @@ class BisectState:
             "workers": options.workers,
             # The next four are digests, since they may be long or hold a secret.
             "pytest_args": _digest(options.pytest_args),
-            "settings": _digest(_changed(project.settings)),
+            "settings": _digest(_without_defaults(project.settings)),
             "sources": _digest(sources),
             "variables": _digest(variables),
         }
@@ -59,10 +59,8 @@ class BisectState:
     def read(self) -> dict[str, bool]:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             state = json.loads(self._path.read_text())
-            if (state["version"], state["key"]) in [
-                (FORMAT_VERSION, self._key),
-                (1, self._old_key),
-            ]:
+            accepted = [(FORMAT_VERSION, self._key), (1, self._old_key)]
+            if (state["version"], state["key"]) in accepted:
                 return dict(state["outcomes"])
         return {}
 
@@ -75,20 +73,20 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _changed(value: Any) -> object:
+def _without_defaults(value: Any) -> object:
     """Return a part of config as a user would write it, without what is at its default."""
     if dataclasses.is_dataclass(value):
         return {
-            key_name(field.name): _changed(getattr(value, field.name))
+            key_name(field.name): _without_defaults(getattr(value, field.name))
             for field in dataclasses.fields(value)
             if getattr(value, field.name) != default_of(field)
         }
     if isinstance(value, dict):
-        return {key: _changed(item) for key, item in value.items()}
-    return list(map(_changed, value)) if isinstance(value, tuple) else value
+        return {key: _without_defaults(item) for key, item in value.items()}
+    return list(map(_without_defaults, value)) if isinstance(value, tuple) else value
 
 
-def _sources(project: config.Project) -> list[tuple[str, int]]:
+def _source_times(project: config.Project) -> list[tuple[str, int]]:
     """List the times of the project's code, config and requirements, with or without git."""
     found = []
     for folder, folders, names in os.walk(project.root):

@@ -1,7 +1,6 @@
 """This job looks at a project, and writes the config and the other files that it needs."""
 
 import dataclasses
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from packaging.utils import canonicalize_name
 from accelci import config, log
 from accelci.accelerators import ACCELERATORS
 from accelci.ci_providers.interface import WorkflowProvider
+from accelci.config.values import toml_line
 from accelci.errors import Unavailable
 from accelci.flavors import checkout, interpreter, optional, package, uv_project
 from accelci.flavors.optional import Bundle
@@ -29,10 +29,6 @@ def init(project: config.Project, provider: WorkflowProvider, source: str | None
     scaffold.write_missing(project, provider, requirement, settings)
 
 
-def _line(key: str, value: object) -> str:
-    return f"{key} = {json.dumps(value, ensure_ascii=False)}"
-
-
 def _all_settings(project: config.Project) -> Iterator[str]:
     folder = package.folder_of(project)
     is_at_the_top = package.is_in(folder) or uv_project.read(project).members
@@ -40,11 +36,11 @@ def _all_settings(project: config.Project) -> Iterator[str]:
     if chosen := _main_package(project.root, candidates):
         name = str(chosen.relative_to(project.root))
         log.info(f"The project's package is in {name}/.")
-        yield _line("package-dir", name)
+        yield toml_line("package-dir", name)
         tests = checkout.test_files(project.root)
         if tests and all(path.is_relative_to(chosen) for path in tests):
             yield "# All tests are there too, so pytest starts there and finds its config."
-            yield _line("working-directory", name)
+            yield toml_line("working-directory", name)
         settings = dataclasses.replace(project.settings, package_dir=name)
         project = dataclasses.replace(project, settings=settings)
     elif candidates:
@@ -53,7 +49,7 @@ def _all_settings(project: config.Project) -> Iterator[str]:
             f"There are packages in {', '.join(names)}, and no session will install any of them. "
             "Run `accelci init` in the one to test, or set package-dir in accelci.toml."
         )
-        yield from (f"# {_line('package-dir', name)}" for name in names)
+        yield from (f"# {toml_line('package-dir', name)}" for name in names)
     yield from _settings(project)
 
 
@@ -66,28 +62,30 @@ def _main_package(root: Path, candidates: Sequence[Path]) -> Path | None:
 
 
 def _settings(project: config.Project) -> Iterator[str]:
-    offering = optional.find(Uv(project, interpreter.inspect(interpreter.find(None))))
-    extras = {bundle.purpose: bundle for bundle in offering.bundles if bundle.setting == "extras"}
-    own = {name: [e for e in a.usual_extras if e in extras][:1] for name, a in ACCELERATORS.items()}
+    found = optional.find(Uv(project, interpreter.inspect(interpreter.find(None))))
+    extras = {bundle.purpose: bundle for bundle in found.bundles if bundle.setting == "extras"}
+    extra_of = {}
+    for name, accelerator in ACCELERATORS.items():
+        if present := [extra for extra in accelerator.usual_extras if extra in extras]:
+            extra_of[name] = extras[present[0]]
     usual = project.settings.accelerators
-    yield _line("accelerators", [name for name in ACCELERATORS if own[name] or name in usual])
-    yield _line("python", _python(offering.requires_python))
-    lists: dict[str, list[str]] = {"dependencies": list(offering.members)}
-    for bundle in _for_tests(offering.bundles):
+    yield toml_line("accelerators", [n for n in ACCELERATORS if n in extra_of or n in usual])
+    yield toml_line("python", _python(found.requires_python))
+    lists: dict[str, list[str]] = {"dependencies": list(found.members)}
+    for bundle in _for_tests(found.bundles):
         log.info(f"The tests' requirements come from {bundle.title}.")
         lists.setdefault(bundle.setting, []).extend(bundle.values)
-    yield from (_line(key, list(dict.fromkeys(each))) for key, each in lists.items() if each)
-    for name in filter(own.get, own):
-        yield _line(f"accelerator-extras.{name}", own[name])
-        extra = extras[own[name][0]]
+    yield from (toml_line(key, list(dict.fromkeys(each))) for key, each in lists.items() if each)
+    for name, extra in extra_of.items():
+        yield toml_line(f"accelerator-extras.{name}", [extra.purpose])
         # The version is in the extra's name, or in a requirement such as jax[cuda12].
         if version := re.search(r"cuda-?(1[23])\b", " ".join([extra.purpose, *extra.requirements])):
-            yield _line("cuda-version", int(version[1]))
+            yield toml_line("cuda-version", int(version[1]))
     if (uv_project.read(project).root / "uv.lock").exists():
         yield "# uv-lock = true  # This takes all versions but JAX's from uv.lock."
     if not _uses_the_marker(project):
         yield "# No test has the multi-device marker, so one that lacks devices is given all."
-        yield _line("auto-multi-device", True)
+        yield toml_line("auto-multi-device", True)
 
 
 def _python(requires: str) -> str:
@@ -96,7 +94,7 @@ def _python(requires: str) -> str:
         allowed = SpecifierSet(requires)
     except InvalidSpecifier:
         allowed = SpecifierSet()
-    if found := interpreter.newest_at_hand(allowed):
+    if found := interpreter.newest_installed(allowed):
         return found
     versions = (f"3.{minor}" for minor in range(interpreter.OLDEST.minor, 100))
     if (oldest := next((v for v in versions if f"{v}.99" in allowed), None)) is None:
@@ -111,9 +109,7 @@ def _for_tests(bundles: Sequence[Bundle]) -> list[Bundle]:
         return bool(words) and all(re.fullmatch(purpose, word) for word in words)
 
     for purpose in _PURPOSES:
-        if found := [
-            bundle for bundle in bundles if bundle.requirements and serves(bundle, purpose)
-        ]:
+        if found := [each for each in bundles if each.requirements and serves(each, purpose)]:
             return found
     return [bundle for bundle in bundles if bundle.purpose == "requirements"]
 

@@ -1,14 +1,13 @@
 """Tell the user which line of config would provide a module that the tests could not import."""
 
 import functools
-import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from accelci import config, files, log
-from accelci.config.values import field_name
+from accelci.config.values import field_name, toml_line
 from accelci.errors import AccelciError
 from accelci.flavors import checkout, interpreter, optional, package
 from accelci.flavors.uv import Uv
@@ -84,5 +83,4 @@ def _how_to_add_own_code(
 
 
 def _put_line(key: str, value: object) -> str:
-    line = f"{key} = {json.dumps(value, ensure_ascii=False)}"
-    return f"Put this line at the top of your config:\n{line}"
+    return f"Put this line at the top of your config:\n{toml_line(key, value)}"

@@ -106,7 +106,7 @@ def write_missing(
     else:
         wanted[path] = workflow_file.generate(project, provider)
     for path, text in wanted.items():
-        _offer(path, text)
+        _write_or_show(path, text)
     if "file://" in requirement:
         log.warning(
             "noxfile.py names this machine's accelci. For CI, put a git URL in its first lines."
@@ -114,7 +114,7 @@ def write_missing(
     log.info("Next: nox -s tpu_tests-pypi_latest")
 
 
-def _offer(path: Path, text: str) -> None:
+def _write_or_show(path: Path, text: str) -> None:
     name = files.shown(path)
     if not (path.exists() or path.is_symlink()):
         files.write_text(path, text)
