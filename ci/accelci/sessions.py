@@ -1,4 +1,4 @@
-"""This module adds the Nox sessions. Jobs are imported on use, which keeps `nox -l` quick."""
+"""Register the Nox sessions. Jobs are imported on use, which keeps `nox -l` quick."""
 
 import dataclasses
 import functools
@@ -116,7 +116,8 @@ def _own_python(session: nox.Session) -> Path:
 
 
 def _is_enabled(run: Callable[..., object]) -> bool:
-    """Find out whether nox carries out this kind of command, since its flags are not public."""
+    """Tell whether nox executes `session.run` or `session.run_install`, or skips it."""
+    # nox's --install-only and --no-install flags are not public, so try an empty command.
     return run("/bin/sh", "-c", "", silent=True, log=False, external=True) is not None
 
 

@@ -1,4 +1,4 @@
-"""This package reads the settings: defaults, then the project's file, then the environment."""
+"""Read the settings: defaults, then the project's file, then the environment."""
 
 from accelci.config import values
 from accelci.config.cost import Cost

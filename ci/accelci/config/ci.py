@@ -1,4 +1,4 @@
-"""This module defines the `suites`, `runners`, `matrix` and `workflow` tables."""
+"""The `suites`, `runners`, `matrix` and `workflow` tables."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -8,7 +8,7 @@ from accelci.config.types import CI_EVENTS, AcceleratorName, Count, Env, Name, V
 from accelci.config.values import Check, matching, not_empty
 from accelci.errors import either
 
-# This is one label, or several separated by commas.
+# One label, or several separated by commas.
 Labels = Annotated[
     str, Check(lambda text: all(map(str.strip, text.split(","))), "a runner's label")
 ]
@@ -62,7 +62,7 @@ class Runner:
 
     @property
     def known_as(self) -> str:
-        """Return the word for this runner in another's `needs`."""
+        """Return the name by which other runners' `needs` refer to this one."""
         return self.name or self.runs_on
 
     def __post_init__(self) -> None:

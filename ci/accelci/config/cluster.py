@@ -1,4 +1,4 @@
-"""This module defines the `clusters` tables."""
+"""The `clusters` tables."""
 
 import re
 from dataclasses import dataclass, field
@@ -81,14 +81,14 @@ class Cluster:
     scale_set: Name | None = None
     endpoint: Endpoint | None = None
 
-    # These say how to log in.
+    # How to log in.
     user: User | None = None
     port: Port | None = None
     key: str | None = None
     known_hosts: str | None = None
     ssh_config: str | None = None
 
-    # These say what the hosts get, and what comes back.
+    # What the hosts get, and what comes back.
     build: tuple[Command, ...] = ()
     deploy: tuple[Inside, ...] = ()
     collect: tuple[Inside, ...] = ()

@@ -1,16 +1,16 @@
-"""This module has the one table of cluster providers.
+"""The table of cluster providers.
 
-It is part of config, so that a cluster's keys can be checked without loading a cloud's SDK.
+The table is part of config, so that a cluster's keys can be checked without loading a cloud's SDK.
 """
 
 from typing import NamedTuple
 
 
 class ProviderTraits(NamedTuple):
-    module: str  # This module of `accelci.cluster.providers` has a function `create`.
-    keys: tuple[str, ...] = ()  # These keys of a cluster's table are for this provider alone.
+    module: str  # A module of `accelci.cluster.providers`, with a function `create`.
+    keys: tuple[str, ...] = ()  # The keys of a cluster's table that only this provider takes.
     required_keys: tuple[str, ...] = ()
-    extra: str = ""  # This extra of accelci holds the provider's SDK.
+    extra: str = ""  # The extra of accelci that installs the provider's SDK.
     is_remote: bool = True
     is_rented: bool = False  # A run starts the machines under a lease, and must give them back.
 

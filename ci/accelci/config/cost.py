@@ -1,4 +1,4 @@
-"""This module defines the `cost` table."""
+"""The `cost` table."""
 
 from dataclasses import dataclass
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""This module defines the `cuda-build` table."""
+"""The `cuda-build` table."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""This module defines the `gke` table, which names the cluster that node pools belong to."""
+"""The `gke` table, which names the cluster that node pools belong to."""
 
 import re
 from dataclasses import dataclass

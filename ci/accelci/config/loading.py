@@ -1,4 +1,4 @@
-"""This module finds the project's file, and lays the environment over it."""
+"""Load the project's config file, and override its settings from the environment."""
 
 import contextlib
 import dataclasses
@@ -25,8 +25,7 @@ else:
 
 MAX_CONFIG_BYTES = 2**20
 
-# These variables are from the scripts that accelci replaces. Later ones win, and ACCELCI_* wins
-# over all.
+# Variables of the scripts that accelci replaces. Later ones win, and ACCELCI_* wins over all.
 LEGACY_VARIABLES = {
     "JAXCI_HERMETIC_PYTHON_VERSION": "python",
     "JAXCI_PYTHON": "python",
@@ -77,7 +76,7 @@ class Project:
         return self.settings.extras + self.settings.accelerator_extras.get(accelerator.name, ())
 
     def with_suite(self, flag: str | None) -> "Project":
-        """Lay the suite that a flag or the `suite` setting names over the settings."""
+        """Apply the suite that `flag` names, or else the one in the `suite` setting."""
         settings = self.settings
         if (name := flag or settings.suite) is None:
             return self
@@ -106,7 +105,7 @@ class Project:
         return dataclasses.replace(self, settings=settings)
 
     def for_investigation(self) -> "Project":
-        """Return the project for repro and bisect, which excuse no failure and wait for nobody."""
+        """Adapt the project to repro and bisect: no excused failure, halt, shard or threshold."""
         flavors = self.settings.flavors.items()
         strict = {name: dataclasses.replace(f, allow_failure=False) for name, f in flavors}
         settings = dataclasses.replace(
@@ -244,7 +243,7 @@ def _with_built_in_flavors(settings: Settings, table: Any, place: str) -> dict[s
 
 
 def _variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that are set, each with its setting, weakest first."""
+    """Return the variables that are set, each with its setting. Later ones win."""
     own = {
         f"ACCELCI_{name.upper()}": name
         for name, kind in values.field_types(Settings).items()

@@ -1,4 +1,4 @@
-"""This module gives every config key its type and default. docs/reference.md describes them."""
+"""The type and default of each config key. docs/reference.md describes the keys."""
 
 import datetime
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ from accelci.config.types import (
 )
 from accelci.config.values import Check, at_least, matching
 
-# The last four are what the input of the workflow that accelci replaces can hold.
+# The last four are aliases, for the halt input of the workflow that accelci replaces.
 Halt = Literal["never", "before-tests", "on-failure", "no", "false", "yes", "true"]
 
 
@@ -110,7 +110,7 @@ class Settings:
     verbose: bool | None = None
     command_timeout: Seconds = 6 * 3600
 
-    # These say what a venv holds.
+    # What a venv holds.
     install: Literal["auto", "editable", "wheel", "dependencies", "none"] = "auto"
     package_dir: str = "."
     extras: tuple[Name, ...] = ()
@@ -123,7 +123,7 @@ class Settings:
     cuda_version: Literal[12, 13] = 13
     flavors: dict[Name, Flavor] = field(default_factory=dict)
 
-    # These say where it comes from.
+    # Where packages come from.
     index: str | None = None
     extra_indexes: tuple[str, ...] = ()
     index_strategy: Literal["first-index", "unsafe-first-match", "unsafe-best-match"] | None = None
@@ -135,7 +135,7 @@ class Settings:
     oldest_libtpu_date: datetime.date | None = None
     oldest_libtpu_version: Annotated[str, _version_or()] | None = None
 
-    # These say how tests run.
+    # How tests run.
     test_paths: tuple[str, ...] = ()
     working_directory: str = "."
     before_test: tuple[Command, ...] = ()
@@ -169,7 +169,7 @@ class Settings:
     fingerprints: bool = False
     test_helpers: tuple[str, ...] = ()
 
-    # These choose the hardware.
+    # Hardware.
     tpu: str | None = None
     simulate: str | None = None
     default_simulation: str = "v5e-8"
@@ -181,7 +181,7 @@ class Settings:
     tpu_pci_ids: dict[PciId, str] = field(default_factory=dict)
     sysroot: str = "/"
 
-    # These matter in CI.
+    # CI.
     runners: tuple[Runner, ...] = ()
     matrix: Matrix = field(default_factory=Matrix)
     workflow: Workflow = field(default_factory=Workflow)
@@ -202,5 +202,5 @@ class Settings:
 
     @property
     def named_secrets(self) -> frozenset[str]:
-        """Return the variables that a runner calls secret, whatever their names look like."""
+        """Return the variables in the runners' `secrets`, whatever their names look like."""
         return frozenset(name for runner in self.runners for name in runner.secrets)

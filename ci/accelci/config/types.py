@@ -1,4 +1,4 @@
-"""This module defines the kinds of value that several tables share."""
+"""The value types that several config tables share."""
 
 from typing import Annotated, Literal, get_args
 
@@ -7,7 +7,7 @@ from accelci.config.values import Check, OneOf, at_least, between, matching, not
 
 
 def _is_requirement(text: str) -> bool:
-    from packaging.requirements import InvalidRequirement, Requirement  # This is slow to import.
+    from packaging.requirements import InvalidRequirement, Requirement  # Slow to import.
 
     try:
         Requirement(text)
@@ -24,7 +24,7 @@ Command = Annotated[tuple[str, ...], not_empty('a command such as ["make", "chec
 Dependency = Annotated[str, Check(_is_requirement, 'a requirement such as "flax>=0.10"')]
 Count = Annotated[int, at_least(1)]
 Seconds = Annotated[float, at_least(0)]
-Limit = Annotated[float, at_least(0.1)]  # These are the seconds of a wait that must end.
+Limit = Annotated[float, at_least(0.1)]  # Seconds of a timeout that 0 cannot turn off.
 Percentage = Annotated[float, between(0, 100, "a number from 0 to 100")]
 CiEvent = Literal["pull-request", "push", "schedule", "manual"]
 CI_EVENTS: tuple[CiEvent, ...] = get_args(CiEvent)

@@ -1,4 +1,4 @@
-"""This module turns TOML data into typed dataclasses, with errors that give the place."""
+"""Turn TOML data into typed dataclasses, with errors that name the faulty key."""
 
 import dataclasses
 import datetime
@@ -26,7 +26,7 @@ _EXPECTED = {
 
 
 class WrittenFloat(float):
-    """This float remembers its spelling, since `python = 3.10` does not mean 3.1."""
+    """A float that keeps its spelling, since `python = 3.10` does not mean 3.1."""
 
     text: str
 
@@ -40,13 +40,13 @@ class WrittenFloat(float):
 class Check:
     accepts: Callable[[Any], bool]
     expected: str
-    # These say the same in a JSON schema.
+    # The same check as JSON Schema keywords.
     keywords: tuple[tuple[str, object], ...] = dataclasses.field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
 class OneOf:
-    """This annotation allows the names in a table, as Literal allows those that it spells out."""
+    """An annotation like Literal, for names that come from a table at run time."""
 
     names: tuple[str, ...]
 

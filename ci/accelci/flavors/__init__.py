@@ -1,1 +1,1 @@
-"""This package turns a flavor into a hashed lock, and a lock into a venv."""
+"""Turn a flavor into a hashed lock, and a lock into a venv."""

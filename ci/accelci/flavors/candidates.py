@@ -1,4 +1,4 @@
-"""This module lists the versions or nightly dates between two ends, for bisecting."""
+"""List the versions or nightly dates between the two ends of a bisect."""
 
 import contextlib
 import datetime
@@ -11,7 +11,7 @@ from accelci.flavors.inputs import Inputs
 
 
 def versions(inputs: Inputs, name: str, low: Version, high: Version) -> list[Version]:
-    """List the versions strictly between, in order. If either end is a nightly, so are these."""
+    """List the versions strictly between the ends, in order: nightlies if either end is one."""
     if sources.nightly_date(low) or sources.nightly_date(high):
         wheels = nightly.by_date(_source(inputs, name), name).values()
         return sorted(
@@ -20,14 +20,14 @@ def versions(inputs: Inputs, name: str, low: Version, high: Version) -> list[Ver
     found = [high]
     with contextlib.suppress(UsageError):  # uv fails once there is no lower version.
         while True:
-            # We ask uv, which knows the user's mirror and which wheels fit.
+            # Asking uv respects the user's mirror, and skips wheels for other platforms.
             wanted, goal = f"{name}>{low},<{found[-1]}", f"list the releases of {name}"
             found.append(inputs.uv.pick(wanted, "--no-build", as_of=None, goal=goal))
     return list(reversed(found[1:]))
 
 
 def dates(inputs: Inputs, low: datetime.date, high: datetime.date) -> list[datetime.date]:
-    """List the days strictly between that have every wheel, in order."""
+    """List the days strictly between the ends that have every nightly wheel, in order."""
     names = stack.members(inputs)
     if inputs.flavor.libtpu != "matching":
         names = [name for name in names if name != "libtpu"]

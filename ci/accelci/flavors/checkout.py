@@ -46,7 +46,7 @@ def packages_below(root: Path) -> list[Path]:
 
 
 def folder_with_module(root: Path, module: str) -> Path | None:
-    """Return the highest folder from which the module could be imported."""
+    """Return the shallowest folder from which the module could be imported."""
     path = module.replace(".", "/")
     for folder in (root, *_subfolders(root)):
         has_module = (folder / f"{path}.py").is_file() or any((folder / path).glob("*.py"))

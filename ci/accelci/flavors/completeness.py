@@ -1,4 +1,4 @@
-"""This module checks a venv against every requirement of the project, and of what it holds."""
+"""Check that a venv meets the project's requirements, and those of its installed packages."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def distributions(inputs: Inputs) -> dict[str, metadata.Distribution]:
 
 
 def unmet(inputs: Inputs) -> list[str]:
-    """List the requirements that the venv does not meet. The flavor judges its own packages."""
+    """List the requirements that the venv does not meet. `verify` checks JAX's own packages."""
     installed, interpreter = distributions(inputs), inputs.interpreter
     lines = [*inputs.dependencies, *inputs.required_lines, *inputs.group_lines()]
     pending = [*inputs.package_requirements(), *inputs.applicable([*lines, *TEST_RUNNER])]
@@ -33,7 +33,7 @@ def unmet(inputs: Inputs) -> list[str]:
     if extra := stack.for_accelerator(inputs).extra:
         pending.append(Requirement(f"jax[{extra}]"))
     members = {*stack.members(inputs), *stack.left_out(inputs), "jax"}
-    # The version of each of these was chosen in spite of what others require.
+    # The flavor, an override or a URL sets these packages' versions, whatever others require.
     chosen = {*members, *(canonicalize_name(each.name) for each in inputs.uv_project.overrides)}
     chosen |= {name for name, found in installed.items() if found.read_text("direct_url.json")}
     problems, seen = list(_absent_folders(lines, installed.values(), inputs)), set()
@@ -72,7 +72,7 @@ def _needs_of(found: metadata.Distribution, inputs: Inputs) -> list[str]:
 
 
 def _is_dropped(name: str, inputs: Inputs) -> bool:
-    """An exclusion takes a package out, and so does an override whose marker is false."""
+    """Tell whether uv leaves a package out: virtual, excluded, or overridden by a false marker."""
     if (url := inputs.locations.get(name, "")).startswith("file://"):
         if inputs.uv_project.is_virtual(Path(unquote(urlsplit(url).path))):
             return True

@@ -1,4 +1,4 @@
-"""This module reads a project's dependency groups, in the standard's form, Poetry's and uv's."""
+"""Read a project's dependency groups: standard ones, Poetry's and uv's dev-dependencies."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,7 +15,10 @@ def standard(folder: Path) -> dict[str, object]:
 
 
 def read(folder: Path, workspace: Path) -> dict[str, object]:
-    """Of several groups with one name, the standard's wins, and the workspace's root comes last."""
+    """Return the groups of a folder and of its workspace's root, by name.
+
+    If names clash, the folder's group wins over the root's, and a standard one over other forms.
+    """
     pyproject = config.read_pyproject(folder)
     found = read(workspace, workspace) if workspace != folder else {}
     if older := pyproject.get("tool", {}).get("uv", {}).get("dev-dependencies"):

@@ -1,4 +1,4 @@
-"""This module gathers and checks all that a venv is resolved from, before the resolver runs."""
+"""Gather and check all that a venv is resolved from, before the resolver runs."""
 
 import contextlib
 import dataclasses
@@ -36,12 +36,11 @@ class Inputs:
     accelerator: Accelerator
     package: package.Package | None
     requirement_files: tuple[Path, ...]
-    # These are the lines of those files, and of the files that they include.
-    file_lines: tuple[str, ...]
-    required_lines: tuple[str, ...]  # These are the same, without the files of constraints.
+    file_lines: tuple[str, ...]  # The lines of `requirement_files`, and of what those include.
+    required_lines: tuple[str, ...]  # `file_lines` without the lines of constraints files.
     groups: dict[str, object]
-    locked: Mapping[str, str]  # uv.lock gives each of these packages its versions.
-    has_libtpu: bool = True  # If not, no source is asked for it, whichever package needs it.
+    locked: Mapping[str, str]  # Each package's version specifier from uv.lock.
+    has_libtpu: bool = True  # If false, libtpu is left out, even where a package requires it.
 
     @property
     def project(self) -> config.Project:
@@ -63,7 +62,7 @@ class Inputs:
 
     @property
     def ties(self) -> dict[str, uv_settings.Table]:
-        """Give each package that is tied to an index that index."""
+        """Map each package that the project ties to an index to that index."""
         return self.uv_project.ties(self.interpreter.markers, self._extras_and_groups)
 
     @property
@@ -72,7 +71,7 @@ class Inputs:
 
     @property
     def locations(self) -> dict[str, str]:
-        """Give the URL of each package that comes from one fixed place, whoever requires it."""
+        """Map workspace members, and packages with a path, git or URL source, to their URLs."""
         sources = self.uv_project.chosen_sources(self.interpreter.markers, self._extras_and_groups)
         found = {name: folder.as_uri() for name, folder in self.uv_project.members.items()}
         return found | {n: url for n, s in sources.items() if (url := uv_project.url_of(s))}
@@ -97,10 +96,7 @@ class Inputs:
 
     @property
     def source_options(self) -> list[str]:
-        """List the requirements files' own indexes.
-
-        A lock names none, so each install needs them.
-        """
+        """List the index options in the requirements files. A lock leaves them out."""
         return [line for line in self.file_lines if _SOURCE.fullmatch(line)]
 
     def package_requirements(self) -> list[Requirement]:
@@ -127,7 +123,7 @@ class Inputs:
         return found
 
     def declared(self, name: str) -> list[Requirement]:
-        """List what the project itself asks of one package."""
+        """List the project's direct requirements of one package."""
         return [r for r in self.direct_requirements() if canonicalize_name(r.name) == name]
 
     def declared_bounds(self, name: str) -> SpecifierSet:
@@ -155,7 +151,7 @@ class Inputs:
 
     @property
     def uv_digest(self) -> str:
-        """Digest the uv settings that `digest` leaves out. Older locks do not have this one."""
+        """Return a digest of the uv settings that `digest` leaves out. A lock may lack it."""
         tied = {name: index["name"] for name, index in self.ties.items()}
         for name, url in self.locations.items():  # Another checkout must get the same digest.
             if url.startswith("file://"):

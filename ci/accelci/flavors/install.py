@@ -1,4 +1,4 @@
-"""This module makes a venv hold exactly a lock and the project."""
+"""Make a venv hold exactly a lock and the project."""
 
 import contextlib
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
     # uv trusts any installed copy of the right version, whatever its hash or its state.
     previous = installed_lock(python)
     changed = set(lock.entries) - set(previous.entries if previous else ())
-    # We name only those that are there, since uv downloads whatever it is told to reinstall.
+    # Name only installed packages, since uv downloads whatever it is told to reinstall.
     folders = python.parents[1].glob("lib/*/site-packages/*.dist-info")
     present = {str(canonicalize_name(folder.name.partition("-")[0])) for folder in folders}
     stale = present.intersection(entry.name for entry in changed)
@@ -64,7 +64,7 @@ def sync(inputs: Inputs, lock: Lock, *, wheels_only: bool = False) -> None:
 
 
 def _build(inputs: Inputs, folders: list[tuple[Path, bool]]) -> None:
-    """Build each folder anew, editable or not. uv's cache does not see changes to a module."""
+    """Rebuild and install each folder, since uv's cache misses changes to a module."""
     editable = [f"--editable={folder.as_uri()}" for folder, is_editable in folders if is_editable]
     wheels = [[folder.as_uri()] for folder, is_editable in folders if not is_editable]
     for args in filter(None, [editable, *wheels]):

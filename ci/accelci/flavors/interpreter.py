@@ -1,4 +1,4 @@
-"""This module finds a Python, and what it can install: its version, wheel tags and markers."""
+"""Find a Python, and read its version, wheel tags and environment markers."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from packaging.version import Version
 from accelci import process, pyenv
 from accelci.errors import Unavailable
 
-OLDEST = Version("3.10")  # The pytest plugin needs this one.
+OLDEST = Version("3.10")  # The oldest that the pytest plugin runs on.
 
 # The target may be an empty venv, so it borrows our copy of `packaging`.
 _QUERY = """
@@ -52,7 +52,7 @@ def inspect(python: Path) -> Interpreter:
 
 
 def find(request: str | None) -> Path:
-    """Find the Python that a path, a command or a version names. Without a request, it is ours."""
+    """Find the Python that a path, a command or a version names, or by default accelci's own."""
     if request is None:
         return Path(sys.executable)
     if found := shutil.which(request):

@@ -30,7 +30,7 @@ def require_for_flavor(inputs: Inputs, as_of: datetime.date | None) -> None:
 
 
 def require_for_lock(inputs: Inputs, lock: Lock) -> None:
-    """A wheel from elsewhere than the index may be in the cache, so only the install can tell."""
+    # A wheel from another source than the index may be cached, so its check is left to the install.
     for entry in lock.entries:
         if entry.name in stack.LIBTPU_NAMES and entry.version and entry.source is None:
             if not sources.nightly_date(entry.version):
@@ -46,7 +46,7 @@ def taken_out_of(lock: Lock) -> Lock:
 
 
 def is_offered(inputs: Inputs, requirement: str, as_of: datetime.date | None, *args: str) -> bool:
-    """An index that cannot be reached, or that is out of order, is an error and no answer."""
+    """Tell whether uv can resolve the requirement. An unreachable or broken index raises."""
     lines = [*inputs.source_options, requirement]
     try:
         inputs.uv.compile(lines, *args, as_of=as_of, goal=f"look for {requirement}")

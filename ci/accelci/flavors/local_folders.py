@@ -1,4 +1,4 @@
-"""Keep uv from resolving with what a local folder needed when uv first saw it."""
+"""Keep uv from resolving with a local folder's stale cached metadata."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,10 @@ from accelci.flavors.inputs import Inputs
 
 
 def refresh_options(inputs: Inputs) -> list[str]:
-    """uv reads a folder's dependencies again only when its pyproject.toml or setup.py changes."""
+    """Return the options that make uv reread the requirements of folders that need it.
+
+    By itself, uv rereads them only when a folder's pyproject.toml or setup.py changes.
+    """
     own = inputs.package
     lines = [*inputs.dependencies, *inputs.required_lines, *inputs.group_lines()]
     lines += [*map(str, inputs.package_requirements()), *inputs.locations.values()]

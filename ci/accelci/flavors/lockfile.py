@@ -1,4 +1,4 @@
-"""This module reads and writes locks: hashed requirements files, with our own facts in comments."""
+"""Read and write locks: hashed requirements files, with accelci's metadata in comments."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ HEADER_KEYS = (
     "inputs",
     "uv-settings",
 )
-# Each is named after its setting, so that a lock holds no address.
+# A lock names a source by its setting, so that it holds no URL.
 SOURCES = ("nightly-index", "libtpu-links", "wheels")
 
 _NOTE = re.compile(r"#\s*([\w-]+):\s*(\S+)")
@@ -52,10 +52,10 @@ def _path_requirement(text: str) -> PathRequirement | None:
 @dataclass(frozen=True)
 class Entry:
     requirement: str
-    name: str | None = None  # A bare path has none.
-    version: Version | None = None  # A URL or a path has none.
+    name: str | None = None  # None for a bare path.
+    version: Version | None = None  # None for a URL, a path or an entry with a marker.
     hashes: tuple[str, ...] = ()
-    source: str | None = None  # A package from the ordinary index has none.
+    source: str | None = None  # One of SOURCES, or None for the ordinary index.
     index: str | None = None  # The name of the project's own index that the package is tied to.
 
     @property
@@ -63,7 +63,7 @@ class Entry:
         return _path_requirement(self.requirement)
 
     def folder(self, root: Path) -> Path | None:
-        """Return the local folder that the entry is built from, if it is."""
+        """Return the local folder that the entry is built from, if any."""
         url = "" if self.path else Requirement(self.requirement).url or ""
         if self.path:
             path = root / self.path.location
@@ -78,7 +78,7 @@ class Entry:
         return marker is None or marker.evaluate(dict(markers))
 
     def for_uv(self) -> str:
-        """Write the entry from its parsed parts, so that uv reads no more into it than we did."""
+        """Format the entry from its parsed parts, so that no unchecked text reaches uv."""
         if self.path:
             text = quote(self.path.location)
         else:
@@ -180,7 +180,7 @@ def _entry(line: str, place: str) -> Entry:
             return Entry(text, name, hashes=hashes)
         (pin,) = requirement.specifier
         if pin.operator in ("==", "==="):
-            # One that a marker may rule out says nothing about what gets installed.
+            # A marker may rule the entry out, so its version need not be the installed one.
             return Entry(text, name, None if requirement.marker else Version(pin.version), hashes)
     except (InvalidRequirement, InvalidVersion, ValueError):
         pass

@@ -1,4 +1,4 @@
-"""This module takes only the user's mirror and credentials from uv's and pip's settings."""
+"""Take the user's mirror and credentials, and nothing else, from uv's and pip's settings."""
 
 import configparser
 import os
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from accelci import config, files
 from accelci.errors import UsageError
 
-# These say how to reach an index or where to cache. None changes what gets resolved.
+# Variables for reaching an index or for caching. None changes what gets resolved.
 _HARMLESS = re.compile(
     r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS"
     r"|INSECURE_HOST|KEYRING_PROVIDER|CREDENTIALS_DIR|INDEX_\w+_(USERNAME|PASSWORD))"
@@ -52,7 +52,7 @@ def uv_environment(
     if project.settings.index_strategy:
         result["UV_INDEX_STRATEGY"] = project.settings.index_strategy
     result.setdefault("UV_HTTP_TIMEOUT", f"{project.settings.index_timeout:.0f}")
-    result.pop("PYTHONPATH", None)  # It would leak into builds.
+    result.pop("PYTHONPATH", None)  # Builds must not import from it.
     return result
 
 
@@ -95,7 +95,7 @@ def _pip_files(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         parser = configparser.RawConfigParser(strict=False)
         try:
             parser.read_string(files.read_text(path))
-        except configparser.Error:  # Its message quotes the line, which may hold a password.
+        except configparser.Error:  # The error quotes the line, which may hold a password.
             raise UsageError(f"{path} is not a valid pip config file. Fix or remove it.") from None
         for section in filter(parser.has_section, ("global", "install")):
             for key, value in parser.items(section):
@@ -121,7 +121,7 @@ def _uv_files(root: Path, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
                 yield _FROM_UV_FILES[key], _as_text(value)
         for index in table.get("index", []):
             if isinstance(index, dict) and index.get("default") and "url" in index:
-                # The name is what ties UV_INDEX_<NAME>_PASSWORD to it.
+                # uv needs the name to find UV_INDEX_<NAME>_PASSWORD.
                 name = f"{index['name']}=" if "name" in index else ""
                 yield "UV_DEFAULT_INDEX", f"{name}{index['url']}"
 

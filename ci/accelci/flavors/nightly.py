@@ -1,4 +1,4 @@
-"""This module chooses nightly wheels. Anything else in their place is an error, not a fallback."""
+"""Choose nightly wheels. A missing nightly is an error, and no release takes its place."""
 
 import datetime
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module finds the oldest supported libtpu: the highest that was out weeks before jaxlib."""
+"""Find the oldest supported libtpu: the highest that was out some weeks before jaxlib."""
 
 import datetime
 

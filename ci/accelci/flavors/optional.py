@@ -1,4 +1,4 @@
-"""This module lists a project's optional requirements, each with the setting that adds them."""
+"""List a project's optional requirements, each with the setting that adds them."""
 
 import ast
 import configparser
@@ -18,7 +18,7 @@ from accelci.flavors import groups, inputs, package
 from accelci.flavors.uv import Uv
 
 _FILES = ("*requirements*.txt", "*requirements*.in", "*/*requirements*.txt", "requirements/*")
-# These packages are not named after their modules.
+# Modules whose package has another name.
 _PACKAGE_OF = {
     "sklearn": "scikit-learn",
     "skimage": "scikit-image",
@@ -30,12 +30,12 @@ _PACKAGE_OF = {
 
 @dataclass(frozen=True)
 class Bundle:
-    """A bundle is an extra, a group, a file, or a list that only `dependencies` can repeat."""
+    """An extra, a group, a requirements file, or a list to copy into `dependencies`."""
 
     title: str
-    purpose: str  # This is its own name, such as "test" or "requirements-dev".
+    purpose: str  # The name that the project gives it, such as "test" or "requirements-dev".
     setting: str
-    values: tuple[str, ...]  # These go into the setting.
+    values: tuple[str, ...]  # What to add to `setting`.
     requirements: Sequence[str]
 
     @property
@@ -43,7 +43,7 @@ class Bundle:
         return set(filter(None, map(_name_of, self.requirements)))
 
     def provides(self, module: str) -> bool:
-        """Judge by names alone, as in absl-py for `absl`, pyyaml, or orbax-checkpoint."""
+        """Guess from package names: absl-py provides `absl`, and pyyaml provides `yaml`."""
         name = re.escape(canonicalize_name(_PACKAGE_OF.get(module, module)))
         return any(re.fullmatch(rf"(py|python-)?{name}(py|-.*)?", each) for each in self.packages)
 
@@ -52,7 +52,7 @@ class Bundle:
 class OptionalRequirements:
     bundles: Sequence[Bundle]
     requires_python: str
-    members: Sequence[str]  # These are the other packages of a workspace whose root is here.
+    members: Sequence[str]  # If the project is a workspace's root, the other packages.
 
 
 def find(uv: Uv) -> OptionalRequirements:
@@ -105,7 +105,7 @@ def _of_member(uv: Uv, name: str, folder: Path) -> Iterator[Bundle]:
 
 
 def _files(root: Path, package_folder: Path) -> Iterator[Bundle]:
-    # A file's purpose is read from its path, in which the package's folder says nothing.
+    # A file's purpose is read from its path, without the name of the package's folder.
     base_of: dict[Path, Path] = {}
     for base in (root, package_folder):
         base_of |= {path: base for pattern in _FILES for path in base.glob(pattern)}
@@ -119,13 +119,13 @@ def _files(root: Path, package_folder: Path) -> Iterator[Bundle]:
 
 
 def _tests_require(folder: Path) -> list[str]:
-    """setuptools leaves this old key out of a package's metadata."""
+    """Read `tests_require` from setup.cfg and setup.py, since a package's metadata omits it."""
     found: list[str] = []
     with contextlib.suppress(AccelciError, configparser.Error):
         parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes="#")
         parser.read_string(files.read_text(folder / "setup.cfg"))
         text = parser.get("options", "tests_require")
-        found += text.splitlines() if "\n" in text else text.split(";")  # setuptools does so too.
+        found += text.splitlines() if "\n" in text else text.split(";")  # As setuptools splits.
     with contextlib.suppress(AccelciError, SyntaxError, ValueError):
         nodes = list(ast.walk(ast.parse(files.read_text(folder / "setup.py"))))
         assigned = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}

@@ -15,7 +15,7 @@ _FROM = re.compile(r"^([\w.-]+)==.*\n(?: +--hash.*\n)* +# from (\S+)", re.M)
 
 
 def noted(entries: Sequence[Entry], output: str, inputs: Inputs) -> Iterator[Entry]:
-    """`output` is uv's, with --emit-index-annotation."""
+    """Yield the entries with their `index` set, from uv's output with --emit-index-annotation."""
     urls, indexes = dict(_FROM.findall(output)), _Indexes(entries, inputs)
     for entry in entries:
         url = _plain(urls.get(entry.name, ""))
@@ -24,7 +24,7 @@ def noted(entries: Sequence[Entry], output: str, inputs: Inputs) -> Iterator[Ent
 
 
 def ties(lock: Lock, inputs: Inputs) -> dict[str, Table]:
-    if "uv-settings" not in lock.header:  # Such a lock has no notes.
+    if "uv-settings" not in lock.header:  # Such a lock has no `# index:` comments.
         return inputs.ties
     found, indexes = {}, _Indexes(lock.entries, inputs)
     for entry in lock.entries:

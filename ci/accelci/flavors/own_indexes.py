@@ -24,12 +24,12 @@ from accelci.flavors.lockfile import Entry
 from accelci.flavors.uv import Uv
 from accelci.flavors.uv_settings import Table
 
-Ties = Mapping[str, Table]  # Each package's name, and then the table of its index.
+Ties = Mapping[str, Table]  # The table of each package's index, by the package's name.
 
 
 @contextlib.contextmanager
 def requiring(requirements: Sequence[str], ties: Ties) -> Iterator[list[Path]]:
-    """Yield the arguments that make uv require these, each from its index."""
+    """Yield the arguments that make uv take each of the requirements from its index."""
     if not requirements:
         yield []
         return
@@ -38,7 +38,8 @@ def requiring(requirements: Sequence[str], ties: Ties) -> Iterator[list[Path]]:
     sources = {}
     for name in names:
         label = ties[name]["name"]
-        if indexes.get(label, ties[name])["url"] != ties[name]["url"]:  # Another member's.
+        # Two members of a workspace may give one name to different indexes.
+        if indexes.get(label, ties[name])["url"] != ties[name]["url"]:
             label = f"{label}-{name}"
         indexes[label], sources[name] = ties[name] | {"name": label}, {"index": label}
     pyproject = {
@@ -89,7 +90,7 @@ def resolve(
     options = [arg for arg in args if str(arg).startswith("--resolution")]
     with tempfile.TemporaryDirectory(prefix="accelci-") as scratch:
         folder = Path(scratch)
-        # Until a tied package is known to be needed, an empty wheel keeps uv from looking for it.
+        # Until a tied package is known to be needed, a placeholder keeps uv from looking for it.
         wheels = {name: _placeholder(folder, name, _fitting_version(bounds[name])) for name in ties}
         while True:
             replaced = [
@@ -121,7 +122,7 @@ def _by_name(lines: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _fitting_version(constraints: Sequence[Requirement]) -> str:
-    """Return a version for the empty wheel, since constraints hold for it too."""
+    """Choose a version for a placeholder wheel, which has to meet the constraints too."""
     bounds = [bound for each in constraints for bound in each.specifier]
     named = [bound.version.removesuffix(".*") for bound in bounds]
     versions = [*named, *(f"{Version(v).base_version}.0.0.1" for v in named), "0"]
@@ -129,7 +130,7 @@ def _fitting_version(constraints: Sequence[Requirement]) -> str:
 
 
 def _as_override(name: str, wheel: Path, own: Sequence[str]) -> str:
-    """Keep the extras and markers of the project's own overrides."""
+    """Return an override to the wheel, with the extras and markers of the project's overrides."""
     parsed = list(map(Requirement, own))
     extras = ",".join(sorted({extra for each in parsed for extra in each.extras}))
     markers = " or ".join(f"({each.marker})" for each in parsed)

@@ -1,4 +1,4 @@
-"""This module finds out whether the project is a package, what its name is and what it needs."""
+"""Find out whether the project is a package, what its name is and what it requires."""
 
 import email.parser
 import tempfile
@@ -24,7 +24,7 @@ class Metadata:
     requires_python: str = ""
 
     def requirements(self, interpreter: Interpreter, extras: Iterable[str]) -> list[Requirement]:
-        """List what the package needs with these extras, and with those that they name."""
+        """List what the package needs with these extras, and with the extras that they include."""
         found = self._with_extras(interpreter, self.with_included(interpreter, extras))
         return [each for each in found if canonicalize_name(each.name) != self.name]
 
@@ -51,7 +51,7 @@ class Metadata:
 class Package:
     folder: Path
     metadata: Metadata
-    install: str  # This is editable, wheel or dependencies.
+    install: str  # "editable", "wheel" or "dependencies".
 
     @property
     def is_installed(self) -> bool:
@@ -121,7 +121,7 @@ def offered_metadata(uv: Uv, folder: Path) -> Metadata | None:
 
 
 def has_static_requirements(folder: Path) -> bool:
-    """Tell whether pyproject.toml alone says what a folder needs, and names no further folder."""
+    """Tell whether pyproject.toml alone lists a folder's requirements, none of them local."""
     pyproject = config.read_pyproject(folder)
     metadata = _static_metadata(pyproject.get("project", {}))
     sources = pyproject.get("tool", {}).get("uv", {}).get("sources", {})

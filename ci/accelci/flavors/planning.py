@@ -1,4 +1,4 @@
-"""This module chooses the versions of JAX's own packages. It reads listings and fetches nothing."""
+"""Choose the versions of JAX's own packages from listings, without downloading a wheel."""
 
 import dataclasses
 import datetime
@@ -15,15 +15,13 @@ from accelci.flavors.inputs import Inputs, has_lower_bound
 
 
 class WheelAtSource(NamedTuple):
-    """This source has this wheel."""
-
     source: sources.Source
     wheel: sources.Wheel
 
 
 @dataclass(frozen=True)
 class StackPlan:
-    """The plan has the packages that the flavor decides. The resolver chooses the others."""
+    """The wheels and releases that the flavor decides. The resolver chooses all other packages."""
 
     wheels: Mapping[str, WheelAtSource]
     releases: Mapping[str, Version]

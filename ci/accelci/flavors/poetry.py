@@ -1,4 +1,4 @@
-"""This module reads Poetry's dependency groups as standard requirements."""
+"""Read Poetry's dependency groups as standard requirements."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ _CONSTRAINT = re.compile(r"(\^|~=|~|[<>=!]=|[<>=])?\s*v?([\w.*+!-]+)")
 
 
 def groups(pyproject: Mapping[str, Any], folder: Path) -> dict[str, list[object]]:
-    """Return each group as the standard has it: requirements, and tables that include others."""
+    """Return each group in the standard form: requirements and `include-group` tables."""
     table = pyproject.get("tool", {}).get("poetry", {})
     found: dict[str, list[object]] = {}
     tables = list(table.get("group", {}).items())
@@ -35,8 +35,9 @@ def groups(pyproject: Mapping[str, Any], folder: Path) -> dict[str, list[object]
 
 
 def bounds(constraint: str) -> str:
-    """Write a constraint as a standard one. Of alternatives, the last is usually the newest."""
+    """Translate a Poetry constraint into a standard version specifier."""
     parts = []
+    # A specifier has no `||`, so keep the last alternative, which is usually the newest.
     for operator, version in _CONSTRAINT.findall(constraint.rpartition("|")[2]):
         numbers = [int(n) for n in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]
         if operator in ("^", "~"):
@@ -68,7 +69,7 @@ def _requirements(name: str, given: Any, folder: Path) -> Iterator[str]:
 
 
 def _python_marker(constraint: str) -> str:
-    """To Poetry, the Python "3.12" is every release of 3.12."""
+    """Translate a `python` constraint into a marker. Poetry's "3.12" means any 3.12.x."""
     return " and ".join(
         f"python{'_full' if each.version.count('.') > 1 else ''}_version "
         f"{each.operator} '{each.version}'"

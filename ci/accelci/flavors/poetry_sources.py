@@ -1,4 +1,4 @@
-"""Read a Poetry project's own indexes, in the form that uv has for them."""
+"""Read a Poetry project's own indexes, and translate them into uv's tables."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from accelci import config
 
 
 class PoetrySources(NamedTuple):
-    searched: list[dict[str, Any]]  # Poetry looks in these for every package, before all others.
+    searched: list[dict[str, Any]]  # The indexes that Poetry searches first, for every package.
     sources: dict[str, list[dict[str, Any]]]
 
 

@@ -1,4 +1,4 @@
-"""This module fetches a flavor's wheels, and resolves them with the project's needs into a lock."""
+"""Fetch a flavor's wheels, and resolve them with the project's requirements into a lock."""
 
 import dataclasses
 import datetime
@@ -62,7 +62,10 @@ def resolve(inputs: Inputs, as_of: datetime.date | None) -> Lock:
 def _resolve_jax_first(
     inputs: Inputs, plan: StackPlan, wheels: Fetched, as_of: datetime.date | None
 ) -> Lock:
-    """Choose JAX first. Left to itself, uv would try ever older ones until one has its libtpu."""
+    """Resolve without libtpu to fix JAX's version, and then with libtpu if the venv needs it.
+
+    In a single pass, uv would try ever older JAX releases until it found the libtpu of one.
+    """
     if "libtpu-nightly" in wheels:
         return _compile(inputs, plan, wheels, as_of, excluded=["libtpu"])
     if "libtpu" not in stack.members(inputs) or plan.decides("libtpu"):
@@ -84,7 +87,10 @@ def _resolve_jax_first(
 def _with_lowest_versions(
     inputs: Inputs, plan: StackPlan, wheels: Fetched, as_of: datetime.date | None, newest: Lock
 ) -> Lock:
-    """Keep the flavor's JAX, and the test runner unless the project itself asks for it."""
+    """Resolve again for the lowest versions.
+
+    JAX stays as in `newest`, and so does the test runner unless the project itself requires it.
+    """
     runner = [name for line in TEST_RUNNER if not inputs.declared(name := Requirement(line).name)]
     names = ("jax", *stack.members(inputs), *runner)
     kept = [name for name in names if name in newest.versions and not plan.decides(name)]
@@ -120,7 +126,7 @@ def _oldest_libtpu(
     inputs: Inputs, plan: StackPlan, wheels: Fetched, as_of: datetime.date | None
 ) -> Version:
     if "jax" in wheels or inputs.is_jax_itself:
-        # An unreleased JAX may pin a libtpu that is not out yet, so we read the pin.
+        # An unreleased JAX may pin a libtpu that is not out yet, so the pin is only read.
         from_checkout = inputs.package.metadata if inputs.package and inputs.is_jax_itself else None
         pin = oldest.pin_in(from_checkout or wheels["jax"].metadata(), inputs)
         versions = _compile(_without_libtpu(inputs), plan, wheels, as_of).versions
@@ -176,7 +182,7 @@ def _entries(
 
 
 def _with_relative_paths(text: str, root: Path, temporary: Collection[str]) -> str:
-    """Write the sibling packages of a monorepo so that the lock works in another checkout."""
+    """Make the paths of local packages relative, so that the lock works in another checkout."""
 
     def relative(match: re.Match[str]) -> str:
         path = os.path.relpath(unquote(match[3]), root)
@@ -186,7 +192,7 @@ def _with_relative_paths(text: str, root: Path, temporary: Collection[str]) -> s
 
 
 def _portable(entry: Entry, wheels: Fetched) -> Entry:
-    """Write a wheel from our cache as a pin and the kind of source that has it."""
+    """Replace the path of a cached wheel by its version, its hash and its kind of source."""
     if entry.name is None or entry.name not in wheels:
         return entry
     stored = wheels[entry.name]

@@ -1,4 +1,4 @@
-"""This module lists the wheels that a nightly index, a find-links page or a folder offers."""
+"""List the wheels that a nightly index, a find-links page or a folder offers."""
 
 import contextlib
 import datetime
@@ -27,7 +27,7 @@ class Wheel:
     name: str
     version: Version
     filename: str
-    location: str | Path  # This is a URL or a file.
+    location: str | Path  # A URL or a file.
     sha256: str | None = None
 
     @property
@@ -75,7 +75,7 @@ class Source:
         return f"{self.variable} replaces this source."
 
     def wheels(self, name: str | None = None) -> list[Wheel]:
-        """List the wheels that this Python can install, in order of version and then of fit."""
+        """List the wheels that this Python can install, highest version and best tag last."""
         rank = {tag: -position for position, tag in enumerate(self.interpreter.tags)}
         found = []
         for filename, location, sha256 in self._listing(name):
@@ -126,8 +126,8 @@ class Source:
 
     @contextlib.contextmanager
     def get(self, url: str) -> Iterator["requests.Response"]:
-        """Yield a streamed answer. Credentials in the source's URL go to that host alone."""
-        import requests  # This is slow to import, and `nox -R` never needs it.
+        """Yield a streamed response. Credentials in the source's URL go to that host alone."""
+        import requests  # Slow to import, and `nox -R` never needs it.
         from urllib3.util import Retry
 
         own, target = urlsplit(self._location), urlsplit(url)

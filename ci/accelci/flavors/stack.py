@@ -1,4 +1,4 @@
-"""This module lists JAX's own packages in a venv, and the versions that config gives them."""
+"""List JAX's own packages in a venv, and the versions that config gives them."""
 
 from packaging.version import Version
 
@@ -28,7 +28,7 @@ def left_out(inputs: Inputs) -> tuple[str, ...]:
 
 
 def members(inputs: Inputs) -> list[str]:
-    """List the packages that the flavor decides. The one that its `jax` key means comes first."""
+    """List the packages that the flavor decides. Its `jax` key applies to the first."""
     names = ["jaxlib"] if inputs.is_jax_itself else ["jax", "jaxlib"]
     packages = for_accelerator(inputs)
     return [*names, *packages.runtimes, *packages.plugins]

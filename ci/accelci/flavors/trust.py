@@ -1,4 +1,4 @@
-"""This module keeps a lock from elsewhere to the sources and packages that the project asks for."""
+"""Refuse an untrusted lock that has sources or packages which the project does not ask for."""
 
 import contextlib
 import os
@@ -62,7 +62,10 @@ def check_sources(lock: Lock, inputs: Inputs) -> None:
 
 
 def check_packages(lock: Lock, inputs: Inputs) -> None:
-    """Refuse strange packages before the venv's Python runs, since a wheel can hook it."""
+    """Delete the venv and fail if it holds a package that the project does not need.
+
+    Call this before the venv's Python runs, since a wheel can run code at its start-up.
+    """
     venv, installed = inputs.interpreter.path.parents[1], completeness.distributions(inputs)
     wanted = [*_declared(inputs), *stack.members(inputs), *TEST_RUNNER, "libtpu-nightly"]
     wanted += [entry.name for entry in lock.entries if entry.name and entry.source == "wheels"]

@@ -29,7 +29,7 @@ class Uv:
             self.use_default_index_of_project()
 
     def use_default_index_of_project(self, url: str | None = None) -> None:
-        """Without a URL, the index is among the project's uv settings."""
+        """Prefer the project's default index to pip's: `url`, or the one in its uv settings."""
         self._env = mirror.uv_environment(self.project, os.environ, has_own_default=True)
         if "UV_DEFAULT_INDEX" in self._env:
             _say_that_the_default_is_replaced()
@@ -82,7 +82,7 @@ class Uv:
         )
 
     def pick(self, requirement: str, *args: str, as_of: datetime.date | None, goal: str) -> Version:
-        """Return the one version that the index offers for a requirement, dependencies aside."""
+        """Return the version that uv picks for a requirement, ignoring its dependencies."""
         output = self.compile([requirement], "--no-deps", *args, as_of=as_of, goal=goal)
         return Version(output.stdout.partition("==")[2].strip())
 
@@ -101,7 +101,10 @@ def _say_that_the_default_is_replaced() -> None:
 
 @contextlib.contextmanager
 def _setuptools_elsewhere() -> Iterator[dict[str, str]]:
-    """Keep setuptools out of the checkout. It would ship whatever an earlier build left there."""
+    """Yield variables that make setuptools build outside the checkout.
+
+    In the checkout, it would package whatever an earlier build left there.
+    """
     with tempfile.TemporaryDirectory(prefix="accelci-") as folder:
         place, settings = folder.replace("%", "%%"), Path(folder, "setup.cfg")
         text = f"[egg_info]\negg_base = {place}\n[build]\nbuild_base = {place}/build\n"

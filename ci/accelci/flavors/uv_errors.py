@@ -1,4 +1,4 @@
-"""This module turns uv's complaints into our errors, with remedies that work under accelci."""
+"""Turn uv's error output into accelci's errors, with remedies that work under accelci."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _BAD_INPUT = re.compile(
     r"|File not found|Hash mismatch|Distribution not found|conflicting URLs|Unsupported"
 )
 _HINT = re.compile(r"\s*^ *(?:hint|help): (?:.+\n?)+", re.M)
-# uv takes no flags or variables from the user, and a project's uv settings only in part.
+# Hints that would not help: accelci passes uv no flags of the user's, and only some settings.
 _IGNORED_REMEDY = re.compile(r"`--|`uv |tool\.uv|UV_[A-Z]|uv\.toml")
 _REMEDIES = {
     r"--index-strategy": (
@@ -48,19 +48,22 @@ _REMEDIES = {
 
 
 def has_no_solution(error: AccelciError) -> bool:
-    """Tell whether uv got its answers, and found that no versions fit."""
+    """Tell whether uv failed because no versions satisfy the requirements."""
     return "No solution found" in str(error)
 
 
 def is_outdated_lock(stderr: str) -> bool:
-    """Tell whether the indexes have answered, but not with the lock's files."""
+    """Tell whether the indexes were reachable but lack the lock's versions."""
     return "No solution found" in stderr and not _INDEX_TROUBLE.search(stderr)
 
 
 def explain(
     goal: str, stderr: str, settings: config.Settings | None = None, applied: Sequence[str] = ()
 ) -> AccelciError:
-    """`applied` are the names of the project's uv settings that limit the choice of packages."""
+    """Return the error for a failed uv command, with remedies.
+
+    `applied` names the project's uv settings that limit the choice of packages.
+    """
     said = _HINT.sub(lambda hint: "\n" if _IGNORED_REMEDY.search(hint[0]) else hint[0], stderr)
     flat = " ".join(stderr.split())
     if refused := _REFUSED_LIBTPU.search(flat):

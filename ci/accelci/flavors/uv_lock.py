@@ -1,4 +1,4 @@
-"""This module reads the versions in a project's uv.lock."""
+"""Read the versions in a project's uv.lock."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ MAX_BYTES = 64 * 2**20
 
 
 def pins(folder: Path, interpreter: Interpreter) -> dict[str, str]:
-    """Give each package from an index its version, or its range if extras or groups disagree."""
+    """Map each package from an index to its pin, or to a range if extras or groups disagree."""
     if not (path := folder / "uv.lock").is_file():
         raise UsageError(f"uv-lock is set, but there is no {files.shown(path)}. Run `uv lock`.")
     versions: dict[str, list[Version]] = {}
@@ -35,9 +35,10 @@ def pins(folder: Path, interpreter: Interpreter) -> dict[str, str]:
 
 
 def refuse_other_files(folder: Path, entries: Sequence[Entry], addresses: str) -> None:
-    """uv.lock may have a package from an index that only its author's environment named.
+    """Fail if a resolved package may have other files than the one in uv.lock.
 
-    `addresses` is some text that has the URL of every index in use.
+    uv.lock may have it from an index that only its author's environment named. `addresses` is
+    any text that contains the URL of every index in use.
     """
     packages = config.read_toml(folder / "uv.lock", MAX_BYTES)["package"]
     locked: dict[tuple[str, str], set[str]] = {}

@@ -23,13 +23,13 @@ class UvProject:
     members: Mapping[str, Path]  # The packages of its workspace.
     sources: Mapping[str, list[Table]]  # Here a `path` is absolute, and an `index` is its table.
     settings: Table
-    overrides: tuple[Requirement, ...]  # Without those for the requirements of one package.
+    overrides: tuple[Requirement, ...]  # Without those that are scoped to one package.
     constraints: tuple[Requirement, ...]
 
     def chosen_sources(
         self, markers: Mapping[str, str], chosen: Collection[str]
     ) -> dict[str, Table]:
-        """Give each package its source for this Python, and the chosen extras and groups."""
+        """Map each package to its source for this Python and the chosen extras and groups."""
 
         def applies(source: Table) -> bool:
             try:
@@ -51,12 +51,12 @@ class UvProject:
         return shared | {name: source for name, source in fitting if scope(source) in own}
 
     def ties(self, markers: Mapping[str, str], chosen: Collection[str]) -> dict[str, Table]:
-        """Give each package that is tied to an index that index. JAX comes from the flavor."""
+        """Map each package that is tied to an index to that index, except JAX's own packages."""
         sources, of_flavor = self.chosen_sources(markers, chosen), set(uv_settings.jax_packages())
         return {n: s["index"] for n, s in sources.items() if "index" in s and n not in of_flavor}
 
     def is_virtual(self, folder: Path) -> bool:
-        """uv installs only the dependencies of a folder that is declared to be no package."""
+        """Tell whether a folder has `package = false`, so uv installs only its dependencies."""
         sources = (source for each in self.sources.values() for source in each)
         said = (
             s["package"] for s in sources if s.get("path") == folder.resolve() and "package" in s
@@ -164,7 +164,7 @@ def _sources(folder: Path, root: Path, settings: Table) -> Iterator[tuple[str, l
 
 
 def _in_use(sources: Iterable[tuple[str, list[Table]]], folder: Path) -> dict[str, list[Table]]:
-    """Keep another package's sources for the names that it requires, if it lists those."""
+    """Keep the sources of what the folder's package requires, or all if that is dynamic."""
     pyproject = config.read_pyproject(folder)
     table = pyproject.get("project", {})
     lists = (
@@ -182,7 +182,10 @@ def _names_in(value: object) -> set[str]:
 
 
 def _with_nested_paths(sources: dict[str, list[Table]]) -> dict[str, list[Table]]:
-    """uv would print a dependency's own path source as it is written, relative to that one."""
+    """Add the path sources of local dependencies, recursively.
+
+    Otherwise uv would print such a path as it is written, relative to the dependency.
+    """
     found = dict(sources)
     for path in (source.get("path") for each in sources.values() for source in each):
         if isinstance(path, Path) and (path / "pyproject.toml").is_file():

@@ -1,4 +1,4 @@
-"""Sort a project's uv settings into those that apply and those that do not, leaving none unsaid."""
+"""Read a project's uv settings, pass on those that apply, and warn of those that cannot."""
 
 import contextlib
 import datetime
@@ -16,17 +16,17 @@ from accelci import config, files, log
 from accelci.accelerators import ACCELERATORS
 from accelci.errors import UsageError
 
-# uv gets these as they are.
+# Passed to uv unchanged.
 _INDEXES = ("index", "index-url", "extra-index-url", "find-links", "no-index")
 _SOURCES = " ".join([*_INDEXES, "index-strategy", "torch-backend"])
 _CHOICES = """dependency-metadata exclude-dependencies exclude-newer exclude-newer-package
     prerelease prerelease-package no-sources no-sources-package"""
 _BUILDS = """build-constraint-dependencies config-settings config-settings-package
     extra-build-dependencies extra-build-variables offline http-proxy https-proxy no-proxy"""
-# accelci translates these.
+# Translated by accelci.
 _TRANSLATED = """constraint-dependencies override-dependencies resolution sources workspace package
     dev-dependencies pip no-binary no-binary-package no-build no-build-package only-binary"""
-# None of these changes which packages one Python on one platform gets.
+# No effect on which packages one Python on one platform gets.
 _HARMLESS = """add-bounds allow-insecure-host audit build-backend cache-dir cache-keys check-url
     compile-bytecode concurrent-builds concurrent-downloads concurrent-installs conflicts
     default-groups dependency-groups environments keyring-provider link-mode managed native-tls
@@ -41,7 +41,7 @@ _NOT_APPLIED = {
     "no-build-isolation-package": "would need a venv before the lock. Use extra-build-dependencies",
     "upgrade-package": "is for updating uv.lock. Put its bounds in constraint-dependencies",
 }
-# A uv.toml masks the `[tool.uv]` beside it, but for these.
+# The keys of `[tool.uv]` that still apply when a uv.toml masks that table.
 _OF_THE_PROJECT = [
     "index",
     "constraint-dependencies",
@@ -52,7 +52,7 @@ _OF_THE_PROJECT = [
 ]
 
 Table = dict[str, Any]
-# accelci looks into these. uv checks the others.
+# The types of the settings that accelci reads itself. uv checks the others.
 _SHAPES: dict[str, Any] = {
     "dependency-metadata": list[Table],
     "environments": str | list[str],
@@ -85,7 +85,7 @@ def read(project: config.Project, workspace: Path) -> Table:
     table = config.read_toml(file) if file.exists() else tool_table(folder)
     if not isinstance(pip := table.get("pip", {}), dict):
         raise UsageError(f"uv's settings in {files.shown(folder)}/: `pip` must be a table.")
-    # `uv sync` ignores that table, so it only serves a project that names its indexes nowhere else.
+    # `uv sync` ignores the `pip` table, so its indexes count only if the project names no others.
     names_indexes = any(key in table or key in own for key in _INDEXES)
     of_pip = {key: pip[key] for key in _INDEXES if key in pip and not names_indexes}
     ignored = project.settings.ignore_uv_settings
@@ -121,7 +121,7 @@ def _warn_of_unapplied(table: Table, follows_uv_lock: bool) -> None:
 
 
 def _has_settings(folder: Path) -> bool:
-    with contextlib.suppress(UsageError, OSError):  # uv passes over such a file too.
+    with contextlib.suppress(UsageError, OSError):  # uv skips an unreadable file too.
         return (folder / "uv.toml").exists() or bool(tool_table(folder))
     return False
 
@@ -143,7 +143,10 @@ def check_environments(table: Table, markers: Mapping[str, str]) -> None:
 
 
 def drop_builds_with_sources(table: Table, sourced: Collection[str]) -> None:
-    """uv would look for such a build requirement on the default index."""
+    """Remove a package's extra-build-dependencies if one of them has a source, and warn.
+
+    uv would look for that build requirement on the default index.
+    """
     key = "extra-build-dependencies"
     for package, needs in list(table.get(key, {}).items()):
         lines = [need.get("requirement") if isinstance(need, dict) else need for need in needs]
@@ -189,7 +192,7 @@ def scoped(table: Table, key: str) -> list[Table]:
 
 
 def added_requirements(table: Table) -> Iterator[str]:
-    """Yield what the project says that other packages need, in the place of their own word."""
+    """Yield the requirements that the project's settings put into other packages' metadata."""
     for override in scoped(table, "override-dependencies"):
         yield from map(str, override.get("dependencies", ()))
     for metadata in scoped(table, "dependency-metadata"):
@@ -224,11 +227,11 @@ def for_uv(table: Table, command: str, as_of: datetime.date | None) -> Table:
     if own := result.pop("exclude-newer", None):
         exempt = dict.fromkeys(ours, cutoff or False)
         result["exclude-newer-package"] = table.get("exclude-newer-package", {}) | exempt
-        is_earlier = str(own)[4:5] == "-" and str(own) < str(cutoff)  # Otherwise it is a duration.
+        is_earlier = str(own)[4:5] == "-" and str(own) < str(cutoff)  # A date, not a duration.
         cutoff = str(own) if cutoff is None or is_earlier else cutoff
     if cutoff:
         result["exclude-newer"] = cutoff
-    if command == "sync":  # The lock has decided, and may be newer than a cutoff.
+    if command == "sync":  # The lock's versions are final, and may be newer than a cutoff.
         for key in ("exclude-newer", "exclude-newer-package", "exclude-dependencies"):
             result.pop(key, None)
     # `install` builds the project's own folders.
@@ -236,7 +239,7 @@ def for_uv(table: Table, command: str, as_of: datetime.date | None) -> Table:
 
 
 def _formats(table: Table) -> Table:
-    """`uv pip` has other names for the choice between wheels and sources."""
+    """Translate no-build and no-binary into `uv pip`'s only-binary and no-binary."""
     formats = {}
     for pip_key, key in (("only-binary", "no-build"), ("no-binary", "no-binary")):
         names = [":all:"] if table.get(key) is True else table.get(f"{key}-package", [])

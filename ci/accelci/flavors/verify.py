@@ -1,4 +1,4 @@
-"""This module checks that a lock is of its flavor, and that a venv holds its lock."""
+"""Check that a lock matches its flavor, and that a venv holds its lock."""
 
 from collections.abc import Mapping
 
@@ -46,7 +46,7 @@ def _difference(lock: Lock, inputs: Inputs) -> str | None:
 
 
 def given_lock(lock: Lock, inputs: Inputs, name: str) -> None:
-    """A lock from elsewhere must not turn this session into another one under its name."""
+    """Refuse a lock for another flavor or accelerator, and warn of another Python or platform."""
     for key, own in (("flavor", inputs.flavor_name), ("accelerator", inputs.accelerator.name)):
         if lock.header.get(key, own) != own:
             raise UsageError(

@@ -1,4 +1,4 @@
-"""This module caches wheels by their content. Their sources give no hashes, so we take our own."""
+"""Cache wheels under their SHA-256, which is computed here since a source may give none."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ from accelci.flavors.package import Metadata, parse_metadata
 from accelci.flavors.sources import Source, Wheel
 
 KEEP_UNUSED_DAYS = 14
-# The cache folder is the user's to choose, so only what has one of these names is ours to delete.
+# The cache folder is the user's to choose, so pruning deletes only names of these forms.
 _OURS = re.compile(r"[0-9a-f]{64}|[0-9a-f]{32}|\.[0-9a-f]{32}\.[0-9a-f]{8}\.part")
 
 

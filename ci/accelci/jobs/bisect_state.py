@@ -24,7 +24,7 @@ _INPUT = re.compile(r"(\.(py|toml|ini|cfg|in|lock)|(requirements|constraints)[^/
 
 @dataclass(frozen=True)
 class Question:
-    package: str  # This is jax, jaxlib or libtpu, or nightly for all of them by date.
+    package: str  # "jax", "jaxlib" or "libtpu", or "nightly" for all of them by date.
     good: str
     bad: str
     flavor: str
@@ -38,7 +38,7 @@ class BisectState:
         self._path = folder / "bisect.json"
         options, sources = question.options, _source_times(project)
         variables = replay.variables(os.environ, project.settings)
-        # It leaves out the two ends, so that a wider range keeps the outcomes.
+        # The key leaves out the two ends, so that a wider range keeps the outcomes.
         self._key = {
             "package": question.package,
             "flavor": question.flavor,
@@ -87,7 +87,7 @@ def _without_defaults(value: Any) -> object:
 
 
 def _source_times(project: config.Project) -> list[tuple[str, int]]:
-    """List the times of the project's code, config and requirements, with or without git."""
+    """List the mtimes of the project's code, config and requirements, with or without git."""
     found = []
     for folder, folders, names in os.walk(project.root):
         folders[:] = sorted(

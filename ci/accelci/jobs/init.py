@@ -1,4 +1,4 @@
-"""This job looks at a project, and writes the config and the other files that it needs."""
+"""Inspect a project, and write the config and the other files that it needs."""
 
 import dataclasses
 import re
@@ -18,7 +18,7 @@ from accelci.flavors.optional import Bundle
 from accelci.flavors.uv import Uv
 from accelci.workflow import scaffold
 
-# Development requirements are taken only where there are none for tests.
+# In order of preference: requirements for tests, then those for development.
 _PURPOSES = (r"(unit|py)?test(s|ing)?", r"dev(elop(ment)?)?")
 _NOT_A_PURPOSE = {"requirements", "requirement", "build", "ci", "dependencies", "deps"}
 
@@ -89,7 +89,7 @@ def _settings(project: config.Project) -> Iterator[str]:
 
 
 def _python(requires: str) -> str:
-    """An old Python gets an old JAX, so this is the newest one that the project allows."""
+    """Choose the newest installed Python that fits, since an old Python gets an old JAX."""
     try:
         allowed = SpecifierSet(requires)
     except InvalidSpecifier:

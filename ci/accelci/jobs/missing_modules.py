@@ -42,7 +42,7 @@ def _advice(
     project: config.Project, bundles: Sequence[optional.Bundle], has_own_venv: bool, module: str
 ) -> str | None:
     if having := [bundle for bundle in bundles if bundle.provides(module)]:
-        # The smallest one brings the least that the tests do not need.
+        # The smallest bundle installs the fewest unneeded packages.
         bundle = min(having, key=lambda each: len(each.requirements))
         where = f"{module} is in {bundle.title}."
         return f"{where} {_how_to_add_bundle(project, bundle) if has_own_venv else _INSTALL_IT}"
@@ -74,7 +74,7 @@ def _how_to_add_own_code(
         if package.is_in(current):
             return f"Add `-e {path}` to a requirements file, and that file to `requirements`."
         return _put_line("package-dir", path)
-    if "." in module:  # Another module has the name of its parent, so the path is not the cause.
+    if "." in module:  # Its parent was imported from elsewhere, so PYTHONPATH is not the cause.
         return None
     path = os.path.relpath(folder, root / settings.working_directory)
     if settings.env:

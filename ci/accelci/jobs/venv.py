@@ -1,4 +1,4 @@
-"""These jobs write a flavor's lock, and bring a venv to it before the tests."""
+"""Write a flavor's lock, and sync a venv to a lock before the tests."""
 
 import contextlib
 import dataclasses
@@ -35,7 +35,7 @@ class VenvRequest:
     lock_name: str = ""
     locked: bool = False
     as_of: datetime.date | None = None
-    keep_installed: bool = False  # `nox -R` asks for this.
+    keep_installed: bool = False  # Set by `nox -R`.
     untrusted: bool = False  # The lock is from a record.
 
 
@@ -46,7 +46,7 @@ def gather(project: config.Project, flavor: str, accelerator: Accelerator, pytho
 @contextlib.contextmanager
 def scratch(project: config.Project, name: str, base: Path) -> Iterator[Path]:
     """Yield the Python of an empty venv outside the working tree, and remove it afterwards."""
-    # This is usually beside uv's own cache, so that uv can link files instead of copying them.
+    # accelci's cache is usually on the same disk as uv's, so uv can link files and not copy them.
     try:
         project.cache_dir.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(prefix=f"{name}-", dir=project.cache_dir)
@@ -93,7 +93,7 @@ def write_lock(
 
 
 def kept_lock(request: VenvRequest, python: Path) -> Lock | None:
-    """Return the lock of the venv, if the request is to leave it as it is."""
+    """Return the venv's lock, if the request asks to keep the venv unchanged."""
     is_kept = request.keep_installed and not (request.lock or request.locked or request.as_of)
     return install.installed_lock(python) if is_kept else None
 
@@ -104,7 +104,7 @@ def fixed_lock(request: VenvRequest, given: Inputs) -> Lock | None:
 
 
 def build(given: Inputs, request: VenvRequest) -> Lock:
-    """Bring the venv to the flavor, and return the lock that it now holds."""
+    """Install the flavor into the venv, and return the lock that the venv then holds."""
     python = given.interpreter.path
     installed = install.installed_lock(python) if request.keep_installed else None
     if lock := fixed_lock(request, given):

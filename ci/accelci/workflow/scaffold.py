@@ -1,4 +1,4 @@
-"""This module writes the files that a project needs for `init`, but only where none exists."""
+"""Write the files that `init` gives a project, and leave existing ones alone."""
 
 import json
 from importlib import metadata
@@ -56,10 +56,7 @@ def _quoted(text: str) -> str:
 
 
 def own_source() -> str:
-    """Find where this copy of accelci came from.
-
-    It is on no index, so its name alone finds nothing.
-    """
+    """Return the URL that accelci was installed from, since no index has it."""
     try:
         direct = json.loads(metadata.distribution("accelci").read_text("direct_url.json") or "{}")
     except metadata.PackageNotFoundError:
