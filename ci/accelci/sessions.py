@@ -185,9 +185,8 @@ def _tests(
     project = workflow.for_this_job(project, options.suite)
     if options.python:
         raise UsageError("A session's Python is chosen by nox: put --force-python before `--`.")
-    request = options.for_venv(
-        flavor, Path(session.invoked_from), not _is_enabled(session.run_install)
-    )
+    keep = not _is_enabled(session.run_install)
+    request = options.for_venv(flavor, Path(session.invoked_from), keep)
     python = _own_python(session)
     job = test.TestJob(project, session.name, accelerator, python, options.for_run(), request)
     if _is_enabled(session.run) or options.dry_run:

@@ -55,10 +55,8 @@ class Inputs:
         extras: set[str] = set()
         if self.package:
             extras = self.package.metadata.with_included(self.interpreter, self.extras)
-        return [
-            *extras,
-            *groups.with_included(self.groups, self.project.settings.dependency_groups),
-        ]
+        chosen = self.project.settings.dependency_groups
+        return [*extras, *groups.with_included(self.groups, chosen)]
 
     @property
     def ties(self) -> dict[str, uv_settings.Table]:

@@ -71,9 +71,8 @@ def find(uv: Uv) -> OptionalRequirements:
     members = {n: f for n, f in workspace.members.items() if folder == workspace.root != f}
     for name, member in members.items():
         bundles += _of_member(uv, name, member)
-    return OptionalRequirements(
-        bundles, metadata.requires_python if metadata else "", list(members)
-    )
+    requires_python = metadata.requires_python if metadata else ""
+    return OptionalRequirements(bundles, requires_python, list(members))
 
 
 def _metadata(uv: Uv, folder: Path) -> package.Metadata | None:
