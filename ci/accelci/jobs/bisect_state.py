@@ -36,7 +36,7 @@ class Question:
 class BisectState:
     def __init__(self, project: config.Project, question: Question, folder: Path) -> None:
         self._path = folder / "bisect.json"
-        options, sources = question.options, _source_times(project)
+        options, sources = question.options, _sources(project)
         variables = replay.variables(os.environ, project.settings)
         # The key leaves out the two ends, so that a wider range keeps the outcomes.
         self._key = {
@@ -86,7 +86,7 @@ def _without_defaults(value: Any) -> object:
     return list(map(_without_defaults, value)) if isinstance(value, tuple) else value
 
 
-def _source_times(project: config.Project) -> list[tuple[str, int]]:
+def _sources(project: config.Project) -> list[tuple[str, int]]:
     """List the mtimes of the project's code, config and requirements, with or without git."""
     found = []
     for folder, folders, names in os.walk(project.root):
