@@ -113,7 +113,7 @@ def _watch_device_questions(listener: DeviceQuestions, plan: PluginPlan) -> None
         from accelci_pytest.simulation.jax_internals import questions
 
         questions.watch(listener.note, about_hosts_too=plan.run_has_several_hosts)
-    except (ImportError, AttributeError):  # This JAX cannot be watched, so any test may have asked.
+    except (ImportError, AttributeError):  # Without the hooks, assume that every test has asked.
         listener.has_asked_here = True
 
 

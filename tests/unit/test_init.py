@@ -172,6 +172,27 @@ def test_a_package_in_a_subfolder_is_found(scratch, folders, chosen):
     assert offers_a_choice == ("export" in folders)
 
 
+@pytest.mark.parametrize(
+    ("files", "chosen"),
+    [
+        ({"train.py": "", "website/pyproject.toml": PROJECT}, None),
+        ({"train.py": "", "python/pyproject.toml": PROJECT}, "python"),
+        ({"ci/setup.py": "open('ran', 'w')"}, None),
+        ({"python/pyproject.toml": "[tool.uv.workspace]\nmembers = []"}, "python"),
+        ({"new/pyproject.toml": "{{ name }}", "core/pyproject.toml": PROJECT}, "core"),
+    ],
+)
+def test_other_code_is_not_taken_for_the_package(scratch, files, chosen):
+    (scratch.root / "alias").symlink_to("core")
+    assert init(scratch, files).get("package-dir") == chosen
+    assert not list(scratch.root.glob("**/ran"))
+
+
+def test_a_project_without_a_package_keeps_its_main_requirements(scratch):
+    files = {"requirements.txt": "flax", "requirements-test.txt": "six"}
+    assert init(scratch, files)["requirements"] == list(files)
+
+
 @pytest.mark.parametrize(("tests", "start"), [("python/tests", "python"), ("test", None)])
 def test_a_subfolders_package_gives_the_other_settings(scratch, tests, start):
     table = "requires-python = '>=3.99'\noptional-dependencies.tpu = []"
@@ -179,6 +200,7 @@ def test_a_subfolders_package_gives_the_other_settings(scratch, tests, start):
         "python/pyproject.toml": PROJECT + table,
         "python/requirements-test.txt": "six",
         "python/test_near.py": "",
+        "build/lib/test_copy.py": "",
         f"{tests}/test_a.py": "",
     }
     settings = init(scratch, files)

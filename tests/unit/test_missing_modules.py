@@ -11,6 +11,7 @@ from accelci.records import model
 from accelci_pytest.protocol import Outcome, PhaseName
 
 PROJECT = "[project]\nname = 'mine'\nversion = '1'\n"
+SETUP = "from setuptools import setup"
 IN_PYTHON = {"python/pyproject.toml": PROJECT, "python/mine/__init__.py": ""}
 
 
@@ -18,8 +19,8 @@ IN_PYTHON = {"python/pyproject.toml": PROJECT, "python/mine/__init__.py": ""}
     ("module", "files", "advice"),
     [
         ("mine", IN_PYTHON, '\npackage-dir = "python"'),
-        ("mine", {"mine/setup.py": "", "mine/src/mine/a.py": ""}, '\npackage-dir = "mine"'),
-        ("mine.core", {"a/setup.py": "", "a/mine/core/a.py": ""}, '\npackage-dir = "a"'),
+        ("mine", {"mine/setup.py": SETUP, "mine/src/mine/a.py": ""}, '\npackage-dir = "mine"'),
+        ("mine.core", {"a/setup.py": SETUP, "a/mine/core/a.py": ""}, '\npackage-dir = "a"'),
         ("mine", IN_PYTHON | {"pyproject.toml": PROJECT}, "Add `-e python` to a requirements file"),
         ("mine", {"src/mine/a.py": ""}, '\nenv.PYTHONPATH = "src"'),
         ("mine", {"src/mine.py": "", "accelci.toml": "env.A = ''"}, "Add src to PYTHONPATH"),
@@ -29,7 +30,20 @@ IN_PYTHON = {"python/pyproject.toml": PROJECT, "python/mine/__init__.py": ""}
             {"pyproject.toml": "[dependency-groups]\nx = ['orbax-export']"},
             '\ndependency-groups = ["x"]',
         ),
-        ("jax.experimental.gone", {}, None),
+        ("jax.experimental.gone", {}, "Python has found jax.experimental. Another version"),
+        ("helpers", {"tests/helpers.py": ""}, '\nenv.PYTHONPATH = "tests"'),
+        ("mine", {"lib/mine/a.py": "", "requirements.txt": "mine-plugins"}, 'PYTHONPATH = "lib"'),
+        ("orbax", {"requirements.txt": "orbax-checkpoint"}, "top of accelci.toml:\nrequirements"),
+        (
+            "flax",
+            {"pyproject.toml": PROJECT + "dependencies = ['flax']"},
+            "flax is a dependency of the project",
+        ),
+        (
+            "six",
+            {"more-requirements.txt": "six", "accelci.toml": "requirements = ['a.txt']"},
+            'replace `requirements` with this line:\nrequirements = ["a.txt", "more-requirements',
+        ),
     ],
 )
 def test_the_advice(scratch, module, files, advice):
@@ -41,4 +55,4 @@ def test_the_advice(scratch, module, files, advice):
     record.phases = [model.PhaseResult(PhaseName.SINGLE, collection_errors=[failure])]
     project = config.load(scratch.root, env={})
     missing_modules.advise(project, Path(sys.executable), record, has_own_venv=True)
-    assert (advice in failure.advice) if advice else failure.advice is None
+    assert advice in failure.advice

@@ -1,11 +1,15 @@
 """Runners that wait for each other, and that have services and secrets."""
 
+import json
+import re
+
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from accelci import config
+from accelci.ci_providers.azure import AzurePipelines
 from accelci.config.ci import Runner, Workflow
 from accelci.workflow import matrix, stages
 
@@ -122,3 +126,12 @@ def test_a_named_secret_is_hidden_whatever_its_name_and_missed_if_absent(scratch
         assert "hunter2" not in path.read_text(), path
     scratch.accelci("test.cpu", "--dry-run", **job).expect(0, "not given the secret JAX_LICENCE")
     scratch.accelci("test.cpu", "--dry-run", JAX_LICENCE="", **job).expect(0, "is empty")
+
+
+def test_no_secret_may_be_named_like_a_variable_of_azures_matrix(scratch):
+    scratch.configure(runners("runs-on = 'a', secrets = ['pool']"))
+    scratch.accelci("init", "--format=azure").expect(2, "the workflow sets pool itself")
+    legs = json.loads(scratch.accelci("matrix", "--format=azure").expect(0).stdout)
+    names = {name for leg in legs.values() for name in leg}
+    assert names
+    assert all(re.fullmatch(AzurePipelines.matrix_variables, name) for name in names)

@@ -32,6 +32,10 @@ class AzurePipelines(WorkflowProvider):
     event_variable = "BUILD_REASON"
     events = {"PullRequest": "pull-request", "Schedule": "schedule", "Manual": "manual"}  # noqa: RUF012
     good_results = ("Succeeded", "SucceededWithIssues", "Skipped")
+    matrix_variables = (
+        r"SESSION|POOL|IMAGE|CONTAINER|TIMEOUT_MINUTES|ALLOW_FAILURE"
+        r"|ACCELCI_(ARTIFACT_NAME|JOB|TPU|SIMULATE|PYTHON|SHARD)"
+    )
     workflow_path = "azure-pipelines.yml"
     first_template_digest = "a2ac3eae63232c90"
 

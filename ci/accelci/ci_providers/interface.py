@@ -117,6 +117,7 @@ class WorkflowProvider(CiProvider, abc.ABC):
     event_variable = ""
     events: Mapping[str, str] = {}  # From its event names to ours. Any other is a push.
     good_results: Sequence[str] = ()  # Job results that mean neither failed nor cancelled.
+    matrix_variables = ""  # A pattern for the variables that a job gets from its matrix entry.
     workflow_path: str
     first_template_digest = ""  # Identifies an unedited workflow of release 0.1.0.
     shows_colour = False
@@ -145,7 +146,8 @@ class WorkflowProvider(CiProvider, abc.ABC):
         """Render a stage's job. `secret_syntax` is how the service refers to the secret NAME."""
         text, secret_lines = _read_template(template), []
         for name in stage.secrets:
-            if re.search(rf"^ +{name}:", text, re.M | re.I):
+            is_in_template = re.search(rf"^ +{name}:", text, re.M | re.I)
+            if is_in_template or re.fullmatch(self.matrix_variables, name, re.I):
                 raise UsageError(f"secrets: the workflow sets {name} itself. Rename the secret.")
             secret_lines.append(f"{quoted(name)}: {secret_syntax.replace('NAME', name)}")
         return self.render(

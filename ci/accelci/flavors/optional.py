@@ -38,19 +38,21 @@ class Bundle:
     values: tuple[str, ...]  # What to add to `setting`.
     requirements: Sequence[str]
 
-    @property
-    def packages(self) -> set[str]:
-        return set(filter(None, map(_name_of, self.requirements)))
 
-    def provides(self, module: str) -> bool:
-        """Guess from package names: absl-py provides `absl`, and pyyaml provides `yaml`."""
-        name = re.escape(canonicalize_name(_PACKAGE_OF.get(module, module)))
-        return any(re.fullmatch(rf"(py|python-)?{name}(py|-.*)?", each) for each in self.packages)
+def provide(requirements: Sequence[str], module: str, by_prefix: bool = False) -> bool:
+    """Guess from their names whether the requirements have a module, as absl-py has `absl`.
+
+    `by_prefix` also takes orbax-checkpoint for `orbax`, but jax-md for `jax` too.
+    """
+    name = re.escape(canonicalize_name(_PACKAGE_OF.get(module, module)))
+    pattern = rf"{name}-.*" if by_prefix else rf"(py|python-)?{name}(-?py|-python)?"
+    return any(re.fullmatch(pattern, _name_of(line) or "") for line in requirements)
 
 
 @dataclass(frozen=True)
 class OptionalRequirements:
     bundles: Sequence[Bundle]
+    required: Sequence[str]  # The package's dependencies without any extra.
     requires_python: str
     members: Sequence[str]  # If the project is a workspace's root, the other packages.
 
@@ -72,7 +74,8 @@ def find(uv: Uv) -> OptionalRequirements:
     for name, member in members.items():
         bundles += _of_member(uv, name, member)
     requires_python = metadata.requires_python if metadata else ""
-    return OptionalRequirements(bundles, requires_python, list(members))
+    required = list(map(str, metadata.requirements(uv.interpreter, ()))) if metadata else []
+    return OptionalRequirements(bundles, required, requires_python, list(members))
 
 
 def _metadata(uv: Uv, folder: Path) -> package.Metadata | None:

@@ -12,7 +12,7 @@ from accelci import config, log
 from accelci.accelerators import ACCELERATORS
 from accelci.ci_providers.interface import WorkflowProvider
 from accelci.config.values import toml_line
-from accelci.errors import Unavailable
+from accelci.errors import Unavailable, either
 from accelci.flavors import checkout, interpreter, optional, package, uv_project
 from accelci.flavors.optional import Bundle
 from accelci.flavors.uv import Uv
@@ -46,16 +46,16 @@ def _all_settings(project: config.Project) -> Iterator[str]:
     elif candidates:
         names = [str(each.relative_to(project.root)) for each in candidates]
         log.warning(
-            f"There are packages in {', '.join(names)}, and no session will install any of them. "
-            "Run `accelci init` in the one to test, or set package-dir in accelci.toml."
+            f"No session will install the package in {either(names, quote='')}. To test one, "
+            "set package-dir in accelci.toml."
         )
         yield from (f"# {toml_line('package-dir', name)}" for name in names)
     yield from _settings(project)
 
 
 def _main_package(root: Path, candidates: Sequence[Path]) -> Path | None:
-    """Return the only package, or else the only one in `python/` or named like the checkout."""
-    if len(candidates) > 1:
+    """Return the only package. Beside other code, only `python/` or the checkout's name counts."""
+    if len(candidates) > 1 or checkout.has_code_at_the_top(root):
         names = {"python", canonicalize_name(root.name)}
         candidates = [folder for folder in candidates if canonicalize_name(folder.name) in names]
     return candidates[0] if len(candidates) == 1 else None
@@ -72,7 +72,7 @@ def _settings(project: config.Project) -> Iterator[str]:
     yield toml_line("accelerators", [n for n in ACCELERATORS if n in extra_of or n in usual])
     yield toml_line("python", _python(found.requires_python))
     lists: dict[str, list[str]] = {"dependencies": list(found.members)}
-    for bundle in _for_tests(found.bundles):
+    for bundle in _for_tests(found):
         log.info(f"The tests' requirements come from {bundle.title}.")
         lists.setdefault(bundle.setting, []).extend(bundle.values)
     yield from (toml_line(key, list(dict.fromkeys(each))) for key, each in lists.items() if each)
@@ -82,9 +82,9 @@ def _settings(project: config.Project) -> Iterator[str]:
         if version := re.search(r"cuda-?(1[23])\b", " ".join([extra.purpose, *extra.requirements])):
             yield toml_line("cuda-version", int(version[1]))
     if (uv_project.read(project).root / "uv.lock").exists():
-        yield "# uv-lock = true  # This takes all versions but JAX's from uv.lock."
+        yield "# uv-lock = true  # Take all versions but JAX's from uv.lock."
     if not _uses_the_marker(project):
-        yield "# No test has the multi-device marker, so one that lacks devices is given all."
+        yield "# No test has the multi-device marker, so a test that needs more devices gets them."
         yield toml_line("auto-multi-device", True)
 
 
@@ -103,15 +103,19 @@ def _python(requires: str) -> str:
     return oldest
 
 
-def _for_tests(bundles: Sequence[Bundle]) -> list[Bundle]:
+def _for_tests(found: optional.OptionalRequirements) -> list[Bundle]:
     def serves(bundle: Bundle, purpose: str) -> bool:
         words = set(re.split(r"[-_./]", bundle.purpose.lower())) - _NOT_A_PURPOSE
         return bool(words) and all(re.fullmatch(purpose, word) for word in words)
 
+    main_files = [bundle for bundle in found.bundles if bundle.purpose == "requirements"]
     for purpose in _PURPOSES:
-        if found := [each for each in bundles if each.requirements and serves(each, purpose)]:
-            return found
-    return [bundle for bundle in bundles if bundle.purpose == "requirements"]
+        if chosen := [
+            each for each in found.bundles if each.requirements and serves(each, purpose)
+        ]:
+            # Where no package declares the project's dependencies, requirements.txt does.
+            return chosen if found.required else [*main_files, *chosen]
+    return main_files
 
 
 def _uses_the_marker(project: config.Project) -> bool:

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from accelci import config, files, log
@@ -13,7 +12,7 @@ from accelci.flavors import checkout, interpreter, optional, package
 from accelci.flavors.uv import Uv
 from accelci.records.model import Record
 
-_MISSING = re.compile(r"No module named '([\w.]+)'")
+_MISSING = re.compile(r"No module named '([\w.]{1,200})'")
 _INSTALL_IT = "Install that into this Python, or let a nox session build a venv."
 
 
@@ -24,33 +23,43 @@ def advise(project: config.Project, python: Path, record: Record, has_own_venv: 
     if not any(map(_MISSING.search, texts)):
         return
     try:
-        bundles = optional.find(Uv(project, interpreter.inspect(python))).bundles
+        found = optional.find(Uv(project, interpreter.inspect(python)))
     except AccelciError as error:  # Advice must not change the run's result.
         log.warning(f"Cannot tell which requirement has the missing module. {error}")
         return
-    advice_for = functools.cache(functools.partial(_advice, project, bundles, has_own_venv))
+    advice_for = functools.cache(functools.partial(_advice, project, found, has_own_venv))
     for test in failed:
-        if (missing := _MISSING.search(test.message or "")) and (advice := advice_for(missing[1])):
-            test.advise(advice)
+        if missing := _MISSING.search(test.message or ""):
+            test.advise(advice_for(missing[1]))
     for phase in phases:
         for number, problem in enumerate(phase.problems):
-            if (missing := _MISSING.search(problem)) and (advice := advice_for(missing[1])):
-                phase.problems[number] += f"\n{advice}"
+            if missing := _MISSING.search(problem):
+                phase.problems[number] += f"\n{advice_for(missing[1])}"
 
 
 def _advice(
-    project: config.Project, bundles: Sequence[optional.Bundle], has_own_venv: bool, module: str
-) -> str | None:
-    if having := [bundle for bundle in bundles if bundle.provides(module)]:
+    project: config.Project, found: optional.OptionalRequirements, has_own_venv: bool, module: str
+) -> str:
+    """Try the explanations from the surest to the least sure."""
+    if optional.provide(found.required, module):
+        remedy = "Check the `install` setting, and run without -R." if has_own_venv else _INSTALL_IT
+        return f"{module} is a dependency of the project. {remedy}"
+    having = [each for each in found.bundles if optional.provide(each.requirements, module)]
+    if not having and (folder := checkout.folder_with_module(project.root, module)):
+        if own_remedy := _how_to_add_own_code(project, module, folder, has_own_venv):
+            return f"The project has a module {module} in {files.shown(folder)}/. {own_remedy}"
+    having = having or [
+        each
+        for each in found.bundles
+        if optional.provide(each.requirements, module, by_prefix=True)
+    ]
+    if having:
         # The smallest bundle installs the fewest unneeded packages.
         bundle = min(having, key=lambda each: len(each.requirements))
         where = f"{module} is in {bundle.title}."
         return f"{where} {_how_to_add_bundle(project, bundle) if has_own_venv else _INSTALL_IT}"
-    folder = checkout.folder_with_module(project.root, module)
-    if folder and (remedy := _how_to_add_own_code(project, module, folder, has_own_venv)):
-        return f"{module} is the project's own code, in {files.shown(folder)}/. {remedy}"
-    if "." in module:  # Its parent was imported, so the package is there in another version.
-        return None
+    if parent := module.rpartition(".")[0]:
+        return f"Python has found {parent}. Another version or another package may have {module}."
     remedy = "Add its package to `dependencies`." if has_own_venv else "Install its package."
     return f"No extra, group or requirements file of the project has {module}. {remedy}"
 
@@ -59,7 +68,7 @@ def _how_to_add_bundle(project: config.Project, bundle: optional.Bundle) -> str:
     chosen = getattr(project.settings, field_name(bundle.setting))
     if set(bundle.values) <= set(chosen):
         return "That is in config already, so check its markers, and run without -R."
-    return _put_line(bundle.setting, list(dict.fromkeys([*chosen, *bundle.values])))
+    return _put_line(project, bundle.setting, list(dict.fromkeys([*chosen, *bundle.values])))
 
 
 def _how_to_add_own_code(
@@ -73,14 +82,21 @@ def _how_to_add_own_code(
         path = str(owner.relative_to(root))
         if package.is_in(current):
             return f"Add `-e {path}` to a requirements file, and that file to `requirements`."
-        return _put_line("package-dir", path)
+        return _put_line(project, "package-dir", path)
     if "." in module:  # Its parent was imported from elsewhere, so PYTHONPATH is not the cause.
         return None
     path = os.path.relpath(folder, root / settings.working_directory)
     if settings.env:
         return f"Add {path} to PYTHONPATH in the `env` table of your config."
-    return _put_line("env.PYTHONPATH", path)
+    return _put_line(project, "env.PYTHONPATH", path)
 
 
-def _put_line(key: str, value: object) -> str:
-    return f"Put this line at the top of your config:\n{toml_line(key, value)}"
+def _put_line(project: config.Project, key: str, value: object) -> str:
+    file = project.config_file or "accelci.toml"
+    if project.origin(field_name(key)) == file:
+        instruction = f"In {file}, replace `{key}` with this line"
+    elif file == "pyproject.toml":
+        instruction = f"Add this line to [tool.accelci] in {file}"
+    else:
+        instruction = f"Add this line at the top of {file}"
+    return f"{instruction}:\n{toml_line(key, value)}"

@@ -121,4 +121,6 @@ def _write_or_show(path: Path, text: str) -> None:
     else:
         if path.name == "tasks.py":
             text += "namespace.add_task(your_task)  # For each task that the file has already.\n"
-        log.info(f"{name} exists and was left alone. Add what it lacks of this:\n\n{text}")
+        log.info(
+            f"{name} exists and was left alone. Add any of these lines that it lacks:\n\n{text}"
+        )

@@ -16,7 +16,7 @@ _ABOUT_HOSTS = (
     (xla_bridge, "process_count"),
     (jax.distributed, "is_initialized"),
 )
-# These modules of JAX only look for the default device, or for the host's CPU.
+# Modules of JAX that only look for the default device, or for the host's CPU.
 _DISPATCH = tuple(
     f"{jax.__path__[0]}/_src/{name}.py"
     for name in ("xla_bridge", "interpreters/pxla", "dispatch", "pjit", "callback", "debugging")
