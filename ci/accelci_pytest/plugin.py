@@ -23,6 +23,7 @@ from accelci_pytest.suite import cov
 from accelci_pytest.suite.accounting import Accounting
 from accelci_pytest.suite.backend import BackendCheck
 from accelci_pytest.suite.device_questions import DeviceQuestions
+from accelci_pytest.suite.failure_causes import dependency_note
 from accelci_pytest.suite.fresh_files import FreshFiles
 from accelci_pytest.suite.last_failed import LastFailed
 from accelci_pytest.suite.reports import ReportMarks
@@ -55,7 +56,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     except pytest.UsageError:
         raise
     except Exception as error:  # pytest would exit as if its arguments were wrong.
-        plan.emit(SuiteProblem(f"A conftest failed to load: {error}"))
+        note = dependency_note(error.__cause__ or error)
+        plan.emit(SuiteProblem(f"A conftest failed to load: {error}{note}"))
         for part in parts:
             if isinstance(part, Simulator):  # Our hooks may be the cause.
                 part.prove_if_started()

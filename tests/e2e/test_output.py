@@ -37,6 +37,7 @@ def test_failures_appear_once_by_cause_and_v_brings_back_the_rest(scratch):
         "bad size 0",
         "test_a.py:4: raise",
         "and 2 more",
+        "Their messages differ",
         "FAILED test_a.py::test_b",
         "slowest 1 durations",
     ):
@@ -134,6 +135,12 @@ def test_a_missing_module_is_traced_to_its_group(scratch):
         scratch.write(f"test_{name}.py", "import nosuch")
     text = scratch.accelci("test.cpu", "--workers=1").expect(1, "nosuch is in the group x").text
     assert text.count("No module named 'nosuch'") == 1
+
+
+def test_modules_that_fail_alike_are_one_cause(scratch):
+    for name in ("a", "b"):
+        scratch.write(f"test_{name}.py", "raise KeyError('same')")
+    assert scratch.accelci("test.cpu", "--workers=1").expect(1).text.count("KeyError: 'same'") == 1
 
 
 @pytest.mark.slow

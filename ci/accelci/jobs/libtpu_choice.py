@@ -38,7 +38,7 @@ class LibtpuChoice:
             needed_by = "A real TPU"
         self._needed_by = needed_by if self._applies else None
         if not (asked or is_on_chips or project.settings.libtpu):
-            asked = Absence(f"{project.place('libtpu')} is false", "set that to true")
+            asked = Absence(f"the setting {project.place('libtpu')} is false", "set it to true")
         self._asked = self.absence = asked
         self._given: Inputs | None = None
         if asked:

@@ -1,43 +1,16 @@
 """Tell the user which line of config would provide a module that the tests could not import."""
 
-import functools
 import os
-import re
 from pathlib import Path
 
-from accelci import config, files, log
+from accelci import config, files
 from accelci.config.values import field_name, toml_line
-from accelci.errors import AccelciError
-from accelci.flavors import checkout, interpreter, optional, package
-from accelci.flavors.uv import Uv
-from accelci.records.model import Record
+from accelci.flavors import checkout, optional, package
 
-_MISSING = re.compile(r"No module named '([\w.]{1,200})'")
 _INSTALL_IT = "Install that into this Python, or let a nox session build a venv."
 
 
-def advise(project: config.Project, python: Path, record: Record, has_own_venv: bool) -> None:
-    phases = record.phases
-    failed = [t for p in phases for t in p.collection_errors + p.tests if t.outcome.is_bad]
-    texts = [*(t.message or "" for t in failed), *(text for p in phases for text in p.problems)]
-    if not any(map(_MISSING.search, texts)):
-        return
-    try:
-        found = optional.find(Uv(project, interpreter.inspect(python)))
-    except AccelciError as error:  # Advice must not change the run's result.
-        log.warning(f"Cannot tell which requirement has the missing module. {error}")
-        return
-    advice_for = functools.cache(functools.partial(_advice, project, found, has_own_venv))
-    for test in failed:
-        if missing := _MISSING.search(test.message or ""):
-            test.advise(advice_for(missing[1]))
-    for phase in phases:
-        for number, problem in enumerate(phase.problems):
-            if missing := _MISSING.search(problem):
-                phase.problems[number] += f"\n{advice_for(missing[1])}"
-
-
-def _advice(
+def advice(
     project: config.Project, found: optional.OptionalRequirements, has_own_venv: bool, module: str
 ) -> str:
     """Try the explanations from the surest to the least sure."""
@@ -92,11 +65,4 @@ def _how_to_add_own_code(
 
 
 def _put_line(project: config.Project, key: str, value: object) -> str:
-    file = project.config_file or "accelci.toml"
-    if project.origin(field_name(key)) == file:
-        instruction = f"In {file}, replace `{key}` with this line"
-    elif file == "pyproject.toml":
-        instruction = f"Add this line to [tool.accelci] in {file}"
-    else:
-        instruction = f"Add this line at the top of {file}"
-    return f"{instruction}:\n{toml_line(key, value)}"
+    return f"{project.where_to_put(key)}:\n{toml_line(key, value)}"

@@ -12,7 +12,7 @@ from accelci import config, log, process, redact
 from accelci.accelerators import Accelerator
 from accelci.changes import unchanged
 from accelci.flavors import interpreter, verify
-from accelci.jobs import drafts, missing_modules, recording, venv, workflow
+from accelci.jobs import drafts, import_advice, recording, venv, workflow
 from accelci.jobs.libtpu_choice import LibtpuChoice
 from accelci.records import redaction, replay
 from accelci.records.artifacts import Artifacts
@@ -218,7 +218,7 @@ def _test(job: TestJob, record: Record, artifacts: Artifacts) -> None:
     halt.before_tests(settings, job.name, lambda: (plan.cwd, plan.shell_env))
 
     def advise() -> None:
-        missing_modules.advise(job.project, job.python, record, has_own_venv=lock is not None)
+        import_advice.add(job.project, job.python, record, has_own_venv=lock is not None)
 
     if draft := drafts.for_run(job.project, redaction.of_record(record, artifacts.secrets)):
         plan = dataclasses.replace(plan, unchanged=tuple(test.id for test in draft.tests))

@@ -10,6 +10,7 @@ from accelci.records.model import TestResult
 
 MAX_CAUSES, MAX_TESTS, MAX_MESSAGE_LINES = 10, 4, 12
 _MAX_LINE_LENGTH = 400
+_NOTE_OF_JAX = re.compile(r"-+\nFor simplicity, JAX has removed its internal frames.*")
 
 
 def _cause(test: TestResult) -> object:
@@ -17,7 +18,8 @@ def _cause(test: TestResult) -> object:
 
     All failed assertions of a line are one cause. So are equal import errors, wherever they occur.
     """
-    if test.headline.startswith(("ModuleNotFoundError", "ImportError")):
+    is_module = "::" not in test.id
+    if is_module or test.headline.startswith(("ModuleNotFoundError", "ImportError")):
         return test.headline
     without_numbers = "" if test.is_assertion else re.sub(r"\d+", "", test.headline)
     return test.file, test.line, without_numbers
@@ -35,6 +37,8 @@ def show(failures: Sequence[TestResult], root: Path, is_brief: bool) -> None:
             log.info(f"{test.outcome.upper()} {test.id}", log.Colour.RED)
         if len(tests) > MAX_TESTS:
             log.info(f"and {len(tests) - MAX_TESTS} more with this cause", log.Colour.RED)
+        if any(test.message != tests[0].message for test in tests):
+            log.info("  Their messages differ. The first one is:")
         if is_brief:
             log.info(f"  {tests[0].headline}")
         else:
@@ -51,7 +55,7 @@ def show(failures: Sequence[TestResult], root: Path, is_brief: bool) -> None:
 
 
 def _show_message(test: TestResult, root: Path) -> None:
-    message = (test.message or "").removesuffix(test.advice or "")
+    message = _NOTE_OF_JAX.sub("", (test.message or "").removesuffix(test.advice or ""))
     lines = [line[:_MAX_LINE_LENGTH] for line in message.splitlines() if line.strip()]
     if len(lines) > MAX_MESSAGE_LINES:
         lines[MAX_MESSAGE_LINES:] = ["..."]

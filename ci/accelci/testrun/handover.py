@@ -69,9 +69,15 @@ def phase_two(planned: PhasePlan, events: Sequence[Event], single: PhaseResult) 
     return replace(planned, takeover=takeover) if takeover.shared or of_files else None
 
 
+def deferred_failures(events: Sequence[Event]) -> dict[str, str]:
+    """Return the message of each failure that phase one has left to phase two, by the test's id."""
+    asked = (event for event in events if isinstance(event, AskedAboutDevices))
+    return {event.id: event.deferred_failure for event in asked if event.deferred_failure}
+
+
 def saved_by_phase_two(events: Sequence[Event], multi: PhaseResult) -> list[TestResult]:
     """List the tests that failed with few devices, and have not failed with all."""
-    failed = {e.id for e in events if isinstance(e, AskedAboutDevices) and e.deferred_failure}
+    failed = deferred_failures(events)
     return [t for t in multi.tests if t.id in failed and not (t.outcome.is_bad or t.was_skipped)]
 
 
@@ -134,8 +140,7 @@ def _keep_deferred_failures(
     settled: Settlement,
 ) -> None:
     """Restore each failure that was deferred to phase two, if it is flaky or did not run there."""
-    asked = (event for event in events if isinstance(event, AskedAboutDevices))
-    failures = {event.id: event.deferred_failure for event in asked if event.deferred_failure}
+    failures = deferred_failures(events)
     later = {test.id: test for test in multi.tests}
 
     def fail(test: TestResult, outcome: Outcome) -> None:

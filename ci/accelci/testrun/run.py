@@ -89,6 +89,10 @@ def _both_phases(run: PhaseRunner, plan: RunPlan, record: Record) -> None:
     (single, multi), (first, second) = plan.phases, record.phases
     run.with_retries(single, first)
     if taking_over := handover.phase_two(multi, run.events, first):
+        if failed := handover.deferred_failures(run.events):
+            log.info(
+                f"  {len(failed)} failed, and will be tried with all devices (auto-multi-device)."
+            )
         run.with_retries(taking_over, second)
     else:
         second.pytest_exit_code = 0

@@ -29,6 +29,7 @@ HANDOVER_FILE = "handover.json"
 UNCHANGED_FILE = "unchanged.json"
 # In a log, these lines enclose the reports of other plugins, such as a table of coverage.
 REPORTS_START, REPORTS_END = "accelci: reports start", "accelci: reports end"
+RAISED_BY_DEPENDENCY = "A dependency raised it as it was imported, at"  # A file and line follow.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from accelci_pytest.protocol import installed_files
+from accelci_pytest.protocol import RAISED_BY_DEPENDENCY, installed_files
 
 _IMPORT_MACHINERY = re.compile(r"(_pytest|pluggy|importlib|_frozen_importlib\w*|accelci_pytest)\b")
 
@@ -41,18 +41,24 @@ class FailureCauses:
 
 def _of_failed_import(error: BaseException) -> tuple[str, list[tuple[str, int]]]:
     """Return the error's message, and the lines that led to it, outermost first."""
-    message = f"{type(error).__name__}: {error}"
-    frames = [
-        (frame.f_code, line)
+    lines = [
+        (frame.f_code.co_filename, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
         if not _IMPORT_MACHINERY.match(str(frame.f_globals.get("__name__")))
     ]
-    lines = [(code.co_filename, line) for code, line in frames]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         lines.append((error.filename, error.lineno))
-    modules = [(code.co_filename, line) for code, line in frames if code.co_name == "<module>"]
-    if modules and installed_files.is_installed(modules[-1][0]):
-        file, line = modules[-1]
-        place = f"{installed_files.without_folder(file)}:{line}"
-        message += f"\nA dependency raised it as it was imported, at {place}."
-    return message, lines
+    return f"{type(error).__name__}: {error}{dependency_note(error)}", lines
+
+
+def dependency_note(error: BaseException) -> str:
+    """Return a line that names the dependency whose import raised the error, if there is one."""
+    modules = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_name == "<module>"
+    ]
+    if not modules or not installed_files.is_installed(modules[-1][0]):
+        return ""
+    file, line = modules[-1]
+    return f"\n{RAISED_BY_DEPENDENCY} {installed_files.without_folder(file)}:{line}."

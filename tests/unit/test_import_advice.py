@@ -1,14 +1,16 @@
 """A module that cannot be imported gets the line of config that would provide it."""
 
+import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
 from accelci import config
-from accelci.jobs import missing_modules
+from accelci.jobs import import_advice
 from accelci.records import model
-from accelci_pytest.protocol import Outcome, PhaseName
+from accelci_pytest.protocol import RAISED_BY_DEPENDENCY, Outcome, PhaseName
 
 PROJECT = "[project]\nname = 'mine'\nversion = '1'\n"
 SETUP = "from setuptools import setup"
@@ -54,5 +56,23 @@ def test_the_advice(scratch, module, files, advice):
     record = model.Record("a", "cpu", None)
     record.phases = [model.PhaseResult(PhaseName.SINGLE, collection_errors=[failure])]
     project = config.load(scratch.root, env={})
-    missing_modules.advise(project, Path(sys.executable), record, has_own_venv=True)
+    import_advice.add(project, Path(sys.executable), record, has_own_venv=True)
     assert advice in failure.advice
+
+
+@pytest.mark.parametrize(("released", "jax"), [("2025-07-01", "0.8.0"), ("2025-12-02", None)])
+def test_a_dependency_from_before_this_jax_gets_the_jax_of_its_day(scratch, stable, released, jax):
+    stable.add("flax", "1.0", uploaded=released)
+    scratch.accelci("init", PATH=os.defpath).expect(0)
+    problem = f"ImportError: no 'gone' in 'jax.core'\n{RAISED_BY_DEPENDENCY} flax/a.py:1."
+    record = model.Record("a", "tpu", None, packages={"flax": "1.0", "jax": "0.9.0"})
+    record.phases = [model.PhaseResult(PhaseName.SINGLE, problems=[problem])]
+    project = config.load(scratch.root, env={"ACCELCI_INDEX": stable.url})
+    import_advice.add(project, Path(sys.executable), record, has_own_venv=True)
+    advice = record.phases[0].problems[0].removeprefix(problem)
+    assert bool(advice) == bool(jax)
+    if jax:
+        settings = (scratch.root / "accelci.toml").read_text()
+        scratch.configure(f"{advice.splitlines()[-1]}\n{settings}")
+        flavor = re.search(r"`nox -s tpu_tests-(\S+)`", advice)[1]
+        assert config.load(scratch.root, env={}).settings.flavors[flavor].jax == jax
