@@ -1,5 +1,6 @@
 """Query and copy git repositories. Without a repository, a query for a commit returns None."""
 
+import datetime
 import os
 import re
 import shutil
@@ -33,6 +34,11 @@ def state(folder: Path) -> tuple[str | None, bool | None]:
     lines = status.splitlines()
     commit = lines[0].removeprefix("# branch.oid ")
     return commit if commit.isalnum() else None, any(line[0] != "#" for line in lines)
+
+
+def day_of_head(folder: Path) -> datetime.date | None:
+    day = _ask(folder, "log", "-1", "--no-show-signature", "--format=%cs")
+    return datetime.date.fromisoformat(day) if day else None
 
 
 def base_of_pull_request(folder: Path) -> str | None:

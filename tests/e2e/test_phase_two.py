@@ -57,10 +57,20 @@ def test_auto_multi_device_accepts_what_passes_with_all_devices(scratch, cpu):
     flaky = "import os\ndef test_flaky(): assert os.path.exists('tried') or not open('tried', 'w')"
     scratch.write("test_c.py", flaky)
     scratch.configure("auto-multi-device = true")
-    cpu().expect(1)
+    cpu().expect(1, "will be tried with all devices", "test_flaky\n  AssertionError: assert (False")
     assert scratch.record("cpu")["counts"] == {"failed": 2, "passed": 3, "skipped": 2}
     assert scratch.outcomes("cpu")["test_flaky"] == "failed"  # Phase two is no retry.
     assert scratch.outcomes("cpu")["test_fails_in_both"] == "failed"
+
+
+def test_a_moved_test_that_maxfail_keeps_from_running_counts_once(scratch, cpu):
+    tests = (f"def test_{n}(): assert jax.device_count() == 100" for n in range(30))
+    scratch.write("test_a.py", "\n".join(["import jax", *tests]))
+    scratch.configure("auto-multi-device = true\npytest-args = ['--maxfail=2']")
+    cpu().expect(1, "pass --maxfail=0")
+    counts = scratch.record("cpu")["counts"]
+    assert (set(counts), sum(counts.values())) == ({"failed", "not run"}, 30)
+    assert scratch.junit_names("cpu", "single") == []
 
 
 @pytest.mark.slow

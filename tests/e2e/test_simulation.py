@@ -119,13 +119,18 @@ def test_a_failure_says_so_if_precision_is_its_only_cause(scratch, jax_python):
             is_first = not os.path.exists("ran")
             open("ran", "w").close()
             assert not is_first
+        def test_rounding_too(): assert (x @ x)[1, 1] > 1
+        def test_hides_another_fault():
+            assert (x @ x)[0, 0] > 1
+            raise KeyError
         """,
     )
-    simulate(scratch, jax_python).expect(1, "3 failed", "because of the TPU's precision")
+    result = simulate(scratch, jax_python).expect(1, "5 failed", "then fails at test_a.py:12.")
+    assert result.text.count("because of the TPU's precision") == 1
     cases = junit_cases(scratch)
     for name, message in messages(scratch).items():
         for report in (message, cases[name].find("failure").text):
-            assert ("precision" in report) == (name == "test_rounding")
+            assert ("precision" in report) == name.startswith("test_rounding")
     assert "fails without the TPU's rounding too" in messages(scratch)["test_wrong_anyway"]
 
 

@@ -76,3 +76,15 @@ def test_a_dependency_from_before_this_jax_gets_the_jax_of_its_day(scratch, stab
         scratch.configure(f"{advice.splitlines()[-1]}\n{settings}")
         flavor = re.search(r"`nox -s tpu_tests-(\S+)`", advice)[1]
         assert config.load(scratch.root, env={}).settings.flavors[flavor].jax == jax
+
+
+def test_a_name_that_jax_has_removed_gets_the_day_of_the_last_commit(scratch, stable, monkeypatch):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2025-07-01T12:00:00Z")
+    scratch.commit()
+    message = "AttributeError: module 'jax.core' has no attribute 'gone'"
+    failure = model.TestResult("a.py::test_a", Outcome.FAILED, message=message)
+    record = model.Record("a", "tpu", None, packages={"jax": "0.9.0"})
+    record.phases = [model.PhaseResult(PhaseName.SINGLE, tests=[failure])]
+    project = config.load(scratch.root, env={"ACCELCI_INDEX": stable.url})
+    import_advice.add(project, Path(sys.executable), record, has_own_venv=True)
+    assert re.search(r"with jax 0\.8\.0 .* `--as-of 2025-07-01`", failure.advice)

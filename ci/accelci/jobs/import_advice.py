@@ -1,4 +1,4 @@
-"""Add advice to the failures of a run that could not import something."""
+"""Add advice to the failures of a run that could not import something, or find a name of JAX."""
 
 import contextlib
 import functools
@@ -9,12 +9,16 @@ from accelci import config, log
 from accelci.errors import AccelciError
 from accelci.flavors import interpreter, optional
 from accelci.flavors.uv import Uv
-from accelci.jobs import missing_modules, outdated_dependency
+from accelci.jobs import missing_modules, older_jax
 from accelci.records.model import Record
 from accelci_pytest.protocol import RAISED_BY_DEPENDENCY
 
 _MISSING = re.compile(r"No module named '([\w.]{1,200})'")
 _DEPENDENCY = re.compile(rf"{RAISED_BY_DEPENDENCY} (\w+)")
+_NOT_IN_JAX = re.compile(
+    r"module 'jax(\.[\w.]+)?' has no attribute|cannot import name '\w+' from 'jax['.]"
+    r"|No module named 'jax\.|AttributeError: jax\.[\w.]+ was (removed|deprecated)"
+)
 _NAMES_JAX = re.compile(r"\bjax(lib)?\b", re.I)
 
 
@@ -46,6 +50,8 @@ class _Adviser:
         if dependency and self._has_own_venv and _NAMES_JAX.search(message):
             if advice := self._for_dependency(dependency[1]):
                 return advice
+        if self._has_own_venv and _NOT_IN_JAX.search(message) and self._for_removed_name:
+            return self._for_removed_name
         missing = _MISSING.search(message)
         return self._for_module(missing[1]) if missing else None
 
@@ -62,5 +68,11 @@ class _Adviser:
 
     def _for_failed_dependency(self, module: str) -> str | None:
         with contextlib.suppress(AccelciError):  # The index may lack the package, or its dates.
-            return outdated_dependency.advice(self._uv, self._record, module)
+            return older_jax.for_dependency(self._uv, self._record, module)
+        return None
+
+    @functools.cached_property
+    def _for_removed_name(self) -> str | None:
+        with contextlib.suppress(AccelciError):
+            return older_jax.for_project(self._uv, self._record)
         return None

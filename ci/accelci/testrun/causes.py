@@ -7,19 +7,26 @@ from pathlib import Path
 
 from accelci import log
 from accelci.records.model import TestResult
+from accelci.testrun import diagnosis
 
 MAX_CAUSES, MAX_TESTS, MAX_MESSAGE_LINES = 10, 4, 12
 _MAX_LINE_LENGTH = 400
 _NOTE_OF_JAX = re.compile(r"-+\nFor simplicity, JAX has removed its internal frames.*")
 
 
+def _is_module(test: TestResult) -> bool:
+    return "::" not in test.id
+
+
 def _cause(test: TestResult) -> object:
     """Return the key that groups failures: the failing line and its message without numbers.
 
-    All failed assertions of a line are one cause. So are equal import errors, wherever they occur.
+    All failed assertions of a line are one cause. So are equal import errors wherever they occur,
+    and all failures that are due to precision.
     """
-    is_module = "::" not in test.id
-    if is_module or test.headline.startswith(("ModuleNotFoundError", "ImportError")):
+    if test.advice == diagnosis.PRECISION:
+        return test.advice
+    if _is_module(test) or test.headline.startswith(("ModuleNotFoundError", "ImportError")):
         return test.headline
     without_numbers = "" if test.is_assertion else re.sub(r"\d+", "", test.headline)
     return test.file, test.line, without_numbers
@@ -30,8 +37,9 @@ def show(failures: Sequence[TestResult], root: Path, is_brief: bool) -> None:
     groups: dict[object, list[TestResult]] = {}
     for test in failures:
         groups.setdefault(_cause(test), []).append(test)
-    commonest = sorted(groups.values(), key=len, reverse=True)
-    for tests in commonest[:MAX_CAUSES]:
+    # A module that does not import comes first, since it hides all of its tests.
+    ordered = sorted(groups.values(), key=lambda tests: (not _is_module(tests[0]), -len(tests)))
+    for tests in ordered[:MAX_CAUSES]:
         log.info("")
         for test in tests[:MAX_TESTS]:
             log.info(f"{test.outcome.upper()} {test.id}", log.Colour.RED)
@@ -50,8 +58,9 @@ def show(failures: Sequence[TestResult], root: Path, is_brief: bool) -> None:
                 *(f"    {line}" for line in to_paste),
             ]
             log.info("\n".join(lines), log.Colour.YELLOW)
-    if others := commonest[MAX_CAUSES:]:
-        log.info(f"\n{sum(map(len, others))} more tests failed, for {len(others)} other causes.")
+    if others := ordered[MAX_CAUSES:]:
+        count = sum(map(len, others))
+        log.info(f"\n{count} more tests failed, for {len(others)} other causes that run.json has.")
 
 
 def _show_message(test: TestResult, root: Path) -> None:

@@ -8,7 +8,7 @@ import glob
 import json
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from accelci import log
@@ -29,7 +29,7 @@ from accelci_pytest.protocol import (
     SubprocessRan,
 )
 
-_PRECISION = (
+PRECISION = (
     "It fails only because of the TPU's precision: it passes when products are not rounded to "
     'bfloat16. Pass precision="highest" to the product, run the test under '
     'jax.default_matmul_precision("highest"), or widen its tolerance.'
@@ -72,16 +72,21 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
         failed = [test for test in phase.tests if test.outcome.is_bad]
         maybe_rounded = [test for test in failed if test.id in rounded]
         pass_unrounded, need_devices = [], []
+        unrounded: dict[str, TestResult] = {}
         if maybe_rounded:
-            pass_unrounded = passing(
-                launcher.without_rounding(), planned, maybe_rounded, "without rounding"
-            )
+            exact = launcher.without_rounding()
+            unrounded = _run_again(exact, planned, maybe_rounded, "without rounding")
+            pass_unrounded = _that_passed(maybe_rounded, unrounded)
         if planned is single:
             suspects = [test for test in failed if test.id in asked and test not in pass_unrounded]
             need_devices = passing(launcher, multi, suspects, "with all devices")
         # A control run with nothing changed, since a new process alone may make a test pass.
         flaky = passing(launcher, planned, [*pass_unrounded, *need_devices], "unchanged")
-        advice = {test.id: _NOT_PRECISION for test in maybe_rounded if test.is_assertion}
+        advice = {
+            test.id: _fails_unrounded(test, unrounded.get(test.id))
+            for test in maybe_rounded
+            if test.is_assertion
+        }
         if launcher.plan.target.has_cpu_devices:
             own = (test for test in failed if _SETS_CPU_DEVICES.search(test.message or ""))
             advice |= {test.id: OWN_DEVICE_COUNT for test in own}
@@ -90,13 +95,20 @@ def advise(launcher: Launcher, record: Record, found: Sequence[Event]) -> None:
             advice |= {test.id: _COMPILER_WAS_ABSENT for test in waiting}
         if record.simulated:
             advice |= dict.fromkeys(launching, _OUTSIDE_THE_SIMULATION)
-        advice |= {test.id: _PRECISION for test in pass_unrounded}
+        advice |= {test.id: PRECISION for test in pass_unrounded}
         advice |= {test.id: _more_devices(test) for test in need_devices}
         for test in failed:
             if test.id in launching & holding:
                 test.advise(_CHIP_WAS_TAKEN)
             elif test.id in advice and test not in flaky:
                 test.advise(advice[test.id])
+
+
+def _fails_unrounded(test: TestResult, again: TestResult | None) -> str:
+    if again and again.file and again.line and again.line != test.line:
+        place = f"{Path(again.file).name}:{again.line}"
+        return f"Without the TPU's rounding it passes this line, and then fails at {place}."
+    return _NOT_PRECISION
 
 
 def _more_devices(test: TestResult) -> str:
@@ -110,8 +122,19 @@ def _more_devices(test: TestResult) -> str:
 def passing(
     launcher: Launcher, planned: PhasePlan, tests: Sequence[TestResult], how: str
 ) -> list[TestResult]:
+    """Run the tests again, and return those that pass. `how` ends the step's title."""
+    return _that_passed(tests, _run_again(launcher, planned, tests, how))
+
+
+def _that_passed(tests: Sequence[TestResult], again: Mapping[str, TestResult]) -> list[TestResult]:
+    return [t for t in tests if t.id in again and again[t.id].outcome is Outcome.PASSED]
+
+
+def _run_again(
+    launcher: Launcher, planned: PhasePlan, tests: Sequence[TestResult], how: str
+) -> dict[str, TestResult]:
     if not tests:
-        return []
+        return {}
     result = PhaseResult(planned.name)
     with (
         log.step(f"Find the cause: {len(tests)} of the failed tests again, {how}"),
@@ -125,5 +148,4 @@ def passing(
         )
         pytest_processes.run(launcher, again, folder, is_quiet=True)
         Tally(result, 0, launcher.plan.cwd, Secrets([])).add(events.read(folder))
-    passed = {test.id for test in result.tests if test.outcome is Outcome.PASSED}
-    return [test for test in tests if test.id in passed]
+    return {test.id: test for test in result.tests}

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from accelci import terminal_text
+from accelci.account import exit_codes
 from accelci.account.tally import MAX_MESSAGE_LENGTH
 from accelci.known_secrets import Secrets
 from accelci.records.model import PhaseResult, TestResult
@@ -95,6 +97,7 @@ def settle(
     """
     settled = Settlement()
     _account_for_marked(events, multi, settled)
+    _leave_unreached_as_not_run(single, multi, settled)
     _keep_deferred_failures(events, single, multi, secrets, flaky_deferrals, settled)
     _report_once(events, single, multi, settled)
     _drop_skips_of_collected_modules((single, multi), settled)
@@ -131,6 +134,20 @@ def _account_for_marked(events: Sequence[Event], multi: PhaseResult, settled: Se
             multi.tests_in_all_shards += 1
 
 
+def _leave_unreached_as_not_run(
+    single: PhaseResult, multi: PhaseResult, settled: Settlement
+) -> None:
+    """Drop phase one's result of a moved test, if phase two stopped at --maxfail before it.
+
+    With few devices it may have failed or skipped for that reason alone.
+    """
+    has_failures = any(test.outcome.is_bad for test in multi.tests)
+    if has_failures and multi.pytest_exit_code in exit_codes.FOR_FAILED_TESTS:
+        unreached = set(multi.not_run)
+        moved = [t for t in single.tests if t.id in unreached and t.outcome in _MOVABLE]
+        settled.gone[single.name] += moved
+
+
 def _keep_deferred_failures(
     events: Sequence[Event],
     single: PhaseResult,
@@ -144,14 +161,16 @@ def _keep_deferred_failures(
     later = {test.id: test for test in multi.tests}
 
     def fail(test: TestResult, outcome: Outcome) -> None:
-        test.message = secrets.hide(failures[test.id])[-MAX_MESSAGE_LENGTH:]
+        message = secrets.hide(terminal_text.without_colour(failures[test.id]))
+        test.message = message[:MAX_MESSAGE_LENGTH]
         test.outcome, test.skip_reason = outcome, None
         settled.restated.add(test.id)
 
+    gone = {test.id for test in settled.gone[single.name]}
     for test in single.tests:
         if test.id in flaky_deferrals:
             fail(test, flaky_deferrals[test.id])
-        elif test.id in failures and test.outcome in _MOVABLE:
+        elif test.id in failures and test.outcome in _MOVABLE and test.id not in gone:
             if (again := later.get(test.id)) is None or again.was_skipped:
                 fail(again or test, Outcome.FAILED)
     still_skipped = {module.id for module in multi.skipped_modules if module.was_skipped}

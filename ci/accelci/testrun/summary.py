@@ -48,6 +48,8 @@ def closing(record: Record, root: Path, artifacts: Path, is_verbose: bool) -> No
         )
     log.info("\n" + log.wrapped(f"{record.title}: {record.verdict} on {hardware}"), colour)
     _phases(record, is_verbose)
+    if record.failures and record.counts[Outcome.NOT_RUN]:
+        log.info("  pytest stopped early. To go on after any number of failures, pass --maxfail=0.")
     _time(record, is_verbose)
     simulation(record, is_verbose)
     _fingerprints(record)

@@ -15,6 +15,7 @@ from typing import Any
 import pytest
 
 from accelci_pytest.protocol import PluginPlan, installed_files
+from accelci_pytest.suite.attempts import message_of
 
 # No test's behaviour depends on what accelci asks JAX, or on these packages reading the variables.
 _OUR_OWN = ("accelci_pytest",)
@@ -89,7 +90,10 @@ class DeviceQuestions:
     def _leave_to_phase_two(self, report: Any, node: pytest.Item | pytest.Collector) -> None:
         report.accelci_asked_about_devices = True
         if report.failed and self._plan.defers_failures:
-            report.accelci_deferred_failure = str(report.longrepr)
+            # pytest will print no traceback, so the message has one after the cause.
+            cause = getattr(report, "accelci_cause", None) or message_of(report)
+            texts = dict.fromkeys([cause, str(report.longrepr)])
+            report.accelci_deferred_failure = "\n\n".join(texts)
             report.outcome, report.longrepr = "skipped", (str(node.path), 1, _DEFERRAL_REASON)
 
 
