@@ -74,7 +74,7 @@ def test_stand_in_values_decide_nothing_and_real_faults_fail(scratch, venv):
     on_stand_ins = f"{venv.accepted} only"
     simulate(scratch, venv.python).expect(1, f"{on_stand_ins}: ")
     outcomes, cases = scratch.outcomes("tpu"), junit_cases(scratch)
-    assert len(outcomes) == 37
+    assert len(outcomes) == 39
     for name, outcome in outcomes.items():
         assert name.startswith(f"test_{outcome.replace(on_stand_ins, 'excused')}_"), (name, outcome)
         if outcome == on_stand_ins:

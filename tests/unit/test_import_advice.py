@@ -1,6 +1,5 @@
 """A module that cannot be imported gets the line of config that would provide it."""
 
-import os
 import re
 import sys
 from pathlib import Path
@@ -63,7 +62,6 @@ def test_the_advice(scratch, module, files, advice):
 @pytest.mark.parametrize(("released", "jax"), [("2025-07-01", "0.8.0"), ("2025-12-02", None)])
 def test_a_dependency_from_before_this_jax_gets_the_jax_of_its_day(scratch, stable, released, jax):
     stable.add("flax", "1.0", uploaded=released)
-    scratch.accelci("init", PATH=os.defpath).expect(0)
     problem = f"ImportError: no 'gone' in 'jax.core'\n{RAISED_BY_DEPENDENCY} flax/a.py:1."
     record = model.Record("a", "tpu", None, packages={"flax": "1.0", "jax": "0.9.0"})
     record.phases = [model.PhaseResult(PhaseName.SINGLE, problems=[problem])]
@@ -72,8 +70,7 @@ def test_a_dependency_from_before_this_jax_gets_the_jax_of_its_day(scratch, stab
     advice = record.phases[0].problems[0].removeprefix(problem)
     assert bool(advice) == bool(jax)
     if jax:
-        settings = (scratch.root / "accelci.toml").read_text()
-        scratch.configure(f"{advice.splitlines()[-1]}\n{settings}")
+        scratch.configure("\n".join(["[flavors]", "a.jax = 'lowest'", *advice.splitlines()[-2:]]))
         flavor = re.search(r"`nox -s tpu_tests-(\S+)`", advice)[1]
         assert config.load(scratch.root, env={}).settings.flavors[flavor].jax == jax
 

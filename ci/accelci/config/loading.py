@@ -59,15 +59,6 @@ class Project:
         """Name a setting and where its value came from, for messages."""
         return f"{values.key_name(name)} (from {self.origin(name)})"
 
-    def where_to_put(self, key: str) -> str:
-        """Tell the user where a line of config goes. In TOML, it must precede any table."""
-        file = self.config_file or "accelci.toml"
-        if self.origin(values.field_name(key)) == file:
-            return f"In {file}, replace `{key}` with this line"
-        if file == "pyproject.toml":
-            return f"Add this line to [tool.accelci] in {file}"
-        return f"Add this line at the top of {file}"
-
     def flavor(self, name: str, accelerator: Accelerator) -> Flavor:
         flavors = self.settings.flavors
         if name not in flavors:

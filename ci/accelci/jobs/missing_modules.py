@@ -65,4 +65,11 @@ def _how_to_add_own_code(
 
 
 def _put_line(project: config.Project, key: str, value: object) -> str:
-    return f"{project.where_to_put(key)}:\n{toml_line(key, value)}"
+    file = project.config_file or "accelci.toml"
+    if project.origin(field_name(key)) == file:
+        instruction = f"In {file}, replace `{key}` with this line"
+    elif file == "pyproject.toml":
+        instruction = f"Add this line to [tool.accelci] in {file}"
+    else:  # Further down, TOML would read it as a part of some table.
+        instruction = f"Add this line at the top of {file}"
+    return f"{instruction}:\n{toml_line(key, value)}"

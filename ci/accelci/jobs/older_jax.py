@@ -22,11 +22,12 @@ def for_dependency(uv: Uv, record: Record, module: str) -> str | None:
     if not (jax_then := _older_jax(uv, record, uv.release_date(name, version))):
         return None
     flavor = f"jax-{jax_then}".replace(".", "_")
-    key = f"flavors.{flavor}.jax"
+    file = uv.project.config_file or "accelci.toml"
+    table = f"tool.accelci.flavors.{flavor}" if file == "pyproject.toml" else f"flavors.{flavor}"
     return (
         f"{name} {version} came out before jax {packages['jax']}, and may not support it. To test "
         f"with the JAX of its day, run `nox -s {record.accelerator}_tests-{flavor}`. "
-        f"{uv.project.where_to_put(key)}:\n{toml_line(key, str(jax_then))}"
+        f"First add this at the end of {file}:\n[{table}]\n{toml_line('jax', str(jax_then))}"
     )
 
 

@@ -23,6 +23,11 @@ def so_far(item: pytest.Item) -> Sequence[str]:
     return getattr(getattr(item, "_request", None), "fixturenames", ())
 
 
+def resolved(request: Any, name: str) -> Any:
+    """Return the definition that pytest has used for a name, or None if its set-up failed."""
+    return getattr(request, "_fixture_defs", {}).get(name)
+
+
 def is_visible(fixturedef: Any, test_id: str) -> bool:
     """Tell whether a test can request the fixture, which other folders may define anew."""
     place: str = fixturedef.baseid

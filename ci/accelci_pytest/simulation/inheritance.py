@@ -21,7 +21,7 @@ class Inheritance:
 
     def begin_collector(self, collector: pytest.Collector) -> Notes:
         """Return a collector's first notes, since its module may have been imported already."""
-        return self._inherited([], str(collector.path))
+        return self._inherited(None, [], str(collector.path))
 
     def end_collector(self, collector: pytest.Collector, notes: Notes) -> None:
         if notes.stand_in_reason and not collector.path.is_dir():
@@ -30,9 +30,9 @@ class Inheritance:
     def begin_fixture(self, fixturedef: Any, request: Any) -> Notes:
         """Return the notes for a fixture's set-up, which its users inherit until its teardown."""
         file = getattr(getattr(fixturedef.func, "__code__", None), "co_filename", "")
-        notes = self._of_fixtures[fixturedef] = self._inherited(fixturedef.argnames, file)
+        notes = self._of_fixtures[fixturedef] = self._inherited(request, fixturedef.argnames, file)
         fixture_requests.after_each(
-            request, lambda name: notes.add(self._inherited([name], requester=fixturedef))
+            request, lambda name: notes.add(self._inherited(request, [name]))
         )
         return notes
 
@@ -41,7 +41,8 @@ class Inheritance:
 
     def after_setup(self, item: pytest.Item) -> None:
         """Give a test the notes of its fixtures and its module."""
-        inherited = self._inherited(getattr(item, "fixturenames", ()), str(item.path))
+        request, fixtures = getattr(item, "_request", None), getattr(item, "fixturenames", ())
+        inherited = self._inherited(request, fixtures, str(item.path))
         self._ledger.notes.unraised += inherited.unraised
         if inherited.stand_in_reason:
             self._ledger.use_stand_ins(inherited.stand_in_reason)
@@ -49,19 +50,17 @@ class Inheritance:
     def after_call(self, item: pytest.Item, notes: Notes) -> None:
         """Give a test the stand-in reason of any fixture that it requested while it ran."""
         if not notes.stand_in_reason:
-            notes.stand_in_reason = self._inherited(fixture_requests.so_far(item)).stand_in_reason
+            request, fixtures = getattr(item, "_request", None), fixture_requests.so_far(item)
+            notes.stand_in_reason = self._inherited(request, fixtures).stand_in_reason
 
-    def _inherited(self, fixtures: Sequence[str], file: str = "", requester: Any = None) -> Notes:
+    def _inherited(self, request: Any, fixtures: Sequence[str], file: str = "") -> Notes:
         notes = Notes(self._users.reason_for(file))
         for name in fixtures:
-            visible = [
-                each
-                for each in self._of_fixtures
-                if each.argname == name
-                and each is not requester
-                and fixture_requests.is_visible(each, self._test_id)
-            ]
-            if visible:  # The definition nearest to the test overrides the others.
-                nearest = max(reversed(visible), key=lambda each: len(each.baseid))
-                notes.add(self._of_fixtures[nearest])
+            used = fixture_requests.resolved(request, name)
+            for fixturedef, found in self._of_fixtures.items():
+                if fixturedef is used or (used is None and self._may_be_meant(fixturedef, name)):
+                    notes.add(found)
         return notes
+
+    def _may_be_meant(self, fixturedef: Any, name: str) -> bool:
+        return fixturedef.argname == name and fixture_requests.is_visible(fixturedef, self._test_id)

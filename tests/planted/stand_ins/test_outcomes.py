@@ -160,6 +160,25 @@ class TestUnrelatedFixtureOfTheSameName:
         assert bits == 2
 
 
+@pytest.mark.parametrize("bits", [1])
+def test_failed_since_a_parameter_replaces_the_fixture(bits):
+    assert bits == 2
+
+
+class TestOverrideByName:
+    @pytest.fixture
+    def bits(self, request):
+        return request.getfixturevalue("bits")
+
+    class TestInnermost:
+        @pytest.fixture
+        def bits(self, request):
+            return request.getfixturevalue("bits")
+
+        def test_excused_through_two_overrides(self, bits):
+            assert bits.max() == 0
+
+
 def test_failed_since_it_wraps_a_rejection_after_asking_for_stand_ins(request):
     request.getfixturevalue("bits")
     try:
