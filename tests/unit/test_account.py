@@ -1,5 +1,6 @@
 """Whatever happens to tests and processes, a green run has lost no test and no failure."""
 
+import random
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
@@ -126,6 +127,13 @@ def test_a_green_run_has_lost_no_test_and_no_failure(tests, endings, plugin, ret
         if set(acts) & set(FAILS):
             assert acts[-1] == "passes"
             assert (test.outcome is Outcome.FLAKY) == bool(set(acts) & set(FAILS[:2]))
+
+
+@pytest.mark.parametrize("act", ["fails, and is deferred", "skips, and is deferred"])
+def test_a_moved_test_that_a_killed_phase_two_did_not_reach_counts_once(act):
+    play = Play([(False, [act, "is not run"])], ["well", "by a signal"], False, random.Random(0))
+    expected = Outcome.FAILED if act in FAILS else Outcome.NOT_RUN
+    assert play.run(retry=False).counts == {expected: 1}
 
 
 def settled(marked, later, *events, skipped_modules=()):

@@ -27,7 +27,7 @@ def for_dependency(uv: Uv, record: Record, module: str) -> str | None:
     return (
         f"{name} {version} came out before jax {packages['jax']}, and may not support it. To test "
         f"with the JAX of its day, run `nox -s {record.accelerator}_tests-{flavor}`. "
-        f"First add this at the end of {file}:\n[{table}]\n{toml_line('jax', str(jax_then))}"
+        f"CI needs that flavor in matrix.flavors. To define it, add this at the end of {file}:\n[{table}]\n{toml_line('jax', str(jax_then))}"
     )
 
 
@@ -37,7 +37,8 @@ def for_project(uv: Uv, record: Record) -> str | None:
         return None
     return (
         f"jax {record.packages['jax']} may have removed that. To test with jax {jax_then} and the "
-        f"other packages as they were at the project's last commit, pass `--as-of {day}`."
+        f"other packages as they were at the project's last commit, pass `--as-of {day}` "
+        "after `--`."
     )
 
 

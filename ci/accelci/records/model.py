@@ -26,7 +26,7 @@ from accelci_pytest.protocol import (
 ProcessText = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 
 REPRO_NAME = "repro"  # The name of a run that reproduces a record.
-_MAX_NAMED = 3
+_MAX_NAMED, _MAX_HEADLINE = 3, 200
 
 
 class RunStatus(StrEnum):
@@ -91,7 +91,8 @@ class TestResult:
     @property
     def headline(self) -> str:
         """Return the message's first line, joined with the next if it ends in a colon."""
-        return re.sub(r"\A(.*:)[ \t]*\n\s*", r"\1 ", self.message or "").partition("\n")[0][:200]
+        line = re.sub(r"\A(.*:)[ \t]*\n\s*", r"\1 ", self.message or "").partition("\n")[0]
+        return line if len(line) <= _MAX_HEADLINE else f"{line[: _MAX_HEADLINE - 3]}..."
 
 
 @dataclass

@@ -97,7 +97,7 @@ def settle(
     """
     settled = Settlement()
     _account_for_marked(events, multi, settled)
-    _leave_unreached_as_not_run(single, multi, settled)
+    _count_unreached_once(events, single, multi, settled)
     _keep_deferred_failures(events, single, multi, secrets, flaky_deferrals, settled)
     _report_once(events, single, multi, settled)
     _drop_skips_of_collected_modules((single, multi), settled)
@@ -134,18 +134,22 @@ def _account_for_marked(events: Sequence[Event], multi: PhaseResult, settled: Se
             multi.tests_in_all_shards += 1
 
 
-def _leave_unreached_as_not_run(
-    single: PhaseResult, multi: PhaseResult, settled: Settlement
+def _count_unreached_once(
+    events: Sequence[Event], single: PhaseResult, multi: PhaseResult, settled: Settlement
 ) -> None:
-    """Drop phase one's result of a moved test, if phase two stopped at --maxfail before it.
+    """Count a moved test that phase two did not reach as not run, or else as failed in phase one.
 
-    With few devices it may have failed or skipped for that reason alone.
+    A failure with few devices proves little. So it is dropped if phase two stopped at --maxfail,
+    and kept only if that phase was cut short and may have nothing else to show.
     """
     has_failures = any(test.outcome.is_bad for test in multi.tests)
-    if has_failures and multi.pytest_exit_code in exit_codes.FOR_FAILED_TESTS:
-        unreached = set(multi.not_run)
-        moved = [t for t in single.tests if t.id in unreached and t.outcome in _MOVABLE]
-        settled.gone[single.name] += moved
+    is_at_maxfail = has_failures and multi.pytest_exit_code in exit_codes.FOR_FAILED_TESTS
+    unreached = set(multi.not_run)
+    moved = [test for test in single.tests if test.id in unreached and test.outcome in _MOVABLE]
+    failed = set() if is_at_maxfail else deferred_failures(events).keys() & {t.id for t in moved}
+    settled.gone[single.name] += [test for test in moved if test.id not in failed]
+    multi.not_run = [name for name in multi.not_run if name not in failed]
+    multi.collected -= len(failed)
 
 
 def _keep_deferred_failures(
