@@ -27,7 +27,8 @@ def for_dependency(uv: Uv, record: Record, module: str) -> str | None:
     return (
         f"{name} {version} came out before jax {packages['jax']}, and may not support it. To test "
         f"with the JAX of its day, run `nox -s {record.accelerator}_tests-{flavor}`. "
-        f"CI needs that flavor in matrix.flavors. To define it, add this at the end of {file}:\n[{table}]\n{toml_line('jax', str(jax_then))}"
+        f"CI needs that flavor in matrix.flavors. To define it, add this at the end of {file}:\n"
+        f"[{table}]\n{toml_line('jax', str(jax_then))}"
     )
 
 
