@@ -24,7 +24,7 @@ def banner(record: Record) -> None:
 
 def why_no_libtpu(record: Record) -> None:
     if record.simulation and record.simulation.without_libtpu:
-        log.info(f"  {record.simulation.without_libtpu}", log.Colour.YELLOW)
+        log.info(log.wrapped(record.simulation.without_libtpu, "  "), log.Colour.YELLOW)
 
 
 def versions(record: Record, is_verbose: bool) -> None:
@@ -49,7 +49,7 @@ def closing(record: Record, root: Path, artifacts: Path, is_verbose: bool) -> No
     log.info("\n" + log.wrapped(f"{record.title}: {record.verdict} on {hardware}"), colour)
     _phases(record, is_verbose)
     if record.failures and record.counts[Outcome.NOT_RUN]:
-        log.info("  pytest stopped early. To go on after any number of failures, pass --maxfail=0.")
+        log.info("  pytest stopped early. To go on despite failures, pass --maxfail=0.")
     _time(record, is_verbose)
     simulation(record, is_verbose)
     _fingerprints(record)
