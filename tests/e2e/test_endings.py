@@ -142,6 +142,13 @@ def test_a_test_that_a_rerun_plugin_saved_is_flaky(scratch, cpu, plugin, mark, f
         def test_passes(monkeypatch): monkeypatch.setattr("json.dumps", lambda *_, **__: "")
         """,
     )
+    if plugin == "pytest-rerunfailures":
+        # Its worker sends the number of reruns without waiting, and an instant crash can reach the
+        # controller first, which then asks for no rerun. Reading the number back waits for it.
+        scratch.write(
+            "conftest.py",
+            "def pytest_runtest_setup(item): item.config.failures_db.get_test_reruns(item.nodeid)",
+        )
     with_plugin(scratch, plugin)
     cpu("--", "--junit-prefix=cpu").expect(0, "2 flaky, 1 passed", "first try")
     cases = ElementTree.parse(scratch.artifact("cpu", "junit-single.xml")).iter("testcase")
