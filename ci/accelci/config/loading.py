@@ -34,13 +34,14 @@ LEGACY_VARIABLES = {
     "LIBTPU_OLDEST_VERSION_DATE": "oldest_libtpu_date",
 }
 _PYPROJECT_TABLES = (
-    "tool.poetry",
+    "tool.poetry.group",
     "tool.uv.pip",
     "tool.uv.sources",
     "tool.uv.workspace",
     "project.optional-dependencies",
     "dependency-groups",
 )
+_PROJECT_TYPES = {"name": str, "dynamic": list[str]}
 _BOOLEANS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -151,7 +152,7 @@ def read_toml(path: Path, limit: int = MAX_CONFIG_BYTES) -> dict[str, Any]:
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
-    """Read pyproject.toml if there is one, and check the tables that accelci looks into."""
+    """Read pyproject.toml if there is one, and check the types that accelci relies on."""
     path = folder / "pyproject.toml"
     table = read_toml(path) if path.exists() else {}
     for keys in _PYPROJECT_TABLES:
@@ -159,6 +160,10 @@ def read_pyproject(folder: Path) -> dict[str, Any]:
         for key in keys.split("."):
             if not isinstance(found := found.get(key, {}), dict):
                 raise UsageError(f"{files.shown(path)}: `{key}` must be a table.")
+    project = table.get("project", {})
+    for key, kind in _PROJECT_TYPES.items():
+        if key in project:
+            project[key] = values.convert(kind, project[key], f"{files.shown(path)}: project.{key}")
     return table
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from accelci import config
+from accelci import config, files
 
 
 class PoetrySources(NamedTuple):
@@ -16,6 +16,9 @@ class PoetrySources(NamedTuple):
 def read(folder: Path) -> PoetrySources:
     table = config.read_pyproject(folder).get("tool", {}).get("poetry", {})
     given = [each for each in _tables(table.get("source")) if {"name", "url"} <= each.keys()]
+    for each in given:
+        place = f"{files.shown(folder / 'pyproject.toml')}: a name in tool.poetry.source"
+        each["name"] = config.values.convert(str, each["name"], place)
     # uv allows fewer characters in a name.
     indexes = {s["name"]: {"name": canonicalize_name(s["name"]), "url": s["url"]} for s in given}
     searched = [
@@ -28,7 +31,7 @@ def read(folder: Path) -> PoetrySources:
         for lists in _tables([group.get("dependencies"), group.get("dev-dependencies")]):
             for name, entries in lists.items():
                 for entry in _tables(entries):
-                    if index := indexes.get(entry.get("source")):
+                    if index := indexes.get(str(entry.get("source", ""))):
                         marker = {"marker": entry["markers"]} if "markers" in entry else {}
                         sources.setdefault(canonicalize_name(name), []).append(
                             {"index": index} | marker

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import msgspec
 from packaging.markers import InvalidMarker, Marker
@@ -52,9 +52,10 @@ _OF_THE_PROJECT = [
 ]
 
 Table = dict[str, Any]
+_Metadata = TypedDict("_Metadata", {"requires-dist": list[str]}, total=False)
 # The types of the settings that accelci reads itself. uv checks the others.
 _SHAPES: dict[str, Any] = {
-    "dependency-metadata": list[Table],
+    "dependency-metadata": list[_Metadata],
     "environments": str | list[str],
     "exclude-dependencies": list[str | Table],
     "exclude-newer-package": Table,
@@ -171,6 +172,8 @@ def _with_absolute_paths(table: Table, folder: Path) -> Table:
             index | {"url": absolute(index["url"])} if "url" in index else index
             for index in list_in(table, "index", dict, folder)
         ]
+        if not all(isinstance(index.get("name", ""), str) for index in result["index"]):
+            raise UsageError(f"uv's `index` in {files.shown(folder)}/: `name` must be a string.")
     if "index-url" in table:
         result["index-url"] = absolute(table["index-url"])
     for key in table.keys() & {"extra-index-url", "find-links"}:
