@@ -14,15 +14,15 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 from typing import IO, Any
 
-from accelci import log, redact
-from accelci.errors import CheckFailed, Interrupted, Unavailable
+from accelci import log, redact, signals
+from accelci.errors import CheckFailed, Unavailable
 
 # GitHub allows 7.5 s after SIGINT, and the record still has to be written.
 GRACE_SECONDS = 3.0
 HELPER_SECONDS = 900  # The time limit for commands that should be quick, such as git.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.05
 
 # No handler sees SIGKILL, but the kernel closes our end of this shell's pipe.
 _GUARD = 'read group && { read released || kill -s KILL -- "-$group"; }'
@@ -37,48 +37,27 @@ class Output:
     stderr: str
 
 
-@contextlib.contextmanager
-def cancellable() -> Iterator[None]:
-    """Raise Interrupted at the first signal, and ignore later ones so that clean-up finishes."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    stopping = False
+class _InterruptiblePopen(subprocess.Popen[bytes]):
+    """A Popen that can still be waited for after a signal.
 
-    def interrupt(number: int, _frame: FrameType | None) -> None:
-        nonlocal stopping
-        if not stopping:
-            stopping = True
-            raise Interrupted(number)
+    An exception within Popen's `poll` or timed `wait` can leave its lock held, and the next `wait`
+    then never returns.
+    """
 
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup asks us to ignore it.
-        numbers.append(signal.SIGHUP)
-    previous = {number: signal.signal(number, interrupt) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    def poll(self) -> int | None:
+        with signals.uninterrupted():
+            return super().poll()
 
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put off the signals that cancel a run until the block has ended."""
-    # A signal mask would not do, since the kernel would then pick another thread.
-    received: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda number, _frame: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if threading.current_thread() is threading.main_thread()
-    }
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        for delayed in received:
-            signal.raise_signal(delayed)
+    def wait(self, timeout: float | None = None) -> int:
+        if timeout is None:
+            return super().wait()
+        deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE_SECONDS
+        while (code := self.poll()) is None:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            time.sleep(min(pause, left))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        return code
 
 
 def open_standard_streams() -> None:
@@ -141,22 +120,26 @@ def started(
     with (
         _guard() if guarded else contextlib.nullcontext(io.BytesIO()) as guard,
         _blocking_afterwards(shared),
+        contextlib.ExitStack() as stack,
     ):
-        try:
-            child = subprocess.Popen(
-                argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr,
-                start_new_session=True,
-            )  # fmt: skip
-        except OSError as error:
-            raise Unavailable(f"Cannot start {error.filename}: {error.strerror}.") from None
-        with child:
+        with signals.uninterrupted():  # A signal here would leave a command that nothing ends.
             try:
-                guard.write(b"%d\n" % child.pid)
-                yield child
-            finally:
-                end_together([child])
-                with contextlib.suppress(BrokenPipeError):
-                    guard.write(b"\n")
+                child = _InterruptiblePopen(
+                    argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr,
+                    start_new_session=True,
+                )  # fmt: skip
+            except OSError as error:
+                raise Unavailable(f"Cannot start {error.filename}: {error.strerror}.") from None
+            stack.enter_context(child)
+            # For a signal that comes just before or just after the `try` below.
+            stack.callback(_signal_group, child, signal.SIGKILL)
+            guard.write(b"%d\n" % child.pid)
+        try:
+            yield child
+        finally:
+            end_together([child])
+            with contextlib.suppress(BrokenPipeError):
+                guard.write(b"\n")
 
 
 def end_together(children: Sequence[subprocess.Popen[bytes]]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nox
 
-from accelci import config, log, process, pyenv
+from accelci import config, log, process, pyenv, signals
 from accelci.accelerators import Accelerator
 from accelci.commands import parsing
 from accelci.commands.declaration import (
@@ -84,7 +84,7 @@ def _add(
     def run(session: nox.Session) -> None:
         process.open_standard_streams()
         try:
-            with process.cancellable():
+            with signals.cancellable():
                 body(session)
         except AllowedFailure as error:
             session.skip(log.plain(str(error)))

@@ -106,7 +106,7 @@ class Command(Generic[OptionsT]):
 
     def run(self, given: Mapping[str, Any], rest: Sequence[str], dry: bool) -> int:
         """Run the command and return its exit code. `dry` is Invoke's own `--dry`."""
-        from accelci import log, process
+        from accelci import log, process, signals
 
         process.open_standard_streams()
         try:
@@ -114,7 +114,7 @@ class Command(Generic[OptionsT]):
                 raise UsageError(f"{self.name} has no dry run. Leave out --dry.")
             if rest and self.rest is Rest.REFUSED:
                 raise UsageError(f"{self.name} takes nothing after `--`.")
-            with process.cancellable():
+            with signals.cancellable():
                 self._body(self.options({**given, "dry_run": True} if dry else given, rest))
         except (Exception, Interrupted) as error:
             log.failure(error)

@@ -21,7 +21,7 @@ from azure.identity import DefaultAzureCredential
 from azure.mgmt.compute import ComputeManagementClient, models
 from azure.mgmt.network import NetworkManagementClient
 
-from accelci import log, process
+from accelci import log, signals
 from accelci.cluster.providers.azure_login import TOKEN_VARIABLE
 from accelci.config.cluster import Cluster
 from accelci.errors import AccelciError, Unavailable, UsageError
@@ -119,7 +119,7 @@ class ScaleSet:
             if is_request and (status == 408 or status >= 500):
                 self.unanswered[request] += 1
 
-        with process.uninterrupted():
+        with signals.uninterrupted():
             try:
                 yield note
             except exceptions.ServiceResponseError:
