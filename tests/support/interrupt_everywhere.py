@@ -6,6 +6,7 @@ told of both. A hang ends this script with its stack.
 
 import contextlib
 import faulthandler
+import inspect
 import itertools
 import os
 import signal
@@ -22,6 +23,9 @@ def signal_at(moment, sent):
     def profile(frame, event, _arg):
         # The many calls within these two only convert numbers.
         if frame.f_globals["__name__"] in ("enum", "signal") or event not in ("call", "c_return"):
+            return
+        # Unlike a signal, a profiler's exception skips a resumed generator's `finally` in 3.10.
+        if event == "call" and frame.f_code.co_flags & inspect.CO_GENERATOR:
             return
         if next(moments) == moment:
             sent.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")

@@ -1,10 +1,14 @@
 """The supervisor of child processes."""
 
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
+from accelci import signals
+from accelci.errors import Interrupted
 from support.scratch import REPO
 
 
@@ -15,3 +19,16 @@ def test_a_sigterm_at_any_moment_ends_the_run_and_its_command(kind):
     places = done.stdout.splitlines()
     assert done.returncode == 0, f"After a signal at {places[-1:]}:\n{done.stderr}"
     assert any("subprocess.py" in place for place in places)
+
+
+def test_a_signal_during_a_finalizer_is_not_lost():
+    class SignalsWhenFreed:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def work():
+        SignalsWhenFreed()
+        time.sleep(20)
+
+    with pytest.raises(Interrupted, match="SIGTERM"), signals.cancellable():
+        work()
